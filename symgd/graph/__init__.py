@@ -1,0 +1,5 @@
+"""The one representation of a formula: an immutable, interned graph of scalar operations.
+
+A node stands for an array with one dimension for each of its free axes. Operands broadcast by
+axis, and a reduction removes one. The rows of a data set are one more axis, `ROW`.
+"""

@@ -1,0 +1,8 @@
+"""Limits of size and nesting. Past them, input is refused at once."""
+
+TEXT_LENGTH = 2_000_000
+NESTING = 1_000
+GRAPH_NODES = 500_000
+NUMBER_BITS = 33_220  # 10,000 decimal digits
+ARRAY_ENTRIES = 2**31 - 1
+DENSE_ENTRIES = 2**30
