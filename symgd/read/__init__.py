@@ -1,0 +1,1 @@
+"""SymPy expressions and text in; one graph out, with its symbols, their shapes and its sizes."""

@@ -1,0 +1,77 @@
+"""A user's own subclass of `sympy.Function`."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from symgd.errors import SymgdError
+
+
+def is_users(expr: Any) -> bool:
+    """Whether an expression is a call of a function that SymPy does not ship."""
+    module = type(expr).__module__ or ""
+    return isinstance(expr, AppliedUndef) or (
+        isinstance(expr, sp.Function) and not module.startswith("sympy.")
+    )
+
+
+def definition(expr: Any) -> Any:
+    """The call as a formula in other functions, or None if its class gives none."""
+    formula = _general_definition(type(expr), len(expr.args))
+    return None if formula is None else formula(*expr.args)
+
+
+@functools.cache
+def _general_definition(function: Any, arity: int) -> Any:
+    operands = sp.symbols(f"u:{arity}", cls=sp.Dummy, real=True)
+    general = function(*operands)
+    prefix = "_eval_rewrite_as_"
+    targets = [name.removeprefix(prefix) for name in dir(function) if name.startswith(prefix)]
+    attempts = [
+        general.doit(),
+        general.expand(func=True),
+        *map(general.rewrite, [sp.exp, *targets]),
+    ]
+    return next((sp.Lambda(operands, body) for body in attempts if not body.has(function)), None)
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A function that only Python can compute. Kernels call back for it."""
+
+    function: Any
+    arity: int
+
+    @property
+    def name(self) -> str:
+        """The name of its class."""
+        return str(self.function.__name__)
+
+    @classmethod
+    def of(cls, function: Any, arity: int) -> "UserFunction":
+        """Wrap a class, if it says how it is computed."""
+        hooks = ("_eval_evalf", "_eval_mpmath")
+        evaluates = any(getattr(function, h) is not getattr(sp.Function, h) for h in hooks)
+        if not (evaluates or hasattr(function, "_imp_")):
+            raise SymgdError(
+                f"The function {function.__name__} does not say how it is computed. Give it a "
+                "formula (_eval_rewrite or doit), or a numeric _imp_ or _eval_evalf."
+            )
+        return cls(function, arity)
+
+    def compute(self, *operands: Any) -> Any:
+        """Its values at arrays of operands: NaN where it has no real value."""
+        return np.vectorize(self._value, otypes=[float])(*operands)
+
+    def _value(self, *operands: float) -> float:
+        try:
+            if hasattr(self.function, "_imp_"):
+                return float(self.function._imp_(*operands))
+            return float(self.function(*map(sp.Float, operands)).evalf(17))
+        except (ArithmeticError, ValueError, TypeError):
+            # Kernels compute untaken branches too, so leaving the domain is no error.
+            return float("nan")
