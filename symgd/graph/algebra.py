@@ -32,10 +32,17 @@ def _summands(node: Node) -> list[tuple[Node, Number]]:
     return []
 
 
-def terms(node: Node) -> dict[Node, Number]:
-    """The node as {term: coefficient}, with like terms merged. `ONE` holds the constant part."""
+def terms(node: Node, is_leaf: Callable[[Node], bool] | None = None) -> dict[Node, Number]:
+    """The node as {term: coefficient}, with like terms merged. `ONE` holds the constant part.
+
+    A sum that `is_leaf` stays one term.
+    """
+
+    def parts(part: Node) -> list[tuple[Node, Number]]:
+        return [] if is_leaf and is_leaf(part) else _summands(part)
+
     found: dict[Node, Number] = {}
-    for term, weight in _spread(node, _summands).items():
+    for term, weight in _spread(node, parts).items():
         key, value = (ONE, weight * term.attr) if term.op == "const" else (term, weight)
         found[key] = found.get(key, 0) + value
     return {term: weight for term, weight in found.items() if weight}

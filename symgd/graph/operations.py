@@ -3,11 +3,12 @@
 Arithmetic, conditions, branches, reductions and matrix functions are structure, not entries.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from symgd.graph import special
-from symgd.graph.build import PI, call, eq, le, lt, ne, select, when
+from symgd.graph.build import PI, call, eq, le, lt, ne, negate, select, when
 from symgd.graph.node import HALF, ONE, ZERO, Node
 
 Slopes = Callable[..., Node | Sequence[Node | None]]
@@ -69,6 +70,10 @@ def _xlogy_slopes(x: Node, y: Node) -> tuple[Node, Node]:
     return call("log", y), when(special.not_both_zero(x, y), x / y)
 
 
+def _times_or_zero_slopes(a: Node, b: Node) -> tuple[Node, Node]:
+    return b, when(negate(special.zero_times_infinity(a, b)), a)
+
+
 def _next_order(name: str) -> Slopes:
     return lambda order, x: (None, call(name, order + 1, x))
 
@@ -108,7 +113,9 @@ OPERATIONS: dict[str, Operation] = {
     "acosh": _standard("acosh", "arccosh", lambda x: (x - 1) ** -0.5 * (x + 1) ** -0.5),
     "atanh": _standard("atanh", "arctanh", lambda x: 1 / ((1 - x) * (1 + x))),
     "cbrt": Operation("", "cbrt", "cbrt", slopes=lambda x: 1 / (3 * call("cbrt", x) ** 2)),
-    "hypot": Operation("", "hypot", "hypot", slopes=_hypot_slopes, sign="nonnegative", arity=2),
+    "hypot": Operation(
+        numpy="hypot", formula=special.hypot, slopes=_hypot_slopes, sign="nonnegative", arity=2
+    ),
     # Kinks and jumps.
     "abs": Operation(
         "Abs", "abs", "fabs", None, lambda x: call("sign", x), "nonnegative", lambda x: x
@@ -149,7 +156,37 @@ OPERATIONS: dict[str, Operation] = {
         sign="positive",
     ),
     "logaddexp": Operation(formula=special.logaddexp, slopes=special.logaddexp_slopes, arity=2),
-    "log1mexp": Operation(formula=special.log1mexp, slopes=lambda x: -1 / call("expm1", -x)),
+    "log1mexp": Operation(formula=special.log1mexp, slopes=lambda x: -call("inverse_expm1", -x)),
+    "inverse_expm1": Operation(
+        formula=lambda x: 1 / call("expm1", x),
+        slopes=lambda x: call("inverse_expm1", x) * call("inverse_expm1", -x),
+    ),
+    "log_softplus": Operation(formula=special.log_softplus, slopes=special.log_softplus_slope),
+    "logistic": Operation(formula=special.logistic, slopes=special.logistic_slopes, arity=3),
+    "logistic_share": Operation(
+        formula=lambda d, u: call("times_or_zero", d, call("logistic", d, 1, -u)),
+        slopes=special.logistic_share_slopes,
+        arity=2,
+    ),
+    "scaled_exp": Operation(
+        formula=special.scaled_exp,
+        slopes=lambda d, u: (call("exp", u), call("scaled_exp", d, u)),
+        arity=2,
+    ),
+    "log1p_scaled_exp": Operation(
+        formula=special.log1p_scaled_exp, slopes=special.log1p_scaled_exp_slopes, arity=2
+    ),
+    "log_abs": Operation(formula=lambda x: call("log", call("abs", x)), slopes=lambda x: 1 / x),
+    "log1p_abs": Operation(
+        formula=lambda x: call("log1p", select(lt(x, -1), -2 - x, x)), slopes=lambda x: 1 / (1 + x)
+    ),
+    "sqrt1pm1": Operation(formula=special.sqrt1pm1, slopes=lambda x: HALF / (1 + x) ** HALF),
+    "times_or_zero": Operation(
+        formula=lambda a, b: select(special.zero_times_infinity(a, b), 0, a * b),
+        slopes=_times_or_zero_slopes,
+        arity=2,
+    ),
+    "domain": Operation(formula=lambda x: select(le(0, x), 0, math.nan), slopes=_flat),
     "logcosh": Operation(
         formula=special.logcosh, slopes=lambda x: call("tanh", x), sign="nonnegative"
     ),
@@ -175,6 +212,12 @@ OPERATIONS: dict[str, Operation] = {
         formula=special.erfcx_derivative, slopes=_next_order("erfcx_derivative"), arity=2
     ),
     "log_erfc": Operation(formula=special.log_erfc, slopes=lambda x: -call("erfc_hazard", x)),
+    "log_half_erfc": Operation(
+        formula=special.log_half_erfc, slopes=lambda x: -call("erfc_hazard", x)
+    ),
+    "log_erfcx": Operation(
+        formula=special.log_erfcx, slopes=lambda x: -call("erfc_hazard_excess", x)
+    ),
     "erfc_hazard": Operation(
         formula=special.erfc_hazard,
         slopes=lambda x: call("erfc_hazard", x) * call("erfc_hazard_excess", x),

@@ -56,6 +56,52 @@ def sigmoid(x: Node) -> Node:
     return select(lt(x, 0), _decay(x), 1) * (1 / (1 + _decay(x)))
 
 
+def log_softplus(x: Node) -> Node:
+    """log(log(1 + e^x))."""
+    return select(lt(x, -37), x, call("log", call("softplus", x)))
+
+
+def log_softplus_slope(x: Node) -> Node:
+    """sigmoid(x)/softplus(x), by its series where both underflow or its own slope would cancel."""
+    series = polynomial(call("exp", x), [1, -1 / 2, 5 / 12, -3 / 8])
+    return select(lt(x, -10), series, call("sigmoid", x) / call("softplus", x))
+
+
+def logistic(c: Node, d: Node, u: Node) -> Node:
+    """1 / (c + d e^u), with the exponential and the divisor of logistic(d, c, -u)."""
+    below, above = select(lt(0, u), _decay(u), 1), select(lt(0, -u), _decay(u), 1)
+    return select(eq(d, 0), 1 / c, below / (c * below + d * above))
+
+
+def logistic_slopes(c: Node, d: Node, u: Node) -> tuple[Node, Node, Node]:
+    """In c, d and u. The mirrored function is e^u times this one."""
+    value, mirrored = call("logistic", c, d, u), call("logistic", d, c, -u)
+    return -(value**2), -(value * mirrored), -(value * call("times_or_zero", d, mirrored))
+
+
+def scaled_exp(d: Node, u: Node) -> Node:
+    """d e^u, with the exponential of `logistic`."""
+    return select(eq(d, 0), 0, select(lt(0, u), d / _decay(u), d * _decay(u)))
+
+
+def log1p_scaled_exp(d: Node, u: Node) -> Node:
+    """log|1 + d e^u|."""
+    excess = call("scaled_exp", d, u)
+    huge = both(ne(d, 0), either(lt(700, u), eq(call("abs", excess), math.inf)))
+    return seldom(huge, u + call("log_abs", d + call("exp", -u)), call("log1p_abs", excess))
+
+
+def log1p_scaled_exp_slopes(d: Node, u: Node) -> tuple[Node, Node]:
+    """In d and u."""
+    return call("logistic", d, 1, -u), call("logistic_share", d, u)
+
+
+def logistic_share_slopes(d: Node, u: Node) -> tuple[Node, Node]:
+    """Of d e^u / (1 + d e^u), in d and u."""
+    rest = call("logistic", 1, d, u)
+    return rest * call("logistic", d, 1, -u), rest * call("logistic_share", d, u)
+
+
 def logaddexp(a: Node, b: Node) -> Node:
     """log(e^a + e^b), also where both are infinite."""
     return call("max", a, b) + call("log1p_unit", _decay(_gap(a, b)))
@@ -92,6 +138,26 @@ def sech_squared(x: Node) -> Node:
 def xlogy(x: Node, y: Node) -> Node:
     """x log(y), and 0 where x and y both are."""
     return select(both(eq(x, 0), eq(y, 0)), 0, x * call("log", y))
+
+
+def zero_times_infinity(a: Node, b: Node) -> Node:
+    """The condition under which `times_or_zero` differs from a product."""
+    return both(eq(a, 0), eq(call("abs", b), math.inf))
+
+
+def hypot(a: Node, b: Node) -> Node:
+    """sqrt(a^2 + b^2), rescaled by a power of two where the squares would leave the floats."""
+    size = call("abs", a) + call("abs", b)
+    huge, tiny = lt(1e150, size), lt(size, 1e-150)
+    scale = select(huge, 2.0**-600, select(tiny, 2.0**600, 1))
+    root = ((a * scale) ** 2 + (b * scale) ** 2) ** HALF
+    return root * select(huge, 2.0**600, select(tiny, 2.0**-600, 1))
+
+
+def sqrt1pm1(x: Node) -> Node:
+    """sqrt(1 + x) - 1."""
+    root = (1 + x) ** HALF
+    return select(lt(x, 1), x / (root + 1), root - 1)
 
 
 def not_both_zero(a: Node, b: Node) -> Node:
@@ -135,6 +201,20 @@ def log_erfc(x: Node) -> Node:
     lower = call("log", select(lt(x, 0), 2 - _upper_tail(x) * _gaussian(x), _upper_tail(x)))
     away = lower - select(lt(x, 0), 0, x**2)
     return select(lt(call("abs", x), 1e-3), _log_erfc_series(x), away)
+
+
+def log_half_erfc(x: Node) -> Node:
+    """log(erfc(x)/2), the logarithm of a normal probability, which tends to 0 on the left."""
+    tail = _upper_tail(x) / 2
+    rest = tail * _gaussian(x)
+    argument = select(lt(x, 0), 1 - rest, tail)
+    # On the left, what rounding took from 1 - rest is put back, so that one logarithm serves.
+    return call("log", argument) - select(lt(x, 0), (argument - 1 + rest) / argument, x**2)
+
+
+def log_erfcx(x: Node) -> Node:
+    """log(erfcx(x))."""
+    return select(lt(x, 1), x**2 + call("log_erfc", x), call("log", _upper_tail(x)))
 
 
 def _log_erfc_series(x: Node) -> Node:

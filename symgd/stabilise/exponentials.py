@@ -1,0 +1,50 @@
+"""Products of exponentials, whose factors can overflow apart."""
+
+from fractions import Fraction
+
+from symgd.graph.build import add_all, call
+from symgd.graph.node import Node, is_integer
+from symgd.stabilise.rule import PRODUCTS, rule
+from symgd.stabilise.views import exp, log_of, multiplicands, oriented, product, with_op
+
+# Smaller constants stay outside, as moving one into the exponent costs a few digits.
+LARGE = 1e40
+
+
+@rule("exp(u)**k = exp(k*u)", "pow")
+def power_of_exponential(node: Node) -> Node | None:
+    base, exponent = node.args
+    return exp(exponent * base.args[0]) if base.op == "exp" else None
+
+
+@rule("exp(a)*exp(b)/exp(c) = exp(a + b - c)", *PRODUCTS)
+def merge_exponentials(node: Node) -> Node | None:
+    coefficient, powers = multiplicands(node)
+    found = with_op(powers, "exp")
+    if [powers[factor] for factor in found] in ([], [1]):
+        return None
+    merged = exp(add_all(powers[factor] * oriented(factor.args[0]) for factor in found))
+    rest = {factor: count for factor, count in powers.items() if factor not in found}
+    return product(coefficient, rest, (merged, 1))
+
+
+@rule("c*exp(u) = exp(u + log(c)), for a huge or tiny constant c", *PRODUCTS)
+def absorb_constant(node: Node) -> Node | None:
+    coefficient, powers = multiplicands(node)
+    found = with_op(powers, "exp")
+    if not found or 1 / LARGE < abs(coefficient) < LARGE:
+        return None
+    shifted = exp(powers[found[0]] * found[0].args[0] + log_of(abs(coefficient)))
+    sign = Fraction(1 if coefficient > 0 else -1)
+    return product(sign, powers, (found[0], -powers[found[0]]), (shifted, 1))
+
+
+@rule("sqrt(u)**2 = u, for u >= 0", "pow")
+def square_of_root(node: Node) -> Node | None:
+    root, count = node.args
+    if root.op != "pow" or not is_integer(count) or root.args[1].op != "const":
+        return None
+    base, fraction = root.args
+    if is_integer(fraction) or not is_integer(fraction * count):
+        return None
+    return base ** (fraction * count) + call("domain", base)
