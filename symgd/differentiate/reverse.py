@@ -1,6 +1,6 @@
 """Reverse mode: the derivative of one scalar in every parameter, for the cost of the scalar."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from symgd.differentiate.linear import plus, times, total
 from symgd.differentiate.partials import MATRIX_FUNCTIONS, active_nodes, matrix_slope, partials
@@ -10,15 +10,19 @@ from symgd.graph.walk import substitute
 
 # For each entry of a parameter that is read, such as w[i + 1], what to add to the gradient there.
 Derivative = dict[Node, Node]
+Partials = Callable[[Node, Collection[Node]], list[tuple[Node, Node]]]
 
 
-def gradient(root: Node, names: Collection[str], per: Iterable[Node] = ()) -> Derivative:
+def gradient(
+    root: Node, names: Collection[str], per: Iterable[Node] = (), rules: Partials = partials
+) -> Derivative:
     """Differentiate a scalar in the named symbols.
 
     Parameters
     ----------
     per : free axes of the root that are not summed over, as the rows are for one row's gradient.
         The graph must bind none of them.
+    rules : the derivative of one node in its operands.
     """
     kept = frozenset(per)
     order = active_nodes([root], names)
@@ -32,13 +36,13 @@ def gradient(root: Node, names: Collection[str], per: Iterable[Node] = ()) -> De
         if node.op == "load":
             result[node] = adjoint
             continue
-        for operand, share in _shares(node, adjoint, active, kept):
+        for operand, share in _shares(node, adjoint, active, kept, rules):
             adjoints[operand] = plus(adjoints.get(operand, ZERO), share)
     return dict(reversed(result.items()))
 
 
 def _shares(
-    node: Node, adjoint: Node, active: set[Node], kept: frozenset[Node]
+    node: Node, adjoint: Node, active: set[Node], kept: frozenset[Node], rules: Partials
 ) -> Iterator[tuple[Node, Node]]:
     """What a node passes on to each operand: summed over the axes that the operand lacks."""
     if node.op == "matrix":
@@ -47,7 +51,7 @@ def _shares(
     elif node.op in MATRIX_FUNCTIONS:
         yield node.args[0], _matrix_share(node, adjoint, kept)
     else:
-        for operand, slope in partials(node, active):
+        for operand, slope in rules(node, active):
             yield operand, total(times(adjoint, slope), node.axes - operand.axes - kept)
 
 
