@@ -82,7 +82,7 @@ def _base_slope(node: Node, active: Collection[Node]) -> Node:
     base, exponent = node.args
     if is_integer(exponent):
         return exponent * base ** (exponent - 1)
-    slope = HALF / node if exponent is HALF else exponent * base ** (exponent - 1)
+    slope = HALF / node if exponent.attr == 0.5 else exponent * base ** (exponent - 1)
     # Where a factor from the data is 0, as in sqrt(D*t) at t = 0, the parameters move nothing.
     live = TRUE if exponent.op == "const" else not_both_zero(base, exponent)
     for factor, count in factors(base).items():

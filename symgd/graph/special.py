@@ -69,8 +69,8 @@ def log_softplus_slope(x: Node) -> Node:
 
 def logistic(c: Node, d: Node, u: Node) -> Node:
     """1 / (c + d e^u), with the exponential and the divisor of logistic(d, c, -u)."""
-    below, above = select(lt(0, u), _decay(u), 1), select(lt(0, -u), _decay(u), 1)
-    return select(eq(d, 0), 1 / c, below / (c * below + d * above))
+    below, above = select(le(u, 0), 1, _decay(u)), select(le(-u, 0), 1, _decay(u))
+    return select(both(eq(d, 0), lt(0, u)), 1 / c, below / (c * below + d * above))
 
 
 def logistic_slopes(c: Node, d: Node, u: Node) -> tuple[Node, Node, Node]:
@@ -81,7 +81,7 @@ def logistic_slopes(c: Node, d: Node, u: Node) -> tuple[Node, Node, Node]:
 
 def scaled_exp(d: Node, u: Node) -> Node:
     """d e^u, with the exponential of `logistic`."""
-    return select(eq(d, 0), 0, select(lt(0, u), d / _decay(u), d * _decay(u)))
+    return call("times_or_zero", d, select(lt(0, u), 1 / _decay(u), _decay(u)))
 
 
 def log1p_scaled_exp(d: Node, u: Node) -> Node:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from symgd.graph.build import call
-from symgd.graph.node import HALF, ONE, TWO, Node
+from symgd.graph.node import ONE, TWO, Node
 from symgd.stabilise.rule import SUMS, Rule
 from symgd.stabilise.signs import is_nonnegative
 from symgd.stabilise.views import Terms, multiplicands, number, oriented, summands, total, without
@@ -66,7 +66,7 @@ def _tanh_squared(node: Node) -> Node | None:
 
 
 def _root(node: Node) -> Node | None:
-    if node.op != "pow" or node.args[1] is not HALF:
+    if node.op != "pow" or node.args[1].attr != 0.5:
         return None
     terms = summands(node.args[0])
     return call("sqrt1pm1", total(without(terms, ONE))) if terms.get(ONE) == 1 else None
@@ -76,7 +76,7 @@ def _logistic(node: Node) -> Node | None:
     if node.op != "logistic" or node.args[0] is not ONE:
         return None
     _, d, u = node.args
-    return -d * call("logistic", d, ONE, -u)
+    return -call("logistic_share", d, u)
 
 
 def _sigmoid(u: Node) -> Node:
@@ -90,7 +90,7 @@ _TABLE: list[tuple[str, Fraction | int, Excess]] = [
         Fraction(1, 2),
         _of("sigmoid", lambda u: call("tanh", u / 2) / 2),
     ),
-    ("1 - logistic(1, d, u) = d*logistic(d, 1, -u)", 1, _logistic),
+    ("1 - logistic(1, d, u) = logistic_share(d, u)", 1, _logistic),
     ("1 + tanh(u) = 2*sigmoid(2*u)", -1, _of("tanh", lambda u: 2 * _sigmoid(2 * u))),
     ("1 - tanh(u) = 2*sigmoid(-2*u)", 1, _of("tanh", lambda u: -2 * _sigmoid(-2 * u))),
     ("1 - tanh(u)**2 = sech_squared(u)", 1, _tanh_squared),

@@ -9,8 +9,9 @@ from fractions import Fraction
 from functools import reduce
 
 from symgd.graph.algebra import terms
-from symgd.graph.build import add_all, call, indicator, lt, ne, reduction, select
+from symgd.graph.build import add_all, call, eq, indicator, lt, ne, reduction, select
 from symgd.graph.node import ONE, ZERO, Node, Number, const, is_integer
+from symgd.stabilise.intervals import interval
 from symgd.stabilise.scaled import (
     Scaled,
     choose,
@@ -25,7 +26,8 @@ from symgd.stabilise.views import exact, log_of, multiplicands, number, product,
 # How fast a node can leave the range of floats. A sum is worth shifting only with a STEEP term.
 FLAT, MILD, STEEP = range(3)
 _STEEP_OPS = (
-    "exp", "sigmoid", "logistic", "erfc", "erfcx", "erfc_hazard", "gamma", "cosh", "sech_squared"
+    "exp", "sigmoid", "logistic", "logistic_share", "cosh", "sech_squared", "gamma",
+    "erfc", "erfcx", "erfc_hazard",
 )  # fmt: skip
 _MILD_OPS = ("expm1", "inverse_expm1", "sinh", "softplus", "det")
 
@@ -39,16 +41,21 @@ def _operands(node: Node) -> tuple[Node, ...]:
 def _steepness(node: Node) -> int:
     inner = [steepness(part) for part in _operands(node)]
     if node.op in ("add", "sum"):
-        return STEEP if STEEP in inner or _difference(node) else FLAT
+        return STEEP if STEEP in inner or interval(node) else FLAT
     if _is_shifted(node) or _is_squared_residual(node):
         return FLAT
     if node.op in ("mul", "div"):
-        return min(sum(inner), STEEP)
+        return min(sum(inner), STEEP) or (MILD if _is_long(node) else FLAT)
     if node.op == "product" or (node.op == "pow" and not is_small(node.args[1])):
         return min(inner[0] + MILD, STEEP)
     if node.op == "const":
         return STEEP if (value := exact(node)) and not 1e-300 < abs(value) < 1e300 else FLAT
     return STEEP if node.op in _STEEP_OPS else MILD if node.op in _MILD_OPS else max([0, *inner])
+
+
+def _is_long(node: Node) -> bool:
+    """Whether the node is a product of so many factors that it could leave the floats."""
+    return node.op in ("mul", "div") and node in multiplicands(node)[1]
 
 
 def _is_shifted(node: Node) -> bool:
@@ -72,8 +79,13 @@ def scaled(node: Node) -> Scaled:
 
 
 def _terms(node: Node) -> dict[Node, Number]:
-    """Only the brackets round steep terms are opened, so that 1 - q keeps its digits."""
-    return terms(node, lambda n: steepness(n) != STEEP or (n is not node and bool(_difference(n))))
+    """Only the brackets round steep terms are opened, so that 1 - q keeps its digits.
+
+    A long sum is taken a pair at a time: a running total may be under a logarithm at every step.
+    """
+    if node in summands(node):
+        return terms(node, lambda n: n is not node)
+    return terms(node, lambda n: steepness(n) != STEEP or (n is not node and bool(interval(n))))
 
 
 def _needs(node: Node) -> tuple[Node, ...]:
@@ -85,16 +97,15 @@ def _derive(node: Node) -> Scaled:
     match node.op, node.args:
         case "neg", (a,):
             return -scaled(a)
-        case "mul", (a, b):
-            return _share(node) or scaled(a) * scaled(b)
-        case "div", (a, b):
-            return _share(node) or scaled(a) / scaled(b)
+        case "mul" | "div", (a, b):
+            joined = scaled(a) * scaled(b) if node.op == "mul" else scaled(a) / scaled(b)
+            return _share(node) or (joined.unweighted() if _is_long(joined.weight) else joined)
         case "pow", (base, k):
             return scaled(base) ** k
         case "select", (condition, a, b):
             return choose(condition, scaled(a), scaled(b))
         case "add", _:
-            return _of_difference(node) or _of_sum(node)
+            return _of_interval(node) or _of_sum(node)
         case "sum", (body,):
             return _over_axis(scaled(body), node.attr[0])
         case "product", (body,):
@@ -105,6 +116,8 @@ def _derive(node: Node) -> Scaled:
             return Scaled(const(1 if node.attr > 0 else -1), log_of(abs(Fraction(node.attr))))
         case "logistic", (c, d, u):
             return _share(node) or Scaled() / _mixture([Scaled(c), Scaled(d, u)])
+        case "logistic_share", (d, u):
+            return scaled(d * call("logistic", d, ONE, -u))
     return _of_function(node.op, node.args[0])
 
 
@@ -216,27 +229,22 @@ def _shifted(part: Scaled, shift: Node) -> Node:
     return call("times_or_zero", part.signed_weight, size)
 
 
-def _difference(node: Node) -> tuple[Fraction, Node, Node] | None:
-    """(c, F(a), F(b)) for c*F(a) - c*F(b), where F is a distribution function."""
-    found = summands(node) if node.op == "add" else {}
-    if len(found) != 2 or sum(found.values()) != 0:
-        return None
-    a, b = sorted(found, key=found.__getitem__, reverse=True)
-    return (found[a], a, b) if a.op == b.op and a.op in ("sigmoid", "erfc", "erf") else None
+def _finite(end: Node) -> Node:
+    """An open end of an interval as a distant constant, whose slope is 0 and not 0*inf."""
+    is_open = ne(_switch(eq(call("abs", end), math.inf)), 0)
+    return select(is_open, 1e100 * call("sign", end), end)
 
 
-def _of_difference(node: Node) -> Scaled | None:
-    """The probability of an interval, mirrored into the tail in which F is small."""
-    found = _difference(node)
+def _of_interval(node: Node) -> Scaled | None:
+    """The probability of an interval, mirrored into the tail in which both ends are small."""
+    found = interval(node)
     if found is None:
         return None
-    scale, first, second = found
-    a, b = first.args[0], second.args[0]
-    op = "sigmoid" if first.op == "sigmoid" else "erfc"
-    flip = 1 - 2 * _switch(lt(-b, a) if op == "sigmoid" else lt(a, -b))
-    tails = _mixture([_of_function(op, flip * a), -_of_function(op, flip * b)])
-    tails = Scaled(number(scale) * flip) * tails
-    if first.op != "erf":
+    scale, tail, a, b = found
+    flip = 1 - 2 * _switch(lt(-b, a) if tail == "sigmoid" else lt(a, -b))
+    ends = [_of_function(tail, flip * _finite(a)), -_of_function(tail, flip * _finite(b))]
+    tails = Scaled(number(scale) * flip) * _mixture(ends)
+    if not any(term.op == "erf" for term in summands(node)):
         return tails
-    central = ne(_switch(lt(call("abs", a) + call("abs", b), 1)), 0)
-    return choose(central, Scaled(number(scale) * (first - second)), -tails)
+    central = ne(_switch(lt(call("abs", a) + call("abs", b), 1)), 0)  # where erf has more digits
+    return choose(central, Scaled(number(scale) * (call("erf", b) - call("erf", a))), tails)
