@@ -5,10 +5,9 @@ from typing import Any
 import sympy as sp
 
 from symgd.display.assemble import Block, assemble
-from symgd.display.derive import derivatives
+from symgd.display.derive import derivatives, readable_outputs
 from symgd.display.matrices import MatrixWriter
 from symgd.display.symbols import Symbols
-from symgd.display.tidy import tidy
 from symgd.errors import SymgdError
 from symgd.read.formula import Statement
 from symgd.read.tensor import Tensor
@@ -24,11 +23,7 @@ class _Derivatives:
         self.formula = Statement(f, wrt).lower()
         symbols = Symbols(self.formula)
         self.params, self.writer = symbols.params, MatrixWriter(symbols)
-        roots = tidy(stabilise(self.formula.roots)[0])
-        self.outputs = [
-            Tensor(root, output.axes)
-            for root, output in zip(roots, self.formula.outputs, strict=False)
-        ]
+        self.outputs = readable_outputs(self.formula, stabilise(self.formula.roots)[0])[:-1]
 
     def grid(self, outputs: list[Tensor]) -> list[list[Block]]:
         """A row of blocks for each output, and in it a block for each parameter."""
@@ -55,7 +50,7 @@ def gradient(f: Any, wrt: Any) -> Any:
     Examples
     --------
     >>> gradient("x.T @ A @ x", "x")
-    (A.T + A)*x
+    (A + A.T)*x
     """
     calculus = _Derivatives(f, wrt)
     if calculus.formula.is_scalar and len(calculus.params) == 1:

@@ -1,7 +1,7 @@
 """Blocks of a derivative, joined into one SymPy matrix over the flat order."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import sympy as sp
@@ -96,7 +96,7 @@ def _by_entries(grid: Sequence[Sequence[Block]], writer: MatrixWriter) -> Any:
 
 
 def _steps(starts: list[Any]) -> list[Any]:
-    return [b - a for a, b in zip(starts, starts[1:], strict=False)]
+    return [b - a for a, b in pairwise(starts)]
 
 
 def _within(index: Any, start: Any, length: Any, starts: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """Derivatives as the formula of their general entry, by the rules that people use."""
 
+import math
 from collections.abc import Collection, Sequence
 
 from symgd.differentiate import reverse
@@ -7,15 +8,55 @@ from symgd.differentiate.forward import free_level
 from symgd.differentiate.linear import total, unguarded
 from symgd.differentiate.partials import partials
 from symgd.display.tidy import SHARE, tidy
+from symgd.errors import SymgdError
 from symgd.graph.algebra import terms, tidy_index
-from symgd.graph.build import TRUE, axis, both, eq, extent, fresh_axis, le, reduction, select, when
+from symgd.graph.build import (
+    TRUE,
+    add_all,
+    axis,
+    both,
+    eq,
+    extent,
+    fresh_axis,
+    le,
+    reduction,
+    select,
+    sum_over,
+    when,
+)
 from symgd.graph.node import ONE, ZERO, Array, Node, const, make
 from symgd.graph.walk import substitute, topological
+from symgd.read.formula import Formula
 from symgd.read.tensor import Tensor
 
 # Levels left free for the axes that differentiating binds.
 _HEADROOM = 100
+_BRANCH_LENGTH = 10
 _FLAT_SOMEWHERE = ("max", "min", "maximum", "select", "when", "floor", "sign", "abs", SHARE)
+
+
+def readable_outputs(formula: Formula, stable_roots: Sequence[Node]) -> list[Tensor]:
+    """The outputs and then the penalty, as typed or stabilised: whichever has the shorter slopes.
+
+    Stabilising shortens cross-entropy and the logarithm of a density, but lengthens a norm.
+    """
+    axes = [*(output.axes for output in formula.outputs), ()]
+    candidates = [
+        [Tensor(*pair) for pair in zip(tidy(roots), axes, strict=True)]
+        for roots in dict.fromkeys([tuple(stable_roots), tuple(formula.roots)])
+    ]
+    if len(candidates) == 1:
+        return candidates[0]
+    return min(candidates, key=lambda outputs: _length_of_slopes(outputs, formula.params))
+
+
+def _length_of_slopes(outputs: list[Tensor], params: Sequence[Array]) -> float:
+    whole = add_all(sum_over(output.node, *output.axes) for output in outputs)
+    try:
+        order = topological(slope.node for slope in derivatives(Tensor(whole), params))
+    except SymgdError:
+        return math.inf
+    return sum(_BRANCH_LENGTH if node.op in ("select", "when") else 1 for node in order)
 
 
 def derivatives(output: Tensor, params: Sequence[Array]) -> list[Tensor]:

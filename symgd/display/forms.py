@@ -78,19 +78,3 @@ class Entrywise(ElementwiseApplyFunction):
         return (
             f"(lambda {entry}: {printer._print(self.function.expr)})({printer._print(self.expr)})"
         )
-
-
-class Maximum(sp.Expr):
-    """The greatest entry of a matrix, for which SymPy has no expression at symbolic size."""
-
-    is_commutative = True
-
-    def __new__(cls, matrix: Any) -> Any:
-        return (
-            sp.Max(*matrix.as_explicit())
-            if is_small(*matrix.shape)
-            else super().__new__(cls, matrix)
-        )
-
-    def _numpycode(self, printer: Any) -> str:
-        return f"{printer._module_format('numpy.max')}({printer._print(self.args[0])})"

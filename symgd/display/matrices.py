@@ -57,6 +57,8 @@ class MatrixWriter(ScalarWriter):
         parts = [factor for factor, count in powers.items() for _ in range(count)]
         if len(parts) != 2 or min(powers.values()) < 0 or any(not p.axes for p in parts):
             raise _NoMatrixForm
+        if _sources(parts[0]) == _sources(parts[1]) and parts[0] is not parts[1]:
+            raise _NoMatrixForm  # one function of one vector reads better as a sum
         left, right = sorted(parts, key=self._precedence)
         row, column = self._written(left, None, index), self._written(right, index, None)
         return MatrixElement(row * column, 0, 0)
@@ -250,7 +252,7 @@ class MatrixWriter(ScalarWriter):
         products = (
             _scaled(scale, chain or (sp.Identity(side),)) for chain, scale in polynomial.items()
         )
-        return reduce(operator.add, products)
+        return sp.MatAdd(*products).doit(deep=False)
 
 
 def _scaled(scale: Any, chain: Iterable[Any]) -> Any:

@@ -42,7 +42,7 @@ def _applied(printer: Any, expr: Any) -> Any:
 
 
 class TextPrinter(StrPrinter):
-    """One line of text. Products of arrays are matrix products, and `.*` is entry by entry."""
+    """One line of text. Products of arrays are matrix products, except inside `each(...)`."""
 
     def derivative(self, function: Any, variables: list[Any]) -> str:
         """The left side of an equation."""
@@ -69,6 +69,10 @@ class TextPrinter(StrPrinter):
 
     def _print_MatrixElement(self, entry: Any) -> str:
         parent = self.parenthesize(entry.parent, PRECEDENCE["Atom"], strict=True)
+        if entry.parent.shape == (1, 1) and entry.parent.is_MatMul:
+            row, *rest = entry.parent.args
+            if isinstance(row, sp.Transpose):
+                return f"dot({self._print(row.arg)}, {self._print(sp.MatMul(*rest))})"
         if entry.parent.shape == (1, 1):
             return str(parent)
         return f"{parent}[{self.stringify(_indices(entry), ', ')}]"
@@ -86,7 +90,8 @@ class TextPrinter(StrPrinter):
         return f"ones({self.stringify([n for n in expr.shape if n != 1], ', ')})"
 
     def _print_FunctionMatrix(self, expr: Any) -> str:
-        return f"matrix({self.stringify(expr.lamda.variables, ', ')} -> {self._print(expr.lamda.expr)})"
+        indices = self.stringify(expr.lamda.variables, ", ")
+        return f"matrix({indices} -> {self._print(expr.lamda.expr)})"
 
 
 class LatexPrinter(_LatexPrinter):
@@ -105,7 +110,8 @@ class LatexPrinter(_LatexPrinter):
         order = "" if len(variables) == 1 else "^2"
         return rf"\frac{{\partial{order} {self.doprint(function)}}}{{{below}}}"
 
-    def _deal_with_super_sub(self, name: str, style: str = "plain") -> str:
+    def _print_Symbol(self, symbol: Any, style: str = "plain") -> str:
+        name = str(symbol.name)
         match = _PLAIN_NAME.fullmatch(name)
         if match is None:
             return self.text(name)
@@ -115,6 +121,8 @@ class LatexPrinter(_LatexPrinter):
         elif len(stem) > 1:
             stem = rf"\mathit{{{stem}}}"
         return f"{stem}_{{{subscript}}}" if subscript else stem
+
+    _print_MatrixSymbol = _print_Symbol
 
     def _print__Operand(self, symbol: Any) -> str:
         return f"{{{symbol.name}}}"

@@ -1,4 +1,4 @@
-"""A formula and its derivatives as text or LaTeX, with named steps for the parts that they share."""
+"""A formula and its derivatives as text or LaTeX, with named steps for shared parts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ from typing import Any
 
 import sympy as sp
 
-from symgd.display.derive import derivatives
+from symgd.display.derive import derivatives, readable_outputs
 from symgd.display.matrices import MatrixWriter
 from symgd.display.printers import LatexPrinter, TextPrinter
 from symgd.display.steps import name_steps
 from symgd.display.symbols import Symbols
-from symgd.display.tidy import tidy
 from symgd.errors import SymgdError
 from symgd.graph.build import load
 from symgd.graph.describe import describe
@@ -86,15 +85,13 @@ def _sections(
     """Each title, its equations, and whether some were left out."""
     symbols = Symbols(formula)
     writer = MatrixWriter(symbols, for_report=True)
-    stable = _stated(formula, tidy(stable_roots), symbols)
+    stable = _stated(formula, [t.node for t in readable_outputs(formula, stable_roots)], symbols)
     groups = {"Formula": _stated(formula, formula.roots, symbols)}
     first = groups["Gradient" if formula.is_scalar else "Jacobian"] = _derived(stable, symbols)
     if hessian:
         groups["Hessian"] = _derived(first, symbols)
     shown = [line for lines in groups.values() for line in lines[:_MOST_LINES]]
-    steps, nodes = name_steps(
-        [line.value.node for line in shown], set(symbols.order) | set(symbols.known)
-    )
+    steps, nodes = name_steps([line.value.node for line in shown], symbols.taken)
     short = {line: Tensor(node, line.value.axes) for line, node in zip(shown, nodes, strict=True)}
     for title, lines in groups.items():
         equations = [_equation(line, short[line], writer) for line in lines[:_MOST_LINES]]
@@ -116,7 +113,7 @@ def _stated(formula: Formula, roots: Sequence[Node], symbols: Symbols) -> list[_
 
 def _unused(name: str, symbols: Symbols) -> str:
     candidates = (name, name.capitalize(), f"{name}_value")
-    return next((other for other in candidates if other not in symbols.order), f"{name}_")
+    return next((other for other in candidates if other not in symbols.taken), f"{name}_")
 
 
 def _derived(lines: list[_Line], symbols: Symbols) -> list[_Line]:

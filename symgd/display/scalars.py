@@ -17,6 +17,7 @@ from symgd.graph.indices import index_range, indexed_lengths
 from symgd.graph.node import BINDERS, ONE, REDUCTIONS, Array, Node, Number, is_integer
 from symgd.graph.operations import OPERATIONS
 from symgd.graph.walk import topological
+from symgd.read.symbolic_matrices import Maximum
 
 # SymPy walks a shared part once for each use. Past this written length, it is not let to look.
 MOST_EVALUATED = 600
@@ -81,7 +82,7 @@ class ScalarWriter:
     def index(self, letters: str, position: int) -> Any:
         """A new index, which can capture none of the user's symbols."""
         names = (letter + str(n or "") for n in count() for letter in letters)
-        free = (name for name in names if name not in self.symbols.order | self.symbols.known)
+        free = (name for name in names if name not in self.symbols.taken)
         name = next(name for k, name in enumerate(free) if k == position)
         return (sp.Symbol if self.for_report else sp.Dummy)(name, integer=True)
 
@@ -199,6 +200,8 @@ def number(value: Number) -> Any:
     """A constant, with every digit of a float."""
     if isinstance(value, Fraction | int):
         return sp.Rational(value.numerator, value.denominator)
+    if (16 * value).is_integer() and abs(value) < 2**20:  # the graph holds 1/2 as a float
+        return sp.Rational(value)
     # Code printers show only as many digits as the Float claims.
     return sp.Float(value, 15 if float(f"{value:.15g}") == value else 17)
 
@@ -213,4 +216,4 @@ def _of_matrix(op: str, square: Any, *entry: Any) -> Any:
 def _maximum(term: Any, index: Any, length: Any, for_report: bool) -> Any:
     if for_report:
         return sp.Function("max")(term, sp.Tuple(index, 0, length - 1))
-    return forms.Maximum(forms.FunctionMatrix(length, 1, sp.Lambda((index, sp.Dummy()), term)))
+    return Maximum(forms.FunctionMatrix(length, 1, sp.Lambda((index, sp.Dummy()), term)))

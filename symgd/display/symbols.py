@@ -21,6 +21,8 @@ class Symbols:
     Attributes
     ----------
     params : the parameters, a shapeless IndexedBase with the least length that its indices need.
+    order : the position of each symbol, parameters first.
+    taken : the names of all symbols and sizes.
     aliases : by name, each size that was found equal to another length.
     implied : those least lengths, by the open size that each stands for.
     """
@@ -31,6 +33,8 @@ class Symbols:
         used = set(
             topological(n for a in (*formula.params, *formula.data.values()) for n in a.shape)
         )
+        sizes = [node.attr for node in (*used, *topological(formula.roots)) if node.op == "size"]
+        self.taken = {*self.order, *self.known, *sizes}
         self.aliases = {
             a.attr: b for a, b in formula.equalities if a.op == "size" and a not in used
         }

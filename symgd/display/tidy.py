@@ -1,6 +1,6 @@
 """Shortening a graph for people to read. The result is equal wherever the graph is finite."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from symgd.display.complements import cancel_complements
@@ -30,11 +30,32 @@ from symgd.graph.walk import rewrite, substitute, topological
 SHARE = "share"
 # Arithmetic of more operations than this is left as it is bracketed.
 _MOST_FLATTENED = 200
-_FINITE_EVERYWHERE = frozenset(
-    "const named truth axis size load add mul neg sum product maximum select exp expm1 sin cos "
-    "atan sinh cosh tanh asinh hypot abs sign floor max min softplus sigmoid logaddexp logcosh "
-    "sech_squared erf erfc log_erfc erfc_hazard matrix det lt le eq ne and or not share".split()
-)
+_FINITE_EVERYWHERE = (
+    "const", "named", "truth", "axis", "size", "load", "add", "mul", "neg", "sum", "product",
+    "maximum", "select", "exp", "expm1", "sin", "cos", "atan", "sinh", "cosh", "tanh", "asinh",
+    "hypot", "abs", "sign", "floor", "max", "min", "softplus", "sigmoid", "logaddexp", "logcosh",
+    "sech_squared", "erf", "erfc", "log_erfc", "erfc_hazard", "matrix", "det", "lt", "le", "eq",
+    "ne", "and", "or", "not", "share"
+)  # fmt: skip
+
+# What each operation that only serves floating point stands for.
+_DEFINITIONS: dict[str, Callable[..., Node]] = {
+    "frozen": lambda shift: ZERO,
+    "domain": lambda operand: ZERO,
+    "clip": lambda index, length: index,
+    "times_or_zero": lambda a, b: a * b,
+    "xlogy": lambda x, y: x * call("log", y),
+    "scaled_exp": lambda d, u: d * call("exp", u),
+    "logistic": lambda c, d, u: 1 / (c + d * call("exp", u)),
+    "logistic_share": lambda d, u: d / (d + call("exp", -u)),
+    "log1p_scaled_exp": lambda d, u: call("log1p_abs", d * call("exp", u)),
+    "inverse_expm1": lambda x: 1 / call("expm1", x),
+    "log_softplus": lambda x: call("log", call("softplus", x)),
+    "log_half_erfc": lambda x: call("log_erfc", x) - call("log", 2),
+    "log_erfcx": lambda x: call("log_erfc", x) + x**2,
+    "sqrt1pm1": lambda x: (1 + x) ** 0.5 - 1,
+    "adjugate": lambda square, *at: call("det", square) * call("inverse", square, *at),
+}
 
 
 def tidy(roots: Sequence[Node]) -> list[Node]:
@@ -59,12 +80,8 @@ def _is_positive_number(node: Node) -> bool:
 
 
 def _textbook(node: Node) -> Node | None:
-    if node.op == "frozen":
-        return ZERO
-    if node.op == "clip":
-        return node.args[0]
-    if node.op == "adjugate":
-        return call("det", node.args[0]) * call("inverse", *node.args)
+    if node.op in _DEFINITIONS:
+        return _DEFINITIONS[node.op](*node.args)
     if node.op in ("lt", "le"):
         return _decided(node)
     return None

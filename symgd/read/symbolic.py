@@ -23,7 +23,7 @@ from symgd.graph.node import ONE, ZERO, Array, Node, const, make
 from symgd.read.functions import FUNCTIONS, apply_function, as_condition, as_number, raise_to
 from symgd.read.scope import Scope
 from symgd.read.sums import bind_index, close_sum
-from symgd.read.symbolic_matrices import MatrixReader
+from symgd.read.symbolic_matrices import MatrixReader, Maximum
 from symgd.read.tensor import Tensor, Tensors
 from symgd.read.user_functions import UserFunction, definition, is_users
 
@@ -41,6 +41,7 @@ _LOGIC: dict[type, Callable[..., Node]] = {
     sp.Not: build.negate,
     sp.ITE: lambda c, a, b: build.either(build.both(c, a), build.both(build.negate(c), b)),
 }
+_OF_MATRICES = (sp.Trace, sp.Determinant, Maximum)
 
 
 def brief(expr: Any) -> str:
@@ -169,7 +170,7 @@ class SympyReader:
         ]
 
     def _lower(self, expr: Any) -> Tensor:
-        if getattr(expr, "is_Matrix", False) or isinstance(expr, sp.Trace | sp.Determinant):
+        if getattr(expr, "is_Matrix", False) or isinstance(expr, _OF_MATRICES):
             return self.matrices.lower(expr)
         if isinstance(expr, sp.Sum | sp.Product):
             return self._sum(expr)

@@ -17,6 +17,20 @@ if TYPE_CHECKING:
 _MOST_MATRIX_POWER = 64
 
 
+class Maximum(sp.Expr):
+    """The greatest entry of a matrix, for which SymPy has no expression at symbolic size."""
+
+    is_commutative = True
+
+    def __new__(cls, matrix: Any) -> Any:
+        if all(length.is_Integer for length in map(sp.S, matrix.shape)) and matrix.rows <= 20:
+            return sp.Max(*matrix.as_explicit(), evaluate=False)
+        return super().__new__(cls, matrix)
+
+    def _numpycode(self, printer: Any) -> str:
+        return f"{printer._module_format('numpy.max')}({printer._print(self.args[0])})"
+
+
 class MatrixReader:
     """One method for each of SymPy's matrix classes, named after it."""
 
@@ -87,6 +101,9 @@ class MatrixReader:
 
     def _read_Determinant(self, expr: Any) -> Tensor:
         return self.arrays.det(self.reader.read(expr.arg))
+
+    def _read_Maximum(self, expr: Any) -> Tensor:
+        return self.arrays.reduce("maximum", self.reader.read(expr.args[0]))
 
     def _read_MatPow(self, expr: Any) -> Tensor:
         base, exponent = self.reader.read(expr.base), self.reader.scalar(expr.exp)

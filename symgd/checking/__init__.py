@@ -1,0 +1,51 @@
+"""A formula in; a report out, on whether its derivatives are right."""
+
+from typing import Any
+
+import numpy as np
+
+from symgd.checking import accuracy, rules
+from symgd.checking.convexity import convexity
+from symgd.checking.kinks import kinks
+from symgd.checking.report import Report
+from symgd.checking.sampling import Sampler
+from symgd.checking.subject import Subject
+
+_POINTS = 3
+
+
+def check(f: Any, wrt: Any, data: Any = None, *, gradient: Any = None) -> Report:
+    """Test the derivatives of a formula, and find its kinks and its convexity.
+
+    The points are random but seeded, and lie inside the formula's domain.
+
+    Parameters
+    ----------
+    f : SymPy expression, text, or a list of them
+    wrt : symbol, list of symbols or names, or text such as "W[k,p] b[k]"
+    data : mapping, optional
+        Values of the other symbols, and sizes. Those left out get sample values. A value for a
+        symbol of `wrt` says where to check.
+    gradient : SymPy expression, text, or a list of them, optional
+        A hand-written gradient to test in place of ours, shaped as `gradient` returns it.
+
+    Returns
+    -------
+    Report
+        `ok` tells whether every test passed. Print it for the details.
+    """
+    rng = np.random.default_rng(0)
+    subject = Subject(f, wrt, data, gradient)
+    sampler = Sampler(subject.formula, subject.given, rng)
+    samples = [sampler.inside() for _ in range(_POINTS)]
+    probes = [accuracy.Probe(subject, sample, rng) for sample in samples]
+    tails = [accuracy.Probe(subject, sample, rng, tail=True) for sample in sampler.tails(samples)]
+    results = [
+        accuracy.values(probes),
+        accuracy.tails(tails),
+        accuracy.taylor(probes, order=2),
+        accuracy.taylor(probes, order=3),
+        *(rule(probes, rng) for rule in rules.RULES),
+    ]
+    verdict = convexity(subject, sampler, samples)
+    return Report(tuple(results), kinks(subject.formula), verdict, tuple(sampler.notes))

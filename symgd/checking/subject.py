@@ -1,0 +1,252 @@
+"""The derivatives under test: ours, compiled, or the user's hand-written gradient."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from symgd.checking.plain import Plain
+from symgd.checking.sampling import Sample
+from symgd.differentiate.terms import Calculus, Layout, Term, values, weighted_sum
+from symgd.errors import SymgdError, listing, suggestion
+from symgd.function import Function
+from symgd.graph.node import Array, Node
+from symgd.graph.walk import topological
+from symgd.read.formula import Formula, Statement
+from symgd.read.tensor import Tensor
+from symgd.stabilise import stabilise
+
+MOST_DENSE = 300
+
+
+class Subject:
+    """A formula and its claimed derivatives.
+
+    Second derivatives are those of a weighted sum of the outputs, so that every formula has them.
+
+    Attributes
+    ----------
+    given : the user's data, as arrays by name.
+    stable : the outputs, stabilised as they are for the kernels.
+    written : the hand-written gradient, if there is one.
+    """
+
+    def __init__(self, f: Any, wrt: Any, data: Any, gradient: Any = None) -> None:
+        if wrt is None:
+            raise SymgdError("Say what to differentiate in, as in wrt='a b' or wrt=[a, b].")
+        self.f, self.wrt = f, wrt
+        arrays = _arrays(data)
+        ranks = {name: _rank(value) for name, value in arrays.items()}
+        self.formula = Statement(f, wrt).lower(ranks)
+        self.given = _used(arrays, self.formula)
+        self.calculus = Calculus(self.formula.params)
+        self.stable = _stabilised(self.formula)
+        self.inputs = self.calculus.layout
+        self.outputs = Layout([output.shape for output in self.stable])
+        self.weights = Array("#weights", (self.outputs.size,))
+        self.direction = Array("#direction", (self.inputs.size,))
+        self.written = None if gradient is None else Written(self, gradient)
+
+    @cached_property
+    def compiled(self) -> Function:
+        """The kernels."""
+        return Function(self.f, self.wrt)
+
+    @cached_property
+    def jacobian_terms(self) -> list[Term]:
+        """Our Jacobian."""
+        return self.calculus.jacobian(self.stable)
+
+    @cached_property
+    def weighted(self) -> Node:
+        """The scalar that second derivatives are taken of."""
+        return weighted_sum(self.stable, self.weights)
+
+    @cached_property
+    def hvp_terms(self) -> list[Term]:
+        """Our Hessian times the direction."""
+        return self.calculus.along(self.calculus.gradient(self.weighted), self.direction)
+
+    @cached_property
+    def hessian_terms(self) -> list[Term]:
+        """Our Hessian, with each of its two triangles derived by itself."""
+        return self.calculus.hessian(self.weighted, mirrored=False)
+
+    def point(self, sample: Sample) -> Any:
+        """The parameters of a sample, flat."""
+        return np.concatenate([np.ravel(sample[param.name]) for param in self.formula.params])
+
+    def moved(self, sample: Sample, point: Any) -> Sample:
+        """The sample with other parameters."""
+        result, start = dict(sample), 0
+        for param in self.formula.params:
+            old = np.asarray(sample[param.name])
+            result[param.name] = point[start : start + old.size].reshape(old.shape)
+            start += old.size
+        return result
+
+    def entry_names(self, sample: Sample) -> list[str]:
+        """The name of each entry of the flat parameters."""
+        return [
+            param.name + (str(list(at)) if at else "")
+            for param in self.formula.params
+            for at in np.ndindex(np.shape(sample[param.name]))
+        ]
+
+    def arguments(self, sample: Sample) -> tuple[Any, dict[str, Any]]:
+        """A sample as a kernel's `at` and `data`."""
+        at = {param.name: sample[param.name] for param in self.formula.params}
+        return at, {name: v for name, v in sample.items() if name not in at and name[0] != "#"}
+
+    def value(self, sample: Sample) -> Any:
+        """The kernel's outputs, flat."""
+        return np.ravel(self.compiled(*self.arguments(sample)))
+
+    def jacobian(self, sample: Sample) -> Any:
+        """The claimed Jacobian."""
+        if self.written:
+            return self.written.jacobian(Plain(sample))
+        if self.formula.is_scalar:
+            return np.reshape(self.compiled.gradient(*self.arguments(sample)), (1, -1))
+        return self.compiled.jacobian(*self.arguments(sample))
+
+    def hvp(self, sample: Sample, direction: Any) -> Any:
+        """The claimed Hessian times a direction."""
+        if self.written or not self.formula.is_scalar:
+            return self.graph_hvp(Plain(sample | {self.direction.name: direction}))
+        at, data = self.arguments(sample)
+        return sample[self.weights.name][0] * self.compiled.hvp(at, direction, data)
+
+    def graph_jacobian(self, plain: Plain) -> Any:
+        """The claimed Jacobian, from its graph."""
+        if self.written:
+            return self.written.jacobian(plain)
+        return plain.dense(self.jacobian_terms, self.outputs, self.inputs)
+
+    def graph_hvp(self, plain: Plain) -> Any:
+        """The claimed Hessian times the sample's direction, from its graph."""
+        if self.written:
+            return plain.values[self.weights.name] @ self.written.slope(plain)
+        return plain.dense(self.hvp_terms, self.inputs)
+
+    def graph_value(self, plain: Plain) -> Any:
+        """The stabilised outputs, from their graph."""
+        return plain.dense(values(self.stable), self.outputs)
+
+
+class Written:
+    """A hand-written gradient. For a vector function it is the transposed Jacobian."""
+
+    def __init__(self, subject: Subject, gradient: Any) -> None:
+        self.subject, formula = subject, subject.formula
+        if callable(gradient) and not hasattr(gradient, "args") and not hasattr(gradient, "tolist"):
+            raise SymgdError("gradient= takes a formula, as text or SymPy, not a Python function.")
+        arrays = {array.name: array for array in (*formula.params, *formula.data.values())}
+        items = gradient if isinstance(gradient, list | tuple) else [gradient]
+        items = [x for item in items for x in (item if isinstance(item, list | tuple) else [item])]
+        items = [x for item in items for x in (item if hasattr(item, "tolist") else [item])]
+        self.formula = Statement(items, subject.wrt).lower(
+            {n: len(a.shape) for n, a in arrays.items()}
+        )
+        if unknown := [name for name in self.formula.data if name not in arrays]:
+            self._refuse_unless_sizes(unknown)
+        outputs = _stabilised(self.formula)
+        self.layout = Layout([output.shape for output in outputs])
+        self.terms = values(outputs)
+        self.slopes = subject.calculus.along(self.terms, subject.direction)
+
+    def _refuse_unless_sizes(self, names: list[str]) -> None:
+        if unknown := [name for name in names if name not in size_names(self.subject.formula)]:
+            raise SymgdError(
+                f"The gradient holds {listing(unknown)}, which the formula does not."
+                + suggestion(unknown[0], [*self.subject.formula.data, *self.subject.calculus.names])
+            )
+
+    def jacobian(self, plain: Plain) -> Any:
+        """Its value, as outputs by inputs."""
+        return self._shaped(self.terms, plain)
+
+    def slope(self, plain: Plain) -> Any:
+        """Its derivative along the sample's direction, as outputs by inputs."""
+        return self._shaped(self.slopes, plain)
+
+    def _shaped(self, terms: list[Term], plain: Plain) -> Any:
+        plain.values = self._with_own_sizes(plain)
+        flat = plain.dense(terms, self.layout)
+        inputs, outputs = (
+            int(plain(self.subject.inputs.size)),
+            int(plain(self.subject.outputs.size)),
+        )
+        if flat.size != inputs * outputs:
+            raise SymgdError(
+                f"The gradient has {flat.size} entries, but {inputs * outputs} are needed: one for "
+                "each entry of wrt, for each entry of the formula."
+            )
+        return flat.reshape(inputs, outputs).T
+
+    def _with_own_sizes(self, plain: Plain) -> dict[str, Any]:
+        """The gradient was read by itself, so its sizes may go by other names."""
+        known = dict(plain.values)
+        for old, new in self.subject.formula.equalities:
+            if old.op == "size":
+                known.setdefault(old.attr, plain(new))
+        shapes = [
+            (length, actual)
+            for array in (*self.formula.params, *self.formula.data.values())
+            for length, actual in zip(array.shape, np.shape(known[array.name]), strict=True)
+        ]
+        for length, actual in shapes:
+            if length.op == "size":
+                known.setdefault(length.attr, actual)
+        at = Plain(known)
+        if any(at(length) != actual for length, actual in shapes):
+            raise SymgdError(
+                "The shapes in the gradient do not fit those in the formula. Look for a missing "
+                "transpose, or a product in the wrong order."
+            )
+        return known
+
+
+def size_names(formula: Formula) -> set[str]:
+    """The names of all of a formula's sizes."""
+    lengths = [n for array in (*formula.params, *formula.data.values()) for n in array.shape]
+    lengths += [a.attr[0] for node in topological(formula.roots) for a in node.axes]
+    nodes = topological([*lengths, *formula.roots, *(n for p in formula.equalities for n in p)])
+    return {node.attr for node in nodes if node.op == "size"}
+
+
+def _stabilised(formula: Formula) -> list[Tensor]:
+    roots = stabilise(formula.roots)[0]
+    return [Tensor(root, output.axes) for root, output in zip(roots, formula.outputs, strict=False)]
+
+
+def _arrays(data: Any) -> dict[str, Any]:
+    if data is None:
+        return {}
+    if not (isinstance(data, Mapping) or hasattr(data, "columns")):
+        raise SymgdError(f"data maps names to values. It cannot be a {type(data).__name__}.")
+    keys = data if isinstance(data, Mapping) else data.columns
+    return {str(getattr(key, "name", key)): data[key] for key in keys}
+
+
+def _rank(value: Any) -> int:
+    return len(value.shape) if hasattr(value, "shape") else int(np.ndim(np.asarray(value, object)))
+
+
+def _used(arrays: Mapping[str, Any], formula: Formula) -> dict[str, Any]:
+    """The values that the formula reads, as arrays of floats."""
+    shapes = {array.name: array.shape for array in (*formula.params, *formula.data.values())}
+    sizes = size_names(formula)
+    used = {}
+    for name in (name for name in arrays if name in shapes or name in sizes):
+        value = arrays[name].toarray() if hasattr(arrays[name], "toarray") else arrays[name]
+        try:
+            value = np.asarray(value, dtype=float)
+        except (TypeError, ValueError):
+            raise SymgdError(f"{name!r} must hold real numbers to be checked with.") from None
+        if name in sizes and (value.ndim or not value >= 1 or value % 1):
+            raise SymgdError(f"The size {name!r} must be one whole number, 1 or more.")
+        is_column = len(shapes.get(name, ())) == 1 and value.ndim == 2 and 1 in value.shape
+        used[name] = value.ravel() if is_column else value
+    return used
