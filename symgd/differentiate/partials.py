@@ -58,6 +58,8 @@ def _slopes(node: Node, active: Collection[Node]) -> Sequence[Node | None]:
             return 1 / b, -(node * (1 / b))
         case "pow", (base, _):
             return _base_slope(node, active), when(_power_is_live(node), node * call("log", base))
+        case "exp", (exponent,) if _can_overflow(exponent):
+            return (when(ne(node, 0), node),)  # exp(-exp(x)) is flat where exp(x) is infinite
         case "select", (condition, _, _):
             return None, when(condition, ONE), when(build.negate(condition), ONE)
         case "when", (condition, _):
@@ -70,6 +72,12 @@ def _slopes(node: Node, active: Collection[Node]) -> Sequence[Node | None]:
     rule = OPERATIONS[node.op].slopes if node.op in OPERATIONS else None
     slopes = rule(*node.args) if rule else ()
     return (slopes,) if isinstance(slopes, Node) else slopes
+
+
+def _can_overflow(node: Node, depth: int = 5) -> bool:
+    """Whether an exponential is among the node's nearest terms and factors."""
+    linear = depth > 0 and node.op in ("add", "neg", "mul", "div")
+    return node.op == "exp" or (linear and any(_can_overflow(arg, depth - 1) for arg in node.args))
 
 
 def _power_is_live(node: Node) -> Node:

@@ -161,6 +161,8 @@ OPERATIONS: dict[str, Operation] = {
         formula=lambda x: 1 / call("expm1", x),
         slopes=lambda x: call("inverse_expm1", x) * call("inverse_expm1", -x),
     ),
+    "log1mexp_exp": Operation(formula=special.log1mexp_exp, slopes=special.log1mexp_exp_slope),
+    "pow1pm1": Operation(formula=special.pow1pm1, slopes=special.pow1pm1_slopes, arity=2),
     "log_softplus": Operation(formula=special.log_softplus, slopes=special.log_softplus_slope),
     "logistic": Operation(formula=special.logistic, slopes=special.logistic_slopes, arity=3),
     "logistic_share": Operation(

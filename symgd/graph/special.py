@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
-from symgd.graph.build import PI, add_all, both, call, either, eq, le, lt, ne, select
+from symgd.graph.build import PI, add_all, both, call, either, eq, le, lt, ne, select, when
 from symgd.graph.node import HALF, ONE, Node, Operand, const, wrap
 
 LOG_TWO = math.log(2)
@@ -120,6 +120,34 @@ def logaddexp_slopes(a: Node, b: Node) -> tuple[Node, Node]:
 def log1mexp(x: Node) -> Node:
     """log(1 - e^x), for x <= 0."""
     return select(lt(-LOG_TWO, x), call("log", -call("expm1", x)), call("log1p", -call("exp", x)))
+
+
+def log1mexp_exp(x: Node) -> Node:
+    """log(1 - exp(-e^x)), the logarithm of the complementary log-log probability."""
+    return select(lt(x, -37), x, call("log1mexp", -call("exp", x)))
+
+
+def log1mexp_exp_slope(x: Node) -> Node:
+    """m/(e^m - 1) at m = e^x: a series where its own slope would cancel, 0 where it underflows."""
+    m = call("exp", x)
+    series = polynomial(m, [1, -1 / 2, 1 / 12, 0, -1 / 720])
+    return select(lt(x, -6), series, select(lt(7, x), 0, m * call("inverse_expm1", m)))
+
+
+def pow1pm1(x: Node, k: Node) -> Node:
+    """(1 + x)^k - 1."""
+    return seldom(le(x, -1), (1 + x) ** k - 1, call("expm1", k * call("log1p", x)))
+
+
+def pow1pm1_slopes(x: Node, k: Node) -> tuple[Node, Node]:
+    """In x and k. At x = -1 they are those of a power of 0."""
+    near = lt(call("abs", x), HALF)
+
+    def power(exponent: Node) -> Node:
+        return select(near, call("exp", exponent * call("log1p", x)), (1 + x) ** exponent)
+
+    in_x = when(not_both_zero(1 + x, k), k * power(k - 1))
+    return in_x, when(either(ne(x, -1), le(k, 0)), power(k) * call("log1p", x))
 
 
 def logcosh(x: Node) -> Node:

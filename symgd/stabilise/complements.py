@@ -7,6 +7,7 @@ from fractions import Fraction
 from symgd.graph.build import call
 from symgd.graph.node import ONE, TWO, Node
 from symgd.stabilise.rule import SUMS, Rule
+from symgd.stabilise.scaled import is_small, one_plus
 from symgd.stabilise.signs import is_nonnegative
 from symgd.stabilise.views import Terms, multiplicands, number, oriented, summands, total, without
 
@@ -72,6 +73,13 @@ def _root(node: Node) -> Node | None:
     return call("sqrt1pm1", total(without(terms, ONE))) if terms.get(ONE) == 1 else None
 
 
+def _compound(node: Node) -> Node | None:
+    if node.op != "pow" or is_small(node.args[1]):
+        return None
+    u = one_plus(node.args[0])
+    return u and call("pow1pm1", u, node.args[1])
+
+
 def _logistic(node: Node) -> Node | None:
     if node.op != "logistic" or node.args[0] is not ONE:
         return None
@@ -103,5 +111,6 @@ _TABLE: list[tuple[str, Fraction | int, Excess]] = [
     ("1 - cos(u) = 2*sin(u/2)**2", 1, _of("cos", lambda u: -2 * call("sin", u / 2) ** 2)),
     ("cosh(u) - 1 = 2*sinh(u/2)**2", 1, _of("cosh", lambda u: 2 * call("sinh", u / 2) ** 2)),
     ("sqrt(1 + u) - 1 = sqrt1pm1(u)", 1, _root),
+    ("(1 + u)**k - 1 = pow1pm1(u, k)", 1, _compound),
 ]
 RULES = [_complement(*row) for row in _TABLE]

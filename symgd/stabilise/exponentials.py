@@ -4,8 +4,18 @@ from fractions import Fraction
 
 from symgd.graph.build import add_all, call
 from symgd.graph.node import Node, is_integer
-from symgd.stabilise.rule import PRODUCTS, rule
-from symgd.stabilise.views import exp, log_of, multiplicands, oriented, product, with_op
+from symgd.stabilise.rule import PRODUCTS, SUMS, rule
+from symgd.stabilise.views import (
+    exp,
+    log_of,
+    multiplicands,
+    number,
+    oriented,
+    product,
+    ratio,
+    summands,
+    with_op,
+)
 
 # Smaller constants stay outside, as moving one into the exponent costs a few digits.
 LARGE = 1e40
@@ -37,6 +47,18 @@ def absorb_constant(node: Node) -> Node | None:
     shifted = exp(powers[found[0]] * found[0].args[0] + log_of(abs(coefficient)))
     sign = Fraction(1 if coefficient > 0 else -1)
     return product(sign, powers, (found[0], -powers[found[0]]), (shifted, 1))
+
+
+@rule("exp(u) + exp(-u) = 2*cosh(u), and exp(u) - exp(-u) = 2*sinh(u)", *SUMS)
+def hyperbolic(node: Node) -> Node | None:
+    terms = summands(node)
+    if [term.op for term in terms] != ["exp", "exp"]:
+        return None
+    first, second = sorted(terms, key=lambda term: (term.args[0].op == "neg", term.digest))
+    if abs(terms[first]) != abs(terms[second]) or ratio(*first.args, *second.args) != -1:
+        return None
+    op = "cosh" if terms[first] == terms[second] else "sinh"
+    return number(2 * terms[first]) * call(op, *first.args)
 
 
 @rule("sqrt(u)**2 = u, for u >= 0", "pow")

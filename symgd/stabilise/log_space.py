@@ -21,12 +21,21 @@ from symgd.stabilise.scaled import (
     sign_of_logistic,
 )
 from symgd.stabilise.signs import Fact, is_nonnegative, is_positive
-from symgd.stabilise.views import exact, log_of, multiplicands, number, product, summands, with_op
+from symgd.stabilise.views import (
+    exact,
+    exponent_of,
+    log_of,
+    multiplicands,
+    number,
+    product,
+    summands,
+    with_op,
+)
 
 # How fast a node can leave the range of floats. A sum is worth shifting only with a STEEP term.
 FLAT, MILD, STEEP = range(3)
 _STEEP_OPS = (
-    "exp", "sigmoid", "logistic", "logistic_share", "cosh", "sech_squared", "gamma",
+    "sigmoid", "logistic", "logistic_share", "cosh", "sech_squared", "gamma",
     "erfc", "erfcx", "erfc_hazard",
 )  # fmt: skip
 _MILD_OPS = ("expm1", "inverse_expm1", "sinh", "softplus", "det")
@@ -46,6 +55,8 @@ def _steepness(node: Node) -> int:
         return FLAT
     if node.op in ("mul", "div"):
         return min(sum(inner), STEEP) or (MILD if _is_long(node) else FLAT)
+    if exponent_of(node):
+        return STEEP
     if node.op == "product" or (node.op == "pow" and not is_small(node.args[1])):
         return min(inner[0] + MILD, STEEP)
     if node.op == "const":

@@ -9,7 +9,16 @@ from symgd.stabilise.log_space import STEEP, scaled, steepness
 from symgd.stabilise.rule import Rule, rule
 from symgd.stabilise.scaled import log, one_plus, sign_of_logistic, times
 from symgd.stabilise.signs import is_nonnegative, is_positive
-from symgd.stabilise.views import exact, log_of, multiplicands, product, summands, with_op
+from symgd.stabilise.views import (
+    exact,
+    exponential,
+    log_of,
+    multiplicands,
+    product,
+    ratio,
+    summands,
+    with_op,
+)
 
 Logarithm = Callable[[Node], Node | None]
 
@@ -76,8 +85,15 @@ def log_one_minus_exp(y: Node) -> Node | None:
     if term.op != "expm1":
         return None
     (u,) = term.args
-    rest = call("log1mexp", u) if weight < 0 else u + call("log1mexp", -u)
-    return rest + log_of(abs(weight))
+    return log_of(abs(weight)) + (_log1mexp(u) if weight < 0 else u + _log1mexp(-u))
+
+
+def _log1mexp(u: Node) -> Node:
+    d, inner = exponential(-u) or (u, u)
+    weight = exact(d)
+    if weight and weight > 0:
+        return call("log1mexp_exp", inner + log_of(weight))
+    return call("log1mexp", u)
 
 
 @_of_logarithm("log(1 + d*exp(u)) = log1p_scaled_exp(d, u)")
@@ -110,6 +126,18 @@ def log_of_product(y: Node) -> Node | None:
     return scaled(y).log() if steepness(y) else None
 
 
+@_of_logarithm("log(a/(a + b)) = -log1p(b/a)")
+def log_of_share(y: Node) -> Node | None:
+    coefficient, powers = multiplicands(y)
+    for whole in with_op(powers, "add"):
+        count = powers[whole]
+        part = product(coefficient, powers, (whole, -count)) ** -count
+        for a, b in (whole.args, whole.args[::-1]):
+            if abs(count) == 1 and ratio(a, part) == 1:
+                return count * call("log1p", b / a)
+    return None
+
+
 @_of_logarithm("log(1 + u) = log1p(u)")
 def log_one_plus(y: Node) -> Node | None:
     return log(y) if one_plus(y) else None
@@ -124,4 +152,5 @@ RULES = [
     log_of_sum,
     log_of_product,
     log_one_plus,
+    log_of_share,
 ]

@@ -13,6 +13,7 @@ from symgd.stabilise.rule import PRODUCTS, SUMS, rule
 from symgd.stabilise.views import (
     exact,
     exp,
+    exponent_of,
     exponential,
     log_of,
     multiplicands,
@@ -67,10 +68,11 @@ def share_of_two(node: Node) -> Node | None:
 @rule("exp(u)*logistic(c, d, u) = logistic(d, c, -u)", *PRODUCTS)
 def absorb_exponential(node: Node) -> Node | None:
     coefficient, powers = multiplicands(node)
-    for above in with_op(powers, "exp"):
+    exponents = {f: u for f in with_op(powers, "exp", "pow") if (u := exponent_of(f))}
+    for above, exponent in exponents.items():
         for factor in with_op(powers, "logistic", "sigmoid"):
             c, d, u = factor.args if factor.op == "logistic" else (ONE, ONE, -factor.args[0])
-            count, rest = _multiple(powers[above] * above.args[0], u)
+            count, rest = _multiple(powers[above] * exponent, u)
             if 0 < count <= powers[factor]:
                 flipped = call("logistic", d, c, -u)
                 changes = (above, -powers[above]), (factor, -count), (flipped, count)
@@ -108,15 +110,21 @@ def power_of_logistic(node: Node) -> Node | None:
     base, k = node.args
     if is_integer(k):
         return None
-    if base.op == "sigmoid":
-        return exp(-k * call("softplus", -base.args[0]))
-    if base.op == "logistic":
-        base, k = base.args[0] + base.args[1] * exp(base.args[2]), -k
     rest, pairs = _exponential_terms(base)
     c, d = (exact(rest), exact(pairs[0][0])) if len(pairs) == 1 else (None, None)
     if not (c and d and min(c, d) > 0):
         return None
     return exp(k * (call("softplus", pairs[0][1] + log_of(d / c)) + log_of(c)))
+
+
+@rule("sigmoid(u)**k = exp(-k*softplus(-u))", "pow")
+def power_of_sigmoid(node: Node) -> Node | None:
+    base, k = node.args
+    scale, powers = multiplicands(base)
+    if is_integer(k) or scale < 0 or [(f.op, n) for f, n in powers.items()] != [("sigmoid", 1)]:
+        return None
+    (sigmoid,) = powers
+    return exp(k * (log_of(scale) - call("softplus", -sigmoid.args[0])))
 
 
 @rule("max(a, b) + softplus(-abs(a - b)) = logaddexp(a, b)", *SUMS)

@@ -14,6 +14,7 @@ from symgd.stabilise.scaled import Scaled, is_small
 from symgd.stabilise.signs import is_positive
 from symgd.stabilise.views import (
     exp,
+    exponential,
     multiplicands,
     product,
     ratio,
@@ -53,9 +54,14 @@ def softmax(node: Node) -> Node | None:
     powers = multiplicands(node)[1]
     steep = [factor for factor in powers if steepness(factor) == STEEP]
     below = [factor for factor in with_op(powers, "add", "sum") if powers[factor] < 0]
-    if not any(factor in steep for factor in below) or all(powers[f] < 0 for f in steep):
+    sums = [factor for factor in below if factor in steep]
+    if not sums or not (any(powers[f] > 0 for f in steep) or any(map(_has_exponentials, sums))):
         return None
     return _in_log_space(node, steep)
+
+
+def _has_exponentials(node: Node) -> bool:
+    return any(map(exponential, summands(node.args[0] if node.op == "sum" else node)))
 
 
 @rule("exp(u**2)*erfc(u) = erfcx(u), and exp(-u**2)/erfc(u) = sqrt(pi)/2*erfc_hazard(u)", *PRODUCTS)
@@ -146,6 +152,17 @@ def sech_squared(node: Node) -> Node | None:
     return None
 
 
+@rule("sinh(u)/cosh(u) = tanh(u)", *PRODUCTS)
+def tanh(node: Node) -> Node | None:
+    coefficient, powers = multiplicands(node)
+    for sinh in with_op(powers, "sinh"):
+        cosh, count = call("cosh", *sinh.args), powers[sinh]
+        if powers.get(cosh) == -count:
+            changes = (sinh, -count), (cosh, count), (call("tanh", *sinh.args), count)
+            return product(coefficient, powers, *changes)
+    return None
+
+
 @rule("f(u)/g(c*u) = exp(log(f(u)) - log(g(c*u))), where f and g grow exponentially", *PRODUCTS)
 def exponential_growth(node: Node) -> Node | None:
     powers = multiplicands(node)[1]
@@ -159,4 +176,4 @@ def exponential_growth(node: Node) -> Node | None:
     return None
 
 
-RULES = [softmax, scaled_erfc, normal_tails, gamma_ratio, sech_squared, exponential_growth]
+RULES = [softmax, scaled_erfc, normal_tails, gamma_ratio, sech_squared, tanh, exponential_growth]

@@ -159,10 +159,18 @@ def _negated(node: Node) -> Node:
 def exponential(node: Node) -> tuple[Node, Node] | None:
     """The node as (d, u) for d*exp(u)."""
     coefficient, powers = multiplicands(node)
-    found = with_op(powers, "exp")
-    if len(found) != 1 or powers[found[0]] != 1:
+    found = [(factor, u) for factor in powers if (u := exponent_of(factor))]
+    if len(found) != 1 or powers[found[0][0]] != 1:
         return None
-    return product(coefficient, powers, (found[0], -1)), oriented(found[0].args[0])
+    factor, u = found[0]
+    return product(coefficient, powers, (factor, -1)), u
+
+
+def exponent_of(node: Node) -> Node | None:
+    """u, if the node is exp(u), or a power of a constant, such as 10**v, that equals it."""
+    if node.op == "pow" and node.args[1].op != "const" and (exact(node.args[0]) or 0) > 0:
+        return log_of(Fraction(node.args[0].attr)) * oriented(node.args[1])
+    return oriented(node.args[0]) if node.op == "exp" else None
 
 
 def exp(node: Node) -> Node:
