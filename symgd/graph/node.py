@@ -78,13 +78,15 @@ class Array:
     """A symbol: a parameter, a constant or a column. A scalar has the shape ().
 
     `shape` leaves the rows out; a load of an array that is `by_row` has `ROW` as its first index.
-    `sign` is "positive" or "nonnegative" where the user declared so.
+    `sign` is "positive" or "nonnegative" where the user declared so. Entries are float64, but for
+    the column numbers of a sparse matrix, which are `int32`.
     """
 
     name: str
     shape: tuple[Node, ...] = ()
     sign: str = ""
     by_row: bool = False
+    int32: bool = False
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()

@@ -1,0 +1,54 @@
+"""A compiled kernel, ready to call."""
+
+import ctypes
+from functools import cached_property
+from pathlib import Path
+
+from symgd.loops.expand import expand
+from symgd.loops.form import Output
+from symgd.loops.outputs import Result
+from symgd.loops.schedule import schedule
+from symgd.native import jit, routines
+from symgd.native.elementwise import NATIVE
+from symgd.native.kernel_module import FACTORISE, KernelModule
+from symgd.native.signature import Signature
+
+_LONGEST_NEST = 300  # LLVM's time grows faster than linearly in the length of a block
+_EXPORTS = ("kernel", "on_arrays")
+_ON_ADDRESSES = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 8)
+_ON_ARRAYS = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 4)
+_PIPELINE = Path(jit.__file__).read_text("utf-8")
+
+
+class Kernel:
+    """Machine code that adds a result into an array. Both entries release the GIL.
+
+    Attributes
+    ----------
+    length : the length of the result, in the sizes.
+    row_cost, fixed_cost : about how many instructions each row takes, and the rest.
+    address, on_addresses : the entry that `Signature` describes.
+    on_arrays : an entry for all rows, which takes (frame, x, v, out) as contiguous arrays.
+    """
+
+    def __init__(self, result: Result, signature: Signature) -> None:
+        outputs = result.outputs
+        nodes = expand([n for output in outputs for n in (output.position, output.value)], NATIVE)
+        outputs = [Output(*nodes[2 * k : 2 * k + 2], o.axes) for k, o in enumerate(outputs)]
+        self.schedule = schedule(outputs, _LONGEST_NEST)
+        built = KernelModule(self.schedule, signature, jit.lanes())
+        self.length, self._externals = result.length, built.externals
+        self.row_cost, self.fixed_cost = built.cost(per_row=True), built.cost(per_row=False)
+        self._text = str(built.module)
+        imports = dict(built.externals.addresses)
+        if FACTORISE in built.module.parts:
+            imports[FACTORISE] = routines.address("symgd.native.support.factorise", "factorise")
+        self._library = jit.load(_PIPELINE + self._text, lambda: self._text, _EXPORTS, imports)
+        self.address: int = self._library["kernel"]
+        self.on_addresses = _ON_ADDRESSES(self.address)
+        self.on_arrays = _ON_ARRAYS(self._library["on_arrays"])
+
+    @cached_property
+    def assembly(self) -> str:
+        """The machine code as text."""
+        return jit.assembly(self._text, _EXPORTS)
