@@ -1,6 +1,59 @@
 """Type a formula; get its derivatives checked, compiled and optimised on your data."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from symgd.errors import ConvergenceWarning, SymgdError
 
+if TYPE_CHECKING:
+    from symgd.calculus import gradient, hessian, jacobian
+    from symgd.checking import check
+    from symgd.fitting.fit import Fit
+    from symgd.fitting.interrupt import Interrupted
+    from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Newton
+    from symgd.fitting.storage import load
+    from symgd.function import compile
+    from symgd.losses import LeastSquares, Likelihood, Loss
+    from symgd.read.builders import (
+        dot,
+        logsumexp,
+        matrix,
+        norm1,
+        normal_cdf,
+        sigmoid,
+        softplus,
+        vector,
+    )
+
 __version__ = "0.1.0"
-__all__ = ["ConvergenceWarning", "SymgdError"]
+__all__ = [
+    "GD", "LBFGS", "LM", "SGD", "Adam", "ConvergenceWarning", "Fit", "Interrupted", "LeastSquares",
+    "Likelihood", "Loss", "Newton", "SymgdError", "check", "compile", "dot", "gradient", "hessian",
+    "jacobian", "load", "logsumexp", "matrix", "norm1", "normal_cdf", "sigmoid", "softplus",
+    "vector",
+]  # fmt: skip
+
+# Names are imported on first use, so that a script in text never waits for SymPy.
+_HOMES = {
+    "calculus": "gradient jacobian hessian",
+    "checking": "check",
+    "fitting.fit": "Fit",
+    "fitting.interrupt": "Interrupted",
+    "fitting.methods": "GD SGD Adam LBFGS Newton LM",
+    "fitting.storage": "load",
+    "function": "compile",
+    "losses": "Loss LeastSquares Likelihood",
+    "read.builders": "vector matrix dot sigmoid softplus logsumexp normal_cdf norm1",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            globals()[name] = getattr(importlib.import_module(f"symgd.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'symgd' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -73,15 +73,10 @@ class Calculus:
         derivative = reverse.gradient(root, self.names, [ROW] * per_row)
         return [Term((self.place(entry),), value) for entry, value in derivative.items()]
 
-    def hessian(self, root: Node, mirrored: bool = True) -> list[Term]:
+    def hessian(self, root: Node, mirrored: bool = True, per_row: bool = False) -> list[Term]:
         """The Hessian. Unless `mirrored`, the blocks below the diagonal are derived as well."""
-        summed = root.op == "sum" and root.attr == (ROW,) and self._indexed_by_row(root)
-        # An entry picked by the row must meet the sum over rows last, or each row would need it.
-        first = self.gradient(root.args[0], per_row=True) if summed else self.gradient(root)
         terms = []
-        for term in self.derivatives_of(first):
-            if summed:
-                term = over_rows(term)
+        for term in self.derivatives_of(self.gradient(root, per_row)):
             row, column = term.places
             if not mirrored or row.block <= column.block:
                 terms.append(term)
@@ -118,7 +113,8 @@ class Calculus:
         )
         return [Term(term.places, slope) for term, slope in zip(terms, slopes, strict=True)]
 
-    def _indexed_by_row(self, root: Node) -> bool:
+    def picks_by_row(self, root: Node) -> bool:
+        """Whether the row decides which entries of a parameter are read, as in a[g]."""
         loads = (node for node in topological([root]) if node.op == "load")
         return any(node.attr.name in self.names and ROW in node.axes for node in loads)
 

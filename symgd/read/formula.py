@@ -15,7 +15,7 @@ from symgd.graph.walk import topological
 from symgd.read.declarations import Declaration, declarations, is_sympy
 from symgd.read.functions import as_number
 from symgd.read.parser import Program, parse
-from symgd.read.ranks import rank_candidates
+from symgd.read.ranks import array_operands, rank_candidates
 from symgd.read.scope import Scope, open_size_names
 from symgd.read.tensor import ShapeError, Tensor
 from symgd.read.text import TextReader
@@ -90,6 +90,14 @@ class Statement:
         self._sources = [_source(item) for item in ([formula] if items is None else items)]
         self._sources.append(_source(0 if penalty is None else penalty))
         self._lowered: dict[frozenset[tuple[str, int]], Formula] = {}
+        self._programs = [source for source in self._sources if isinstance(source, Program)]
+        pieces = [piece for program in self._programs for piece in program.pieces]
+        # The names in text whose number of axes data may tell.
+        self.open_names = {piece.text for piece in pieces if piece.kind == "name"}.difference(
+            (piece.text for piece in pieces if piece.kind == "step"),
+            (declaration.name for declaration in self.declared),
+        )
+        self.needs_arrays = any(map(array_operands, pieces))
 
     def lower(self, ranks: Mapping[str, int] | None = None) -> Formula:
         """The graph. `ranks` tells the number of axes of names that the text leaves open."""
@@ -100,9 +108,8 @@ class Statement:
 
     def _first_that_fits(self, known: dict[str, int]) -> Formula:
         known |= {d.name: len(d.lengths) for d in self.declared if d.lengths is not None}
-        programs = [source for source in self._sources if isinstance(source, Program)]
         errors = []
-        for ranks in rank_candidates(programs, known, capitals_are_matrices=not self.per_row):
+        for ranks in rank_candidates(self._programs, known, capitals_are_matrices=not self.per_row):
             try:
                 return self._settle(ranks)
             except ShapeError as error:

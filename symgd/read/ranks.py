@@ -42,7 +42,7 @@ def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) 
         sole_names[piece] = set(islice(names, 2))
         if piece.kind == "step":
             steps[piece.text] = sole_names[piece]
-        arrays.extend(_array_operands(piece))
+        arrays.extend(array_operands(piece))
     for operand, rank, is_doubtful in arrays:
         # Whatever array an expression in one name is, that name is an array too: sum(w**2).
         if len(sole_names[operand]) == 1:
@@ -55,7 +55,7 @@ def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) 
                 doubtful[name] = None
 
 
-def _array_operands(piece: Syntax) -> list[tuple[Syntax, int, bool]]:
+def array_operands(piece: Syntax) -> list[tuple[Syntax, int, bool]]:
     """The operands that must be arrays, each with its least rank and whether it may have more."""
     if piece.kind == "index":
         return [(piece.children[0], len(piece.children) - 1, False)]

@@ -1,0 +1,125 @@
+"""Refuse any index that falls outside its array, before a kernel runs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symgd.data.dataset import Dataset
+from symgd.data.sizes import Sizes, size_value, structure
+from symgd.errors import SymgdError
+from symgd.graph.algebra import terms
+from symgd.graph.build import ROW, call, extent, in_order, indicator, le, lt, ne, reduction, select
+from symgd.graph.build import either as or_
+from symgd.graph.describe import describe
+from symgd.graph.evaluate import Interpreter
+from symgd.graph.indices import clip_indices, index_range
+from symgd.graph.node import BINDERS, ZERO, Node
+from symgd.graph.rows import by_rows
+from symgd.graph.walk import arrays_in, dependents, topological
+
+_ROWS_AT_ONCE = 1 << 14
+
+
+def check_indices(dataset: Dataset, sizes: Sizes) -> None:
+    """Raise unless every index that is really used is whole and in range."""
+    params = {param.name for param in dataset.formula.params}
+    for index, length, entry in structure(dataset.formula).entries:
+        if index.op == "axis" and extent(index) is length:
+            continue
+        if not params.isdisjoint(arrays_in([index])):
+            raise SymgdError(
+                f"The index {describe(index)} depends on a parameter, which it may not."
+            )
+        if size_value(length, sizes) == 0 or not _plainly_inside(index, length, dataset, sizes):
+            _check_closely(index, length, entry, dataset, sizes)
+
+
+def _plainly_inside(index: Node, length: Node, dataset: Dataset, sizes: Sizes) -> bool:
+    if index.op == "load":
+        values = {**dataset.constants, **dataset.columns}[index.attr.name]
+        if not isinstance(values, np.ndarray) or values.dtype.kind == "f":
+            return False
+        return bool(values.min() >= 0 and values.max() < size_value(length, sizes))
+    bounds = index_range(index)
+    if bounds is None or any(weight != int(weight) for weight in terms(index).values()):
+        return False
+    if any(size_value(extent(axis), sizes) == 0 for axis in index.axes):
+        return True
+    least, greatest = (size_value(bound, sizes) for bound in bounds)
+    return isinstance(least, int) and least >= 0 and greatest < size_value(length, sizes)
+
+
+def _check_closely(
+    index: Node, length: Node, entry: Node | None, dataset: Dataset, sizes: Sizes
+) -> None:
+    outside = or_(or_(lt(index, 0), le(length, index)), lt(call("floor", index), index))
+    fault = indicator(outside)
+    if entry is not None and size_value(length, sizes):
+        fault = _where_used(fault, entry, dataset)
+    fault, by_row = by_rows(clip_indices([fault, index]), dataset.columns)
+    needed = arrays_in([fault, by_row])
+    for first, values in _blocks(dataset, needed):
+        interpreter = Interpreter({**values, **sizes})
+        rows = np.flatnonzero(
+            np.any(
+                interpreter.spread(fault, (ROW, *in_order(fault.axes - {ROW}))).reshape(
+                    values["#rows"], -1
+                ),
+                axis=1,
+            )
+        )
+        if len(rows):
+            found = interpreter.spread(by_row, (ROW, *in_order(by_row.axes - {ROW})))[rows[0]]
+            where = f" in row {first + rows[0]}" if ROW in fault.axes else ""
+            raise _outside(index, entry, np.ravel(found), size_value(length, sizes), where)
+
+
+def _blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    columns = {name: value for name, value in dataset.columns.items() if name in needed}
+    problems = max((len(columns[name]) for name in dataset.stacked & columns.keys()), default=1)
+    for problem in range(problems):
+        own = {
+            name: np.broadcast_to(value[problem], (dataset.rows, *value.shape[2:]))
+            if name in dataset.stacked
+            else value
+            for name, value in columns.items()
+        }
+        for first in range(0, dataset.rows if own else 1, _ROWS_AT_ONCE):
+            yield (
+                first,
+                replace(dataset, columns=own).values_at(slice(first, first + _ROWS_AT_ONCE)),
+            )
+
+
+def _where_used(fault: Node, entry: Node, dataset: Dataset) -> Node:
+    """Carry a fault up to the formula's value, through the branches that are taken."""
+    roots = dataset.formula.roots
+    varying = dependents(roots, {param.name for param in dataset.formula.params})
+    faults = {entry: fault}
+    for node in topological(roots):
+        inner = [faults.get(arg, ZERO) for arg in node.args]
+        if node is entry or all(part is ZERO for part in inner):
+            continue
+        if node.op == "select" and node.args[0] not in varying:
+            inner = [inner[0], select(node.args[0], inner[1], inner[2])]
+        faults[node] = (
+            indicator(ne(sum(inner, ZERO), 0))
+            if len(set(inner) - {ZERO}) > 1
+            else sum(set(inner), ZERO)
+        )
+        for axis in node.attr if node.op in BINDERS else ():
+            faults[node] = reduction("sum", faults[node], axis)
+    return sum((faults.get(root, ZERO) for root in roots), ZERO)
+
+
+def _outside(
+    index: Node, entry: Node | None, found: np.ndarray, length: int, where: str
+) -> SymgdError:
+    bad = found[(found < 0) | (found >= length) | (found != np.floor(found))]
+    return SymgdError(
+        f"The index {describe(index)}{f' of {describe(entry)}' if entry else ''} is "
+        f"{bad[0]:g}{where}, but must be a whole number from 0 to {length - 1}. "
+        "Indices count from 0, and the upper limit of a Sum is included."
+    )
