@@ -130,11 +130,13 @@ class Values:
         if node.op == "load" and node.attr.int32:
             return code.cast("sext", self.read(self.memory.of(node), point), "i64")
         exact = all(arg.op != "const" or is_integer(arg) for arg in node.args)
-        if node.op in ("add", "mul") and exact and not self.is_read(node):
+        if node.op in ("add", "mul") and exact:
             return code.binary(f"{node.op} nsw", *(self.whole(arg, point) for arg in node.args))
+        if node.op in ("min", "max"):
+            return code.intrinsic(f"s{node.op}", *(self.whole(arg, point) for arg in node.args))
         if node.op == "neg":
             return code.binary("sub nsw", integer(0), self.whole(node.args[0], point))
-        if node.op == "pow" and node.args[1] is TWO and not self.is_read(node):
+        if node.op == "pow" and node.args[1] is TWO:
             return code.binary("mul nsw", *[self.whole(node.args[0], point)] * 2)
         return code.cast("fptosi", self.real(node, point), "i64")
 
