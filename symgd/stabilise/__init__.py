@@ -26,7 +26,7 @@ PHASES: dict[str, list[Rule]] = {
     ],
     "guard logarithms": [logarithms.zero_log_zero],
     "move into log space": [*logarithms.RULES, logistic.remove_false_kink],
-    "keep in range": [*quotients.RULES, norms.norm, norms.hypot],
+    "keep in range": [*quotients.RULES, norms.hypot, norms.norm],
 }
 
 

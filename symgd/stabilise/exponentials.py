@@ -5,6 +5,7 @@ from fractions import Fraction
 from symgd.graph.build import add_all, call
 from symgd.graph.node import Node, is_integer
 from symgd.stabilise.rule import PRODUCTS, SUMS, rule
+from symgd.stabilise.signs import is_nonnegative
 from symgd.stabilise.views import (
     exp,
     log_of,
@@ -69,4 +70,4 @@ def square_of_root(node: Node) -> Node | None:
     base, fraction = root.args
     if is_integer(fraction) or not is_integer(fraction * count):
         return None
-    return base ** (fraction * count) + call("domain", base)
+    return base ** (fraction * count) + (0 if is_nonnegative(base) else call("domain", base))

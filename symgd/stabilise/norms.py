@@ -2,78 +2,78 @@
 
 from fractions import Fraction
 
-from symgd.graph.build import call, lt, ne, select, sum_over
+from symgd.graph.build import add_all, call, indicator, lt, ne, select, sum_over
 from symgd.graph.node import HALF, TWO, Node, is_integer
 from symgd.stabilise.rule import rule
-from symgd.stabilise.signs import Fact, is_nonnegative, is_positive
-from symgd.stabilise.views import exp, multiplicands, number, product
+from symgd.stabilise.signs import Fact, is_nonnegative
+from symgd.stabilise.views import multiplicands, number, product, summands
+
+# Each u with the axes that u**2 is summed over.
+Sides = list[tuple[Node, tuple[Node, ...]]]
+_BOOST = 2.0**600
 
 
-def _is_weighted(node: Node) -> bool:
-    """Whether the node is something times or over a positive constant."""
-    if node.op not in ("mul", "div"):
-        return False
-    scale = node.args[0 if node.op == "mul" else 1]
-    return scale.op == "const" and is_positive(scale)
+def _sides(squares: Node, axes: tuple[Node, ...] = ()) -> Sides | None:
+    """The node as a sum of squares, none of them a constant. It recurses once for each axis."""
+    sides: Sides = []
+    for term, weight in sorted(summands(squares).items(), key=lambda item: item[0].digest):
+        found = _sides(term.args[0], axes + term.attr) if term.op == "sum" else _square(term, axes)
+        if found is None or weight < 0:
+            return None
+        sides += [(number(weight) ** HALF * side, over) for side, over in found]
+    return sides or None
 
 
-def _parts(node: Node) -> tuple[Node, ...]:
-    if node.op in ("add", "sum"):
-        return node.args
-    return (node.args[1 if node.op == "mul" else 0],) if _is_weighted(node) else ()
-
-
-def _find_side(node: Node) -> Node | None:
-    sides = [side for part in _parts(node) if (side := _side(part))]
-    if len(sides) < len(_parts(node)):
-        return None
-    if node.op == "add":
-        return call("hypot", *sorted(sides, key=lambda side: side.digest))
-    if node.op == "sum":
-        return _length(node)
-    if node.op == "mul" and sides:
-        return node.args[0] ** HALF * sides[0]
-    return sides[0] / node.args[1] ** HALF if sides else _root_of_square(node)
-
-
-# A u for which the node is u**2, if the node is made of squares that are not constants.
-_side = Fact(_parts, _find_side)
-
-
-def _root_of_square(node: Node) -> Node | None:
+def _square(node: Node, axes: tuple[Node, ...]) -> Sides | None:
     coefficient, powers = multiplicands(node)
     if coefficient < 0 or not powers or any(count % 2 for count in powers.values()):
         return None
     halves = {factor: count // 2 for factor, count in powers.items()}
-    return number(coefficient) ** HALF * product(Fraction(1), halves)
+    return [(number(coefficient) ** HALF * product(Fraction(1), halves), axes)]
 
 
-def _length(squares: Node) -> Node | None:
-    """The norm over axes. The entries get a scale other than 1 only where they need it."""
-    body, axes = squares, []
-    while body.op == "sum":
-        axes.append(body.attr[0])
-        (body,) = body.args
-    entry = _side(body)
-    if entry is None:
-        return None
-    size = sum_over(call("abs", entry), *axes)
-    scale = exp(call("frozen", select(lt(size, 1e-100), 420, select(lt(1e100, size), -420, 0))))
-    rescaled = sum_over((entry * scale) ** 2, *axes)
-    return select(ne(rescaled, 0), rescaled**HALF, 0) / scale
+_all_squares: Fact[bool] = Fact(
+    lambda node: node.args if node.op == "add" else (),
+    lambda node: all(map(_all_squares, node.args)) if node.op == "add" else bool(_sides(node)),
+)
 
 
-def _odd_power_of_root(node: Node) -> Node | None:
-    base, exponent = node.args
-    side = _side(base) if is_integer(2 * exponent) and not is_integer(exponent) else None
-    return side and (side if is_nonnegative(side) else call("abs", side)) ** (TWO * exponent)
+def _is_root(node: Node) -> bool:
+    """Whether the node is an odd power of a square root."""
+    return is_integer(2 * node.args[1]) and not is_integer(node.args[1])
 
 
-@rule("sqrt(sum(u**2)) = sqrt(sum((c*u)**2))/c, with slope 0 at u = 0", "pow")
-def norm(node: Node) -> Node | None:
-    return _odd_power_of_root(node) if node.args[0].op == "sum" else None
+def _holds(condition: Node) -> Node:
+    return ne(call("frozen", indicator(condition)), 0)
+
+
+def _root(squares: Node) -> Node:
+    return select(ne(squares, 0), squares**HALF, 0)
 
 
 @rule("sqrt(a**2 + b**2) = hypot(a, b)", "pow")
 def hypot(node: Node) -> Node | None:
-    return _odd_power_of_root(node)
+    """Never nested: an inner hypot at its origin would lose the curvature of the outer one."""
+    sides = _sides(node.args[0]) if _is_root(node) else None
+    if sides is None or len(sides) > 2 or any(axes for _, axes in sides):
+        return None
+    a, *others = (side for side, _ in sides)
+    length = call("hypot", a, *others) if others else a if is_nonnegative(a) else call("abs", a)
+    return length ** (TWO * node.args[1])
+
+
+@rule("sqrt(sum(u**2)) = sqrt(sum((c*u)**2))/c, with slope 0 at u = 0", "pow")
+def norm(node: Node) -> Node | None:
+    """The scale c is 1 unless the entries need another."""
+    squares, exponent = node.args
+    if not _is_root(node):
+        return None
+    sides = _sides(squares)
+    if sides is None:  # a sum too long to view still gets its slope at the origin
+        return _root(squares) ** (TWO * exponent) if _all_squares(squares) else None
+    size = add_all(sum_over(call("abs", side), *axes) for side, axes in sides)
+    tiny, huge = _holds(lt(size, 1e-100)), _holds(lt(1e100, size))
+    scale = select(tiny, _BOOST, select(huge, 1 / _BOOST, 1))
+    rescaled = add_all(sum_over((side * scale) ** 2, *axes) for side, axes in sides)
+    length = _root(rescaled) * select(tiny, 1 / _BOOST, select(huge, _BOOST, 1))
+    return length ** (TWO * exponent)
