@@ -50,6 +50,7 @@ _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "abs": lambda mp, x: abs(x),
     "max": lambda mp, a, b: max(a, b),
     "min": lambda mp, a, b: min(a, b),
+    "clip": lambda mp, index, length: max(min(index, length - 1), mp.zero),
     "mod": lambda mp, a, b: a - b * mp.floor(a / b),
     "cbrt": lambda mp, x: mp.sign(x) * mp.cbrt(abs(x)),
     "softplus": lambda mp, x: mp.log1p(mp.exp(x)),

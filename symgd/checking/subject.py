@@ -35,10 +35,14 @@ class Subject:
     def __init__(self, f: Any, wrt: Any, data: Any, gradient: Any = None) -> None:
         if wrt is None:
             raise SymgdError("Say what to differentiate in, as in wrt='a b' or wrt=[a, b].")
-        self.f, self.wrt = f, wrt
+        self.statement, self.wrt = Statement(f, wrt), wrt
         arrays = _arrays(data)
-        ranks = {name: _rank(value) for name, value in arrays.items()}
-        self.formula = Statement(f, wrt).lower(ranks)
+        ranks = {
+            name: _rank(value)
+            for name, value in arrays.items()
+            if name in self.statement.open_names
+        }
+        self.formula = self.statement.lower(ranks)
         self.given = _used(arrays, self.formula)
         self.calculus = Calculus(self.formula.params)
         self.stable = _stabilised(self.formula)
@@ -51,7 +55,7 @@ class Subject:
     @cached_property
     def compiled(self) -> Function:
         """The kernels."""
-        return Function(self.f, self.wrt)
+        return Function(self.statement)
 
     @cached_property
     def jacobian_terms(self) -> list[Term]:

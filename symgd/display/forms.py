@@ -4,6 +4,7 @@ from typing import Any
 
 import sympy as sp
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 MOST_EXPLICIT_ENTRIES = 400
 
@@ -28,6 +29,9 @@ class _KeepsBranchesInside:
     """`piecewise_fold`, which `simplify` and `Sum` call, lifts a condition on the index out of
     its sum. It first asks `has(Piecewise)`, and leaves alone what says no."""
 
+    def __new__(cls, term: Any, *limits: Any, **options: Any) -> Any:
+        return unevaluated(cls, sp.S(term), *(sp.Tuple(*limit) for limit in limits))
+
     def has(self, *patterns: Any) -> bool:
         return patterns != (sp.Piecewise,) and sp.Basic.has(self, *patterns)
 
@@ -38,6 +42,14 @@ class Sum(_KeepsBranchesInside, sp.Sum):
 
 class Product(_KeepsBranchesInside, sp.Product):
     """A product whose term branches on its index."""
+
+    def _numpycode(self, printer: Any) -> str:
+        loops = (
+            "for {} in range({}, {} + 1)".format(*map(printer._print, limit))
+            for limit in self.limits[::-1]
+        )
+        term = printer._print(self.function)
+        return f"{printer._module_format('numpy.prod')}([{term} {' '.join(loops)}])"
 
 
 class FunctionMatrix(sp.FunctionMatrix):
@@ -52,6 +64,9 @@ class FunctionMatrix(sp.FunctionMatrix):
             return self.as_explicit().doit(**hints)
         return self
 
+    def _eval_simplify(self, **options: Any) -> Any:
+        return self if self.has(Sum, Product) else super()._eval_simplify(**options)
+
     def _eval_determinant(self) -> Any:
         return self.as_explicit().det() if is_small(*self.shape) else None
 
@@ -61,7 +76,10 @@ class FunctionMatrix(sp.FunctionMatrix):
             f"for {printer._print(index)} in range({printer._print(length)})"
             for index, length in zip(self.lamda.variables, self.shape, strict=True)
         ]
-        entry = printer._print(self.lamda.expr)
+        entries = self.lamda.expr.atoms(sp.Indexed, MatrixElement)
+        floors = {q for entry in entries for index in entry.args[1:] for q in index.atoms(sp.floor)}
+        whole = {q: sp.Function("int")(q) for q in floors}
+        entry = printer._print(self.lamda.expr.xreplace(whole))
         array = printer._module_format("numpy.array")
         return f"{array}([[{entry} {loops[1]}] {loops[0]}], dtype=float)"
 

@@ -1,8 +1,6 @@
 """Graph to SymPy in matrix notation, where the formula of the general entry has one."""
 
-import operator
 from collections.abc import Iterable
-from functools import reduce
 from typing import Any
 
 import sympy as sp
@@ -61,7 +59,7 @@ class MatrixWriter(ScalarWriter):
             raise _NoMatrixForm  # one function of one vector reads better as a sum
         left, right = sorted(parts, key=self._precedence)
         row, column = self._written(left, None, index), self._written(right, index, None)
-        return MatrixElement(row * column, 0, 0)
+        return MatrixElement(_scaled(1, (row, column)), 0, 0)
 
     def _precedence(self, node: Node) -> tuple[bool, int]:
         """Plain vectors go first, and parameters before data."""
@@ -159,7 +157,13 @@ class MatrixWriter(ScalarWriter):
             for side, n in zip(sides, matrix.shape, strict=True)
         ):
             raise _NoMatrixForm
-        return matrix if sides == (row, column) else matrix.T
+        if sides == (row, column):
+            return matrix
+        return (
+            matrix.T
+            if all(arg.is_Atom or arg.is_symbol for arg in matrix.args)
+            else sp.Transpose(matrix)
+        )
 
     def _resolved(self, length: Any) -> Any:
         """A length of the user's, in the sizes that stand for their equals in the graph."""
@@ -252,12 +256,22 @@ class MatrixWriter(ScalarWriter):
         products = (
             _scaled(scale, chain or (sp.Identity(side),)) for chain, scale in polynomial.items()
         )
-        return sp.MatAdd(*products).doit(deep=False)
+        summands = [part for product in products for part in sp.MatAdd.make_args(product)]
+        return (
+            summands[0]
+            if len(summands) == 1
+            else sp.MatAdd(*sorted(summands, key=sp.default_sort_key))
+        )
 
 
 def _scaled(scale: Any, chain: Iterable[Any]) -> Any:
-    product = reduce(operator.mul, chain)
-    return product if scale == 1 else sp.MatMul(scale, product).doit(deep=False)
+    """A product. SymPy's operators call `doit`, which would try to sum each Sum in closed form."""
+    parts = [scale, *(part for matrix in chain for part in sp.MatMul.make_args(matrix))]
+    scale = sp.Mul(*(part for part in parts if not getattr(part, "is_Matrix", False)))
+    matrices = [part for part in parts if getattr(part, "is_Matrix", False)]
+    if scale == 1 and len(matrices) == 1:
+        return matrices[0]
+    return sp.MatMul(*([] if scale == 1 else [scale]), *matrices)
 
 
 def _mentions(matrix: Any, names: set[str]) -> bool:

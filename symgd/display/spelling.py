@@ -10,7 +10,7 @@ from symgd.display.tidy import SHARE
 from symgd.graph.operations import OPERATIONS
 
 # Reports show these under their own names. Everything else is spelt out even there.
-NAMED_IN_REPORTS = ("sigmoid", "softplus", "log1p", "expm1", "logaddexp", "hypot", "erfcx", "cbrt")
+NAMED_IN_REPORTS = ("sigmoid", "softplus", "log1p", "expm1", "hypot", "erfcx", "cbrt")
 # SymPy would rewrite these: Abs and re for complex symbols, and erfc(-u) into 2 - erfc(u).
 _KEPT_AS_TYPED = (sp.Abs, sp.re, sp.erfc)
 _CONDITIONS = {
@@ -26,7 +26,9 @@ class Speller:
 
     def __call__(self, kind: Any, *operands: Any) -> Any:
         operands = tuple(map(sp.S, operands))
-        if self.evaluate and kind not in _KEPT_AS_TYPED and not _would_overflow(kind, operands):
+        if self.evaluate and kind in (sp.Max, sp.Min) and not all(x.is_Number for x in operands):
+            return kind(*operands, evaluate=False)  # comparing expressions is slow
+        if self.evaluate and not _is_spoilt_by_sympy(kind, operands):
             return kind(*operands)
         return unevaluated(kind, *operands)
 
@@ -75,10 +77,16 @@ class Speller:
         return self(getattr(sp, name), *operands) if name else None
 
 
-def _would_overflow(kind: Any, operands: tuple[Any, ...]) -> bool:
-    """SymPy splits exp(950.0 - t) into 3.8e412*exp(-t)."""
+def _is_spoilt_by_sympy(kind: Any, operands: tuple[Any, ...]) -> bool:
+    """Whether SymPy's rewriting on construction would do harm."""
+    if kind in _KEPT_AS_TYPED:
+        return True
     constant = operands[0].as_coeff_Add()[0] if kind is sp.exp else sp.S.Zero
-    return bool(constant.is_Float and abs(constant) > 30)
+    if constant.is_Float and abs(constant) > 30:  # exp(950.0 - t) would be 3.8e412*exp(-t)
+        return True
+    # Functions tidy the signs of sums in their operand, and mistake sums of matrices for those.
+    is_call = issubclass(kind, sp.Function) and kind is not sp.Piecewise
+    return is_call and any(operand.has(sp.MatAdd) for operand in operands)
 
 
 def _hazard(s: Speller, x: Any) -> Any:
@@ -119,7 +127,6 @@ _SPELT_OUT: dict[str, Callable[..., Any]] = {
     "hypot": lambda s, a, b: s(sp.Pow, s.add(s.square(a), s.square(b)), sp.S.Half),
     "softplus": lambda s, x: s.log(s.add(1, s.exp(x))),
     "sigmoid": lambda s, x: s(sp.Pow, s.add(1, s.exp(s.neg(x))), -1),
-    "logaddexp": lambda s, a, b: s.log(s.add(s.exp(a), s.exp(b))),
     "log1mexp": lambda s, x: s.log(s.add(1, s.neg(s.exp(x)))),
     "logcosh": lambda s, x: s.log(s(sp.cosh, x)),
     "sech_squared": lambda s, x: s(sp.Pow, s(sp.cosh, x), -2),

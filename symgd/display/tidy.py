@@ -22,7 +22,7 @@ from symgd.graph.build import (
     when,
     with_args,
 )
-from symgd.graph.indices import always_inside, index_range
+from symgd.graph.indices import always_inside, index_range, indexed_lengths
 from symgd.graph.node import REDUCTIONS, ZERO, Node, is_integer
 from symgd.graph.walk import rewrite, substitute, topological
 
@@ -44,6 +44,7 @@ _DEFINITIONS: dict[str, Callable[..., Node]] = {
     "domain": lambda operand: ZERO,
     "clip": lambda index, length: index,
     "times_or_zero": lambda a, b: a * b,
+    "logaddexp": lambda a, b: call("log", call("exp", a) + call("exp", b)),
     "xlogy": lambda x, y: x * call("log", y),
     "scaled_exp": lambda d, u: d * call("exp", u),
     "logistic": lambda c, d, u: 1 / (c + d * call("exp", u)),
@@ -115,9 +116,15 @@ def _drop_idle_guards(roots: Sequence[Node]) -> list[Node]:
             needed = [part for part in conjuncts(node.args[0]) if part not in implied]
             guard = reduce(both, (done[part] for part in needed), TRUE)
             done[node] = when(guard, done[node.args[1]])
-        if node.op == "when" or (is_finite_everywhere(node) and finite.issuperset(node.args)):
+        harmless = is_finite_everywhere(node) and not _may_be_out_of_range(node)
+        if node.op == "when" or (harmless and finite.issuperset(node.args)):
             finite.add(node)
     return [done[root] for root in roots]
+
+
+def _may_be_out_of_range(node: Node) -> bool:
+    shifted = (pair for pair in indexed_lengths(node) if pair[0].axes and pair[0].args)
+    return any(index_range(index) and not always_inside(index, n) for index, n in shifted)
 
 
 def _support(node: Node, operands: list[Node]) -> Node:

@@ -154,6 +154,8 @@ class SympyReader:
             return [part for pair in expr.args for part in pair.args]
         if isinstance(expr, ElementwiseApplyFunction | MatrixElement):
             return [arg for arg in expr.args if not isinstance(arg, sp.Lambda)]
+        if isinstance(expr, sp.BlockMatrix):
+            return list(expr.blocks)
         if is_users(expr):
             if id(expr) not in self.definitions:
                 self.definitions[id(expr)] = definition(expr)

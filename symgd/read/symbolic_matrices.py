@@ -152,7 +152,7 @@ class MatrixReader:
         def beside(blocks: list[Tensor]) -> Tensor:
             return reduce(self._above, (block.transposed() for block in blocks)).transposed()
 
-        rows = sp.Matrix(expr.blocks).tolist()
+        rows = expr.blocks.tolist()
         return reduce(self._above, (beside([self.reader.read(b) for b in row]) for row in rows))
 
     def _above(self, top: Tensor, bottom: Tensor) -> Tensor:

@@ -55,7 +55,9 @@ class UserFunction:
     def of(cls, function: Any, arity: int) -> "UserFunction":
         """Wrap a class, if it says how it is computed."""
         hooks = ("_eval_evalf", "_eval_mpmath")
-        evaluates = any(getattr(function, h) is not getattr(sp.Function, h) for h in hooks)
+        evaluates = any(
+            getattr(function, h, None) is not getattr(sp.Function, h, None) for h in hooks
+        )
         if not (evaluates or hasattr(function, "_imp_")):
             raise SymgdError(
                 f"The function {function.__name__} does not say how it is computed. Give it a "
