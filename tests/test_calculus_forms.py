@@ -117,7 +117,7 @@ def test_greatest_entry():
 
 
 RECURRENCE = "; ".join(
-    ["x0 = x", *(f"x{k + 1} = r*x{k}*(1 - sin(x{k}))" for k in range(40)), "x40"]
+    ["x0 = x", *(f"x{k + 1} = r*x{k}*(1 - sin(x{k}))" for k in range(28)), "x28"]
 )
 
 

@@ -1,5 +1,6 @@
 """A formula in; a report out, on whether its derivatives are right."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from symgd.checking.convexity import convexity
 from symgd.checking.kinks import kinks
 from symgd.checking.report import Report
 from symgd.checking.sampling import Sampler
-from symgd.checking.subject import Subject
+from symgd.checking.subject import MOST_DENSE, Subject
 
 _POINTS = 3
 
@@ -34,15 +35,20 @@ def check(f: Any, wrt: Any, data: Any = None, *, gradient: Any = None) -> Report
     Report
         `ok` tells whether every test passed. Print it for the details.
     """
-    rng = np.random.default_rng(0)
-    subject = Subject(f, wrt, data, gradient)
+    with np.errstate(all="ignore"):  # leaving the domain is part of looking for it
+        return _report(Subject(f, wrt, data, gradient), np.random.default_rng(0))
+
+
+def _report(subject: Subject, rng: np.random.Generator) -> Report:
     sampler = Sampler(subject.formula, subject.given, rng)
-    samples = [sampler.inside() for _ in range(_POINTS)]
+    samples = [sampler.inside()]
+    is_large = subject.point(samples[0]).size > MOST_DENSE  # mpmath is slow on so many entries
+    samples += [sampler.inside() for _ in range(0 if is_large else _POINTS - 1)]
+    far = islice(sampler.tails(samples), 1 if is_large else None)
     probes = [accuracy.Probe(subject, sample, rng) for sample in samples]
-    tails = [accuracy.Probe(subject, sample, rng, tail=True) for sample in sampler.tails(samples)]
     results = [
         accuracy.values(probes),
-        accuracy.tails(tails),
+        accuracy.tails([accuracy.Probe(subject, sample, rng, tail=True) for sample in far]),
         accuracy.taylor(probes, order=2),
         accuracy.taylor(probes, order=3),
         *(rule(probes, rng) for rule in rules.RULES),

@@ -107,7 +107,7 @@ class Probe:
 
     def entries(self) -> list[int]:
         """The entries to compare one by one: first those where the claim is furthest from ours."""
-        most = 2 if self.tail else _MOST_ENTRIES
+        most = 2 if self.tail or self.point.size > MOST_DENSE else _MOST_ENTRIES
         order = self.rng.permutation(self.point.size)
         if self.point.size > most:
             subject = self.subject

@@ -165,7 +165,8 @@ class Sampler:
             value = value % self.indices[name] if name in self.indices else value
         if value.shape != shape:
             raise SymgdError(
-                f"{name!r} has the shape {value.shape}, but the formula needs {shape}."
+                f"{name!r} has the shape {value.shape}, but the formula needs {shape}. "
+                "To check one row's loss, give one row of the data."
             )
         if name in self.indices and np.any(
             value != np.clip(np.floor(value), 0, self.indices[name] - 1)
