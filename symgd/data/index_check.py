@@ -18,6 +18,7 @@ from symgd.graph.indices import clip_indices, index_range
 from symgd.graph.node import BINDERS, ZERO, Node
 from symgd.graph.rows import by_rows
 from symgd.graph.walk import arrays_in, dependents, topological
+from symgd.read.formula import Formula
 
 _ROWS_AT_ONCE = 1 << 14
 
@@ -57,7 +58,7 @@ def _check_closely(
     outside = or_(or_(lt(index, 0), le(length, index)), lt(call("floor", index), index))
     fault = indicator(outside)
     if entry is not None and size_value(length, sizes):
-        fault = _where_used(fault, entry, dataset)
+        fault = where_used(fault, entry, dataset.formula)
     fault, by_row = by_rows(clip_indices([fault, index]), dataset.columns)
     needed = arrays_in([fault, by_row])
     for first, values in _blocks(dataset, needed):
@@ -93,10 +94,10 @@ def _blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]
             )
 
 
-def _where_used(fault: Node, entry: Node, dataset: Dataset) -> Node:
+def where_used(fault: Node, entry: Node, formula: Formula) -> Node:
     """Carry a fault up to the formula's value, through the branches that are taken."""
-    roots = dataset.formula.roots
-    varying = dependents(roots, {param.name for param in dataset.formula.params})
+    roots = formula.roots
+    varying = dependents(roots, {param.name for param in formula.params})
     faults = {entry: fault}
     for node in topological(roots):
         inner = [faults.get(arg, ZERO) for arg in node.args]
