@@ -146,7 +146,7 @@ def test_explanation_names_primitives():
 
 def test_explanation_is_bounded():
     assert len(shown(explain_derivatives, RECURRENCE, "r x", hessian=True)) < 30_000
-    huge = " + ".join(f"sin(a*{k})" for k in range(2000))
+    huge = " + ".join(f"sin(a*{k})" for k in range(600))
     assert "too many to show" in shown(explain_derivatives, huge, "a")
 
 

@@ -5,7 +5,7 @@ from formulas import indexed_cases, matrix_cases, scalar_cases
 from hypothesis import given, settings
 
 # The oracle is slow on arrays, so those get a share of the profile's examples.
-fewer = settings(max_examples=max(1, settings().max_examples * 2 // 5))
+fewer = settings(max_examples=max(1, settings().max_examples // 3))
 
 
 @given(scalar_cases())

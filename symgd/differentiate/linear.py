@@ -44,7 +44,8 @@ def total(node: Node, axes: Iterable[Node]) -> Node:
 
 def _innermost_first(axes: Iterable[Node]) -> list[Node]:
     """An axis whose length varies goes before what it varies with, and the rows go last."""
-    return sorted(in_order(axes)[::-1], key=lambda index: not extent(index).axes)
+    last_first = in_order(axes)[::-1]  # the sort keeps this order among equals
+    return sorted(last_first, key=lambda index: not extent(index).axes)
 
 
 def _split(node: Node, index: Node, depth: int) -> tuple[Node, Node]:

@@ -35,11 +35,17 @@ _RELATIONS: dict[str, Callable[[Node, Node], Node]] = {
     "==": build.eq,
     "!=": build.ne,
 }
+
+
+def _if_then_else(condition: Node, a: Node, b: Node) -> Node:
+    return build.either(build.both(condition, a), build.both(build.negate(condition), b))
+
+
 _LOGIC: dict[type, Callable[..., Node]] = {
     sp.And: lambda *parts: reduce(build.both, parts),
     sp.Or: lambda *parts: reduce(build.either, parts),
     sp.Not: build.negate,
-    sp.ITE: lambda c, a, b: build.either(build.both(c, a), build.both(build.negate(c), b)),
+    sp.ITE: _if_then_else,
 }
 _OF_MATRICES = (sp.Trace, sp.Determinant, Maximum)
 

@@ -21,7 +21,7 @@ def is_users(expr: Any) -> bool:
 
 def definition(expr: Any) -> Any:
     """The call as a formula in other functions, or None if its class gives none."""
-    formula = _general_definition(type(expr), len(expr.args))
+    formula = _general_definition(expr.func, len(expr.args))
     return None if formula is None else formula(*expr.args)
 
 
