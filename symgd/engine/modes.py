@@ -7,7 +7,7 @@ from functools import cached_property
 from symgd.differentiate import forward
 from symgd.differentiate.linear import plus, times, total
 from symgd.differentiate.terms import Calculus, Layout, Place, Term, over_rows, values, weighted_sum
-from symgd.graph.build import ROW, TRUE, axis, both, eq, extent, in_order, ne, when
+from symgd.graph.build import ROW, TRUE, axis, both, eq, extent, in_order, ne, sum_over, when
 from symgd.graph.node import ONE, TWO, ZERO, Array, Node
 from symgd.graph.walk import substitute
 from symgd.loops.outputs import Result
@@ -52,7 +52,9 @@ class Modes:
         """The value that kernels give."""
         if not self.summed:
             return self.outputs
-        return (Tensor(total(self._weighted(self.outputs[0].node), [ROW])),)
+        row = self._weighted(self.outputs[0].node)
+        # `total` would guard the sum by a count over all rows, which no row can know in time.
+        return (Tensor(sum_over(row, ROW) if row.op == "when" else total(row, [ROW])),)
 
     @cached_property
     def slopes(self) -> list[Term]:
