@@ -50,16 +50,17 @@ def _engine() -> Any:
     return llvm.create_lljit_compiler(suppress_errors=True)
 
 
-def optimised(text: str, exports: Iterable[str]) -> Any:
-    """A parsed module, with all but its exports made private and its code tidied."""
+def optimised(text: str, exports: Iterable[str], thorough: bool = False) -> Any:
+    """A module with all but its exports made private. Kernels come vectorised, and need little."""
     machine, module = _machine(), llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name not in exports:
             value.linkage = "internal"
     module.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2 if thorough else 1)
+    tuning.loop_vectorization = thorough
+    tuning.slp_vectorization = tuning.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
     return module
@@ -76,6 +77,7 @@ def load(
     source: Callable[[], str],
     exports: tuple[str, ...],
     imports: Mapping[str, int] | None = None,
+    thorough: bool = False,
 ) -> Any:
     """Load a module's code from the cache, or compile it. It lives as long as what is returned.
 
@@ -83,6 +85,7 @@ def load(
     ----------
     identity : text that changes whenever the code would.
     source : gives the LLVM text, if it is needed.
+    thorough : whether to inline and vectorise.
 
     Returns
     -------
@@ -93,7 +96,7 @@ def load(
         key = hashlib.sha256(f"{target}{identity}".encode()).hexdigest()[:40]
         code = cache.read(key)
         if code is None:
-            code = _machine().emit_object(optimised(source(), exports))
+            code = _machine().emit_object(optimised(source(), exports, thorough))
             cache.write(key, code)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name, address in (imports or {}).items():

@@ -7,9 +7,12 @@ For that they use none of numba's run-time support: no allocation, no exceptions
 import functools
 import importlib
 import inspect
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
+from symgd.errors import SymgdError
 from symgd.native import jit
 
 _PACKAGE = Path(__file__).parent.parent
@@ -26,7 +29,25 @@ def _load(module: str, name: str) -> Any:
     folder = _PACKAGE.parent.joinpath(*module.split(".")[:-1])
     files = [*sorted(folder.glob("*.py")), *(_PACKAGE / file for file in _SHARED)]
     identity = "".join([module, name, *(file.read_text("utf-8") for file in files)])
-    return jit.load(identity, lambda: _compile(module, name), ("entry",))
+    return jit.load(identity, lambda: _compile_apart(module, name), ("entry",), thorough=True)
+
+
+def _compile_apart(module: str, name: str) -> str:
+    """Run numba in a process of its own, with its optimiser off.
+
+    It would optimise each function again in every caller, which takes most of its time. The whole
+    is optimised once afterwards. The user's own settings of numba also stay out of it this way.
+    """
+    import subprocess
+
+    settings = {key: value for key, value in os.environ.items() if not key.startswith("NUMBA_")}
+    settings |= {"NUMBA_OPT": "0", "PYTHONPATH": os.pathsep.join([str(_PACKAGE.parent), *sys.path])}
+    command = [sys.executable, "-P", "-m", __name__, module, name]
+    done = subprocess.run(command, env=settings, capture_output=True, encoding="utf-8", check=False)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise SymgdError(f"numba could not compile {module}.{name} ({cause}). Reinstall symgd.")
+    return done.stdout
 
 
 def _compile(module: str, name: str) -> str:
@@ -47,3 +68,7 @@ define i64 @entry({arguments}) {{
   %value = load i64, ptr %result
   ret i64 %value
 }}"""
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(_compile(*sys.argv[1:]).encode())
