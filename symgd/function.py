@@ -10,8 +10,8 @@ from symgd.data.dataset import read_dataset
 from symgd.engine.evaluator import Evaluator
 from symgd.errors import SymgdError
 from symgd.model import Model
-from symgd.problem import LocalProblem, Problem
-from symgd.read.formula import Statement
+from symgd.problem import Problem
+from symgd.read.formula import Formula, Statement
 
 if TYPE_CHECKING:
     from symgd.fitting.fit import Fit
@@ -61,7 +61,7 @@ class Function(Model):
 
     def _problem(self, data: Any) -> Problem:
         if self._bound is None:
-            return LocalProblem(self.statement, self.kind, None, read_dataset(self.statement, data))
+            return Problem(self.statement, self.kind, None, read_dataset(self.statement, data))
         if data is not None:
             raise SymgdError("This objective has its data already. Call bind again for other data.")
         return self._bound
@@ -158,8 +158,20 @@ class Function(Model):
         Fit
         """
         from symgd.fitting.driver import fit_problem
+        from symgd.fitting.options import read_options
 
-        return fit_problem(self._problem(data), start, options)
+        problem = self._problem(data)
+        if self._bound is None and not problem.formula.is_scalar:
+            raise SymgdError(
+                "minimize needs one number. For a list of residuals, use LeastSquares."
+            )
+        return fit_problem(problem, start, read_options(options))
+
+    def _columns(self) -> frozenset[str] | None:
+        return None if self._bound is None else frozenset(self._bound.dataset.columns)
+
+    def _formula(self) -> Formula:
+        return super()._formula() if self._bound is None else self._bound.formula
 
 
 def _is_plain_numbers(data: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from symgd.graph.build import extent, size
 from symgd.graph.describe import describe
 from symgd.graph.evaluate import Interpreter
 from symgd.graph.indices import index_range, indexed_lengths
-from symgd.graph.node import BINDERS, Node, const
+from symgd.graph.node import BINDERS, Array, Node, const
 from symgd.graph.walk import replace, topological
 from symgd.read.formula import Formula
 
@@ -30,6 +30,11 @@ def size_value(node: Node, sizes: Mapping[str, int]) -> Any:
         return sizes[node.attr]
     value = node.attr if node.op == "const" else _arithmetic(node, sizes)
     return int(value) if math.isfinite(value) and value == int(value) else value
+
+
+def shapes_at(arrays: Iterable[Array], sizes: Sizes) -> dict[str, tuple[int, ...]]:
+    """Each array's shape, by name."""
+    return {a.name: tuple(size_value(length, sizes) for length in a.shape) for a in arrays}
 
 
 def _arithmetic(root: Node, sizes: Mapping[str, int]) -> Any:

@@ -135,3 +135,8 @@ def missing_rows(value: Any) -> np.ndarray:
         for start in range(0, len(value), step)
     ]
     return np.concatenate(pieces)
+
+
+def is_dask(value: Any) -> bool:
+    """Whether a value is a Dask collection, without importing Dask to ask."""
+    return hasattr(type(value), "__dask_graph__")

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from symgd.data.dataset import WEIGHT, Dataset
-from symgd.data.sizes import Sizes, size_value
+from symgd.data.sizes import Sizes, shapes_at, size_value
 from symgd.engine.graphs import Graphs, modes_over
 from symgd.engine.modes import Modes
 from symgd.engine.program import Program, program_for
@@ -54,7 +54,7 @@ class Evaluator:
             sizes,
             scale,
         )
-        self.shapes = {p.name: tuple(size_value(n, sizes) for n in p.shape) for p in graphs.params}
+        self.shapes = shapes_at(graphs.params, sizes)
         self.size: int = size_value(main.program.signature.layout.size, sizes)
         self.is_scalar = main.program.modes.summed or dataset.formula.is_scalar
         shape = () if self.is_scalar else dataset.formula.shape

@@ -4,6 +4,7 @@ It folds constants, finds the row behind a NaN and locates kinks. It holds every
 is given samples of rows, never a whole data set.
 """
 
+import functools
 import importlib
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -29,7 +30,11 @@ _STRUCTURE: dict[str, Callable[..., Any]] = {
     "when": lambda condition, value: np.where(condition, value, 0.0),
     **COMPARISONS,
 }
-_REDUCERS: dict[str, Callable[..., Any]] = {"sum": np.sum, "product": np.prod, "maximum": np.max}
+_REDUCERS: dict[str, Callable[..., Any]] = {
+    "sum": np.sum,
+    "product": np.prod,
+    "maximum": functools.partial(np.max, initial=-np.inf),
+}
 
 
 def numpy_function(name: str) -> Callable[..., Any]:

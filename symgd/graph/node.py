@@ -134,8 +134,8 @@ def _digest(attr: Any) -> int:
 
 
 def const(value: Number) -> Node:
-    """A number. Whole floats become exact, so that 2.0 and 2 are one node."""
-    if isinstance(value, float) and not (value.is_integer() and abs(value) <= 2**53):
+    """A number. Floats that are short fractions become exact, so 0.5 and 1/2 are one node."""
+    if isinstance(value, float) and not (abs(value) <= 2**53 and (16 * value).is_integer()):
         return make("const", attr=math.nan if math.isnan(value) else float(value))
     exact = Fraction(value)
     if max(exact.numerator.bit_length(), exact.denominator.bit_length()) > limits.NUMBER_BITS:

@@ -1,9 +1,11 @@
 """Walking and rebuilding graphs. Nothing here recurses, so depth costs no stack."""
 
+import copyreg
 from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 from symgd.graph.build import extent, fresh_axis, matrix, reduction, with_args
-from symgd.graph.node import BINDERS, Array, Node
+from symgd.graph.node import BINDERS, Array, Node, make
 
 Renaming = frozenset[tuple[Node, Node]]
 
@@ -115,3 +117,19 @@ def _rebuild(node: Node, args: tuple[Node, ...], bound: tuple[Node, ...]) -> Nod
     if not bound:
         return with_args(node, args)
     return matrix(*args, *bound) if node.op == "matrix" else reduction(node.op, *args, *bound)
+
+
+def _flattened(root: Node) -> tuple[Any, ...]:
+    """Pickle a graph as a list, which needs no recursion, to be interned again when it is read."""
+    numbers = {node: number for number, node in enumerate(topological([root]))}
+    return _unflattened, ([(n.op, [numbers[arg] for arg in n.args], n.attr) for n in numbers],)
+
+
+def _unflattened(rows: list[tuple[str, list[int], Any]]) -> Node:
+    nodes: list[Node] = []
+    for op, args, attr in rows:
+        nodes.append(make(op, tuple(nodes[number] for number in args), attr))
+    return nodes[-1]
+
+
+copyreg.pickle(Node, _flattened)

@@ -48,10 +48,8 @@ def declarations(params: Any) -> list[Declaration]:
 def _from_objects(params: Any) -> list[Declaration]:
     if isinstance(params, Set | Mapping):
         raise SymgdError("The parameters need an order: give a list, not a set or a dict.")
-    single = (
-        _is_symbol(params)
-        or (getattr(params, "is_MatrixExpr", False)
-        and not hasattr(params, "tolist"))
+    single = _is_symbol(params) or (
+        getattr(params, "is_MatrixExpr", False) and not hasattr(params, "tolist")
     )
     items = [params] if single or not _is_listing(params) else list(params)
     return [_from_item(item) for item in items]
@@ -67,6 +65,8 @@ def _is_symbol(value: Any) -> bool:
 
 
 def _from_item(item: Any) -> Declaration:
+    if isinstance(item, Declaration):
+        return item
     if isinstance(item, str):
         return _from_text(item)[0] if _DECLARATION.fullmatch(item) else Declaration(item)
     if not _is_symbol(item):

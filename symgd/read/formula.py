@@ -1,5 +1,6 @@
 """What the user stated, and the graph that it lowers to."""
 
+import functools
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from symgd import limits
 from symgd.errors import SymgdError
 from symgd.graph.algebra import tidy_index
 from symgd.graph.build import mul_all
+from symgd.graph.describe import describe
 from symgd.graph.node import ZERO, Array, Node, const
 from symgd.graph.walk import topological
 from symgd.read.declarations import Declaration, declarations, is_sympy
@@ -98,6 +100,26 @@ class Statement:
             (declaration.name for declaration in self.declared),
         )
         self.needs_arrays = any(map(array_operands, pieces))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        restate = functools.partial(Statement, per_row=self.per_row, scalar=self.scalar)
+        return restate, (self.formula, self.declared or None, self.penalty)
+
+    def text(self, penalty: bool = False) -> str:
+        """The formula, or the penalty, as the user would recognise it."""
+        sources = self._sources[-1:] if penalty else self._sources[:-1]
+        texts = ", ".join(map(_text_of, sources))
+        return f"[{texts}]" if self._listed and not penalty else texts
+
+    def steps(self) -> dict[str, tuple[str, list[str]]]:
+        """Each named step of the text: as it was typed, and the names that it uses."""
+        found, names = {}, []
+        for program in self._programs:
+            for piece in program.pieces:
+                names += [piece.text] * (piece.kind == "name")
+                if piece.kind == "step":
+                    found[piece.text], names = (program.text[piece.start : piece.end], names), []
+        return found
 
     def lower(self, ranks: Mapping[str, int] | None = None) -> Formula:
         """The graph. `ranks` tells the number of axes of names that the text leaves open."""
@@ -206,6 +228,16 @@ def _source(item: Any) -> Any:
     raise SymgdError(
         f"A formula is text, a SymPy expression or a list of them, not a {type(item).__name__}."
     )
+
+
+def _text_of(source: Any) -> str:
+    if isinstance(source, Program):
+        return source.text.strip()
+    if isinstance(source, Node):
+        return describe(source)
+    from symgd.read.symbolic import brief
+
+    return brief(source, most=50_000)
 
 
 def _declare_from_text(scope: Scope, declaration: Declaration) -> None:

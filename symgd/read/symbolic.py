@@ -50,10 +50,10 @@ _LOGIC: dict[type, Callable[..., Node]] = {
 _OF_MATRICES = (sp.Trace, sp.Determinant, Maximum)
 
 
-def brief(expr: Any) -> str:
+def brief(expr: Any, most: int = 60) -> str:
     """An expression for a message, unless printing it could take long."""
     for count, _ in enumerate(sp.preorder_traversal(expr)):
-        if count > 60:
+        if count > most:
             return f"{type(expr).__name__}(...)"
     return str(expr)
 

@@ -1,0 +1,288 @@
+"""The result of a fit."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from symgd.data.dataset import Labels
+from symgd.data.points import split
+from symgd.errors import SymgdError, import_extra
+
+if TYPE_CHECKING:
+    from symgd.problem import Problem
+
+
+class History(NamedTuple):
+    """The loss at each iterate, from the start on; and the held-out loss and the points, if kept."""
+
+    loss: np.ndarray
+    validation: np.ndarray | None = None
+    path: np.ndarray | None = None
+
+
+class Optimum(NamedTuple):
+    """A local minimum, and how many of the starts reached it."""
+
+    x: np.ndarray
+    params: dict[str, Any]
+    loss: float
+    starts: int
+
+
+class Spread(NamedTuple):
+    """A covariance. `notes` say why an entry has no error; `freedom` is for Student's t."""
+
+    kind: str
+    covariance: np.ndarray
+    notes: list[str]
+    freedom: int | None
+
+
+class Evidence:
+    """What a fit knows beyond its point: computed from its data, or read from a file."""
+
+    problem: "Problem | None" = None
+    description: Any
+    labels: Any
+    names: Any
+    critical_point: Any
+
+    def spread(self, kind: str | None) -> Spread:
+        """A covariance, of the default kind for None."""
+        raise NotImplementedError
+
+    def known_kinds(self) -> list[str]:
+        """The kinds of covariance that are at hand."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False, repr=False)
+class Fit:
+    """The result of `Loss.fit` or `Function.minimize`.
+
+    Attributes
+    ----------
+    x : ndarray
+        The parameters, flat.
+    loss : float
+        The objective's value there.
+    status : str
+        "converged", or why not. `message` says what to do about it.
+    method, reason : str
+        The solver that gave the result, and why it was used.
+    history : History
+        `loss` at each iterate from the start on; `validation` and `path` where asked for.
+    dropped : int
+        How many rows were left out for missing values.
+    optima : list
+        The distinct minima that the starts reached, lowest first, each with `x`, `params`, `loss`
+        and the count of `starts`.
+    validation_loss : float or None
+        The loss on held-out rows.
+    chosen : dict
+        The candidates that `tune` chose. `trials` pairs each combination with its held-out loss.
+    """
+
+    x: np.ndarray
+    shapes: Mapping[str, tuple[int, ...]]
+    loss: float
+    status: str
+    message: str
+    method: str
+    reason: str
+    history: History
+    dropped: int
+    evidence: Evidence
+    optima: list[Optimum] = field(default_factory=list)
+    validation_loss: float | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)
+    trials: list[tuple[dict[str, Any], Any]] = field(default_factory=list)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The parameters by name: floats, and arrays in their own shapes."""
+        return split(self.x, self.shapes)
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each entry of `x`, with the labels of columns and levels."""
+        return list(self.evidence.names)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit reached a minimum."""
+        return self.status == "converged"
+
+    @property
+    def iterations(self) -> int:
+        """The number of steps taken."""
+        return len(self.history.loss) - 1
+
+    @property
+    def critical_point(self) -> str | None:
+        """ "minimum", "maximum", "saddle" or "degenerate"; None if the gradient does not vanish."""
+        kind: str | None = self.evidence.critical_point
+        return kind
+
+    @property
+    def problem(self) -> "Problem | None":
+        """The bound data, for plots. It is private, and a loaded fit has none."""
+        return self.evidence.problem
+
+    @property
+    def stderr(self) -> dict[str, Any]:
+        """Standard errors by name: NaN for one that is not identifiable or is on a bound."""
+        return split(self._errors(None), self.shapes)
+
+    def _errors(self, kind: str | None) -> np.ndarray:
+        return np.sqrt(np.maximum(self.evidence.spread(kind).covariance.diagonal(), 0))
+
+    def covariance(self, kind: str | None = None) -> np.ndarray:
+        """Return the covariance of `x`.
+
+        Parameters
+        ----------
+        kind : {"information", "least squares", "sandwich"}, optional
+            By default the one that suits the class of the loss.
+
+        Returns
+        -------
+        ndarray
+        """
+        return self.evidence.spread(kind).covariance.copy()
+
+    def confidence_intervals(self, level: float = 0.95, kind: str | None = None) -> dict[str, Any]:
+        """Return Wald intervals, from Student's t for least squares and the normal otherwise.
+
+        Parameters
+        ----------
+        level : float
+        kind : str, optional
+            As for `covariance`.
+
+        Returns
+        -------
+        dict
+            (lower, upper) by name.
+        """
+        lower, upper = (split(end, self.shapes) for end in self._interval(level, kind))
+        return {name: (lower[name], upper[name]) for name in lower}
+
+    def _interval(self, level: float, kind: str | None) -> tuple[np.ndarray, np.ndarray]:
+        from scipy import special
+
+        if not 0 < level < 1:
+            raise SymgdError(f"level must be between 0 and 1, as 0.95 is; not {level!r}.")
+        freedom, tail = self.evidence.spread(kind).freedom, (1 + level) / 2
+        width = (
+            special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)
+        ) * self._errors(kind)
+        return self.x - width, self.x + width
+
+    def _table(self, kind: str | None = None) -> tuple[dict[str, Any], str]:
+        """Columns with a row for each entry, and a word on the errors or on why there are none."""
+        from symgd.fitting.covariance import read_kind
+
+        kind = kind and read_kind(kind, "")
+        try:
+            spread = self.evidence.spread(kind)
+        except SymgdError as error:
+            return {"estimate": self.x}, f"No standard errors. {error}"
+        lower, upper = self._interval(0.95, kind)
+        columns = {
+            "estimate": self.x,
+            "stderr": self._errors(kind),
+            "lower": lower,
+            "upper": upper,
+            "note": spread.notes,
+        }
+        caveat = "" if self.converged else " They are unreliable, as the fit has not converged."
+        return columns, f"Standard errors: {spread.kind}; intervals: 95%.{caveat}"
+
+    def to_frame(self, kind: str | None = None) -> Any:
+        """Return a pandas DataFrame of estimates, standard errors and 95% intervals, by `names`.
+
+        Parameters
+        ----------
+        kind : str, optional
+            As for `covariance`.
+        """
+        pandas = import_extra("pandas", "pandas")
+        return pandas.DataFrame(self._table(kind)[0], pandas.Index(self.names, name="parameter"))
+
+    def summary(self, kind: str | None = None) -> str:
+        """Return the model, the verdict and a table of the estimates, as text.
+
+        Parameters
+        ----------
+        kind : str, optional
+            As for `covariance`.
+        """
+        from symgd.fitting.summary import as_text
+
+        return as_text(self, *self._table(kind))
+
+    def _repr_html_(self) -> str:
+        from symgd.fitting.summary import as_html
+
+        return as_html(self, *self._table())
+
+    def __repr__(self) -> str:
+        shown = [
+            f"{n}={v:.6g}"
+            if np.ndim(v) == 0
+            else f"{n}={np.array2string(v, precision=4, threshold=8) if v.ndim == 1 else v.shape}"
+            for n, v in list(self.params.items())[:8]
+        ]
+        return f"<Fit {self.status}: loss={self.loss:.8g}, {', '.join(shown)}{', ...' * (len(self.shapes) > 8)}>"
+
+    def predict(self, formula: Any, data: Any = None) -> np.ndarray:
+        """Return a formula's value for each row, at the fitted parameters.
+
+        Parameters
+        ----------
+        formula : str or SymPy expression
+            It may use the named steps and the constants of the loss.
+        data : mapping or DataFrame
+            Columns and levels are matched to the fit's by name.
+
+        Returns
+        -------
+        ndarray
+            With a leading axis of rows, if any of the data varies by row.
+        """
+        from symgd.fitting.predict import predict
+
+        labels: Labels = self.evidence.labels
+        return predict(formula, data, self.x, self.shapes, self.evidence.description, labels)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the loss against the iteration, and return the matplotlib axes.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        """
+        from symgd.plot import history
+
+        return history(self, ax=ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with its formula and errors, as JSON that `load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        from symgd.fitting.storage import save
+
+        save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled fit is a saved one: it carries its errors, and none of the data."""
+        from symgd.fitting.storage import from_document, to_document
+
+        return from_document, (to_document(self),)

@@ -1,0 +1,46 @@
+"""Find the L1 terms of an objective. Solvers treat them apart, which gives exact zeros."""
+
+import functools
+from collections.abc import Collection
+from dataclasses import replace
+
+from symgd.engine.graphs import Graphs
+from symgd.graph.build import with_args
+from symgd.graph.node import ZERO, Node
+from symgd.graph.walk import dependents, topological
+from symgd.read.tensor import Tensor
+
+
+@functools.lru_cache(maxsize=64)
+def split_l1(graphs: Graphs) -> tuple[Graphs, Graphs] | None:
+    """The graphs without their multiples of |parameter|, and those terms with the bars taken off.
+
+    The gradient of the second is each entry's weight.
+    """
+    names = {param.name for param in graphs.params}
+    (loss, loss_l1), (penalty, penalty_l1) = (
+        _split(root, names) for root in (graphs.outputs[0].node, graphs.penalty)
+    )
+    if loss_l1 is ZERO and penalty_l1 is ZERO:
+        return None
+    smooth = replace(graphs, outputs=(Tensor(loss),), penalty=penalty)
+    return smooth, Graphs(graphs.params, (Tensor(loss_l1),), (), penalty_l1)
+
+
+def _split(root: Node, names: Collection[str]) -> tuple[Node, Node]:
+    varying = dependents([root], names)
+    parts: dict[Node, tuple[Node, Node]] = {}
+    for node in topological([root]):
+        if node.op == "abs" and node.args[0].op == "load" and node in varying:
+            parts[node] = ZERO, node.args[0]
+        elif any(arg in parts for arg in node.args) and _is_linear(node, varying):
+            kept = {arg: (arg, ZERO if node.op == "add" else arg) for arg in node.args}
+            smooth, l1 = zip(*(parts.get(arg) or kept[arg] for arg in node.args), strict=True)
+            parts[node] = with_args(node, smooth), with_args(node, l1)
+    return parts.get(root, (root, ZERO))
+
+
+def _is_linear(node: Node, varying: set[Node]) -> bool:
+    if node.op == "mul":
+        return not varying.issuperset(node.args)
+    return node.op in ("add", "neg", "sum") or (node.op == "div" and node.args[1] not in varying)

@@ -1,0 +1,316 @@
+"""Set up a solver's record, run it, and answer its calls."""
+
+import ctypes
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from symgd.data.dataset import read_dataset
+from symgd.engine.evaluator import Evaluator, evaluator_for
+from symgd.engine.frame import address_of
+from symgd.engine.graphs import graphs_of
+from symgd.engine.runner import Runner, out_of_memory
+from symgd.errors import SymgdError, listing
+from symgd.fitting.interrupt import deferred_interrupts
+from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
+from symgd.native import routines
+from symgd.progress import Progress, announce_if_slow
+from symgd.read.formula import Statement
+from symgd.solvers import state
+
+MOST_DENSE = 500  # parameters for which a Hessian is formed and factored
+_PAUSE_SECONDS = 0.05
+_SOLVER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_CALLBACK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+_ROUTINES = {
+    **dict.fromkeys((GD, SGD, Adam), ("descent", "descend")),
+    **dict.fromkeys((Newton, LM), ("trust_region", "trust_region")),
+    LBFGS: ("lbfgs", "lbfgs"),
+}
+
+
+@functools.cache
+def solver_address(module: str, name: str) -> int:
+    """A solver's machine code, compiled if this installation has not yet."""
+    with announce_if_slow("compiling the solver, once for this installation"):
+        return routines.address(f"symgd.solvers.{module}", name)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a solver is to do, apart from where it starts.
+
+    Attributes
+    ----------
+    l1 : each entry's weight in an L1 term that the evaluator leaves out.
+    radius, relative : a trust region's first size against the start's, and its kind of scaling.
+    """
+
+    evaluator: Evaluator
+    method: Method
+    lower: np.ndarray
+    upper: np.ndarray
+    l1: np.ndarray
+    max_iter: int
+    tol: float
+    seed: int = 0
+    radius: float = 1.0
+    relative: bool = False
+
+    @property
+    def solver(self) -> int:
+        """The address of the method's solver."""
+        return solver_address(*_ROUTINES[type(self.method)])
+
+    @property
+    def curvature(self) -> int:
+        """The mode that each step evaluates."""
+        if not isinstance(self.method, Newton | LM):
+            return state.GRADIENT
+        if isinstance(self.method, LM):
+            return state.NORMAL
+        free = self.method.matrix_free
+        return (
+            state.DIAGONAL
+            if free or (free is None and len(self.l1) > MOST_DENSE)
+            else state.HESSIAN
+        )
+
+
+@dataclass
+class Outcome:
+    """Where a solver stopped, and why.
+
+    `error` is what interrupted it, if anything did; `seen` what a watcher noted of each iterate.
+    """
+
+    x: np.ndarray
+    loss: float
+    status: int
+    history: list[float]
+    singular: bool = False
+    error: BaseException | None = None
+    seen: list[Any] = field(default_factory=list)
+
+    @property
+    def iterations(self) -> int:
+        """The number of steps."""
+        return len(self.history) - 1
+
+    def after(self, earlier: "Outcome") -> "Outcome":
+        """This outcome as the continuation of another."""
+        self.history = earlier.history + self.history[1:]
+        self.seen = earlier.seen + self.seen[1:]
+        return self
+
+
+class Record:
+    """A solver's record for a task, with all the memory that it points to."""
+
+    def __init__(self, task: Task, rows: int) -> None:
+        self.task, self.array = task, np.zeros(1, state.RUN)
+        self.fields, self.address = self.array[0], address_of(self.array)
+        self.kernels = np.zeros((2, len(state.MODES)), np.int64)
+        self._held: dict[str, Any] = {}
+        evaluator, size = task.evaluator, len(task.l1)
+        bounded = (
+            task.lower.max(initial=-np.inf) > -np.inf or task.upper.min(initial=np.inf) < np.inf
+        )
+        self.set(size=size, stop=rows, scale=evaluator.scale, tol=task.tol, seed=task.seed)
+        self.set(max_iter=task.max_iter, constrained=bounded or task.l1.any(), pause_every=2**62)
+        self.point_at(kernels=self.kernels, lower=task.lower, upper=task.upper, l1=task.l1)
+        if isinstance(evaluator.main, Runner):
+            self.set(frame=evaluator.main.frame.address)
+        if evaluator.penalty is not None:
+            self.set(penalty_frame=evaluator.penalty.frame.address)
+        extra = self._configure(task.method, size, rows)
+        self.point_at(work=np.empty(state.WORK_VECTORS * (size + 1) + extra))
+
+    def set(self, **values: Any) -> None:
+        """Write fields."""
+        for name, value in values.items():
+            self.fields[name] = value
+
+    def point_at(self, **arrays: np.ndarray) -> None:
+        """Write the addresses of arrays, and keep those alive."""
+        self._held.update(arrays)
+        self.set(**{name: address_of(array) for name, array in arrays.items()})
+
+    def link(self, mode: int) -> None:
+        """Let the solver call a mode's kernels itself."""
+        for row, part in enumerate((self.task.evaluator.main, self.task.evaluator.penalty)):
+            if part is not None:
+                self.kernels[row, mode] = part.program.kernel(state.MODES[mode]).address
+
+    def _configure(self, method: Method, size: int, rows: int) -> int:
+        """Write a method's settings, and return the working memory that it needs besides vectors."""
+        if isinstance(method, LBFGS):
+            self.set(memory=method.memory)
+            return 2 * int(method.memory) * (size + 1)
+        if isinstance(method, Newton | LM):
+            task = self.task
+            self.set(curvature=task.curvature, radius=task.radius, relative=task.relative)
+            return 0 if task.curvature == state.DIAGONAL else state.WORK_SQUARES * size * size
+        self._set_rate(method.lr)
+        if isinstance(method, Adam):
+            self.set(
+                adaptive=True, momentum=method.beta1, decay=method.beta2, epsilon=method.epsilon
+            )
+        else:
+            self.set(momentum=method.momentum, nesterov=method.nesterov)
+        if isinstance(method, GD) or method.batch_size is None or method.batch_size >= rows:
+            return 0
+        main = self.task.evaluator.main
+        if not isinstance(main, Runner):
+            raise SymgdError(
+                f"{type(method).__name__} takes shuffled batches of rows, which Dask data cannot "
+                "give. Use another method, or batch_size=None."
+            )
+        main.frame.allow_any_order()
+        self.set(batch=method.batch_size)
+        self.link(state.GRADIENT)
+        return rows
+
+    def _set_rate(self, rate: Any) -> None:
+        if rate is None or not (isinstance(rate, str) or hasattr(rate, "args")):
+            self.set(rate=math.nan if rate is None else rate)
+            return
+        runner = self._held["schedule"] = _schedule(rate)
+        self.set(schedule=runner.plan("value").kernel.address, schedule_frame=runner.frame.address)
+
+
+def _schedule(formula: Any) -> Runner:
+    """A learning rate as a compiled function of t."""
+    statement = Statement(formula, "t", scalar=True)
+    if others := statement.lower().data:
+        raise SymgdError(f"The learning rate may hold only t and numbers, not {listing(others)}.")
+    dataset = read_dataset(statement, None)
+    runner = evaluator_for(graphs_of(dataset.formula), dataset, {}, None).main
+    assert isinstance(runner, Runner)
+    first = runner.run("value", np.zeros(1))[0]
+    if not 0 <= first < math.inf:
+        raise SymgdError(f"The learning rate {formula} is {first} at the first step, where t = 0.")
+    return runner
+
+
+def inverse_curvatures(evaluator: Evaluator, x: np.ndarray) -> np.ndarray:
+    """A diagonal guess at the inverse Hessian, which frees L-BFGS from the parameters' units."""
+    out = np.nan_to_num(evaluator.run("diagonal", x), posinf=0, neginf=0)
+    curvatures = abs(out[1 + len(x) :])
+    if not curvatures.all():
+        with np.errstate(all="ignore"):
+            by_slope = np.nan_to_num(out[1 : 1 + len(x)] ** 2 / abs(out[0]), posinf=0)
+        curvatures = np.where(curvatures > 0, curvatures, by_slope)
+    usable = curvatures > 1e-300
+    return 1 / np.where(usable, curvatures, np.median(curvatures[usable]) if usable.any() else 1)
+
+
+Watcher = Callable[[np.ndarray], bool]
+
+
+class _Launch:
+    """One run. Python is called for kernels that need threads, and now and then to stay alert."""
+
+    def __init__(
+        self, task: Task, x: np.ndarray, watch: Watcher | None, progress: Progress
+    ) -> None:
+        self.evaluator, self.watch, self.progress = task.evaluator, watch, progress
+        self.x, self.history = x.copy(), list[float]()
+        self.buffer = np.empty(state.HISTORY_LENGTH)
+        self.error: BaseException | None = None
+        self.record = Record(task, task.evaluator.main.rows)
+        self.record.point_at(x=self.x, history=self.buffer)
+        self.record.set(watched=watch is not None, pause_every=16)
+        if isinstance(task.method, LBFGS):
+            self.record.point_at(scales=inverse_curvatures(task.evaluator, x))
+        self._link_if_small(task.curvature)
+        self.paused = time.monotonic()
+
+    def run(self) -> Outcome:
+        solver, callback = _SOLVER(self.record.task.solver), _CALLBACK(self._answer)
+        self.record.set(callback=ctypes.cast(callback, ctypes.c_void_p).value)
+        with deferred_interrupts(self._keep):
+            solver(self.record.address)
+        self._flush()
+        fields = self.record.fields
+        if fields["status"] == state.NO_MEMORY:
+            raise out_of_memory()
+        if self.error is not None and not isinstance(self.error, KeyboardInterrupt):
+            raise self.error
+        status = state.STOPPED if self.error else int(fields["status"])
+        return Outcome(
+            self.x,
+            float(fields["loss"]),
+            status,
+            self.history,
+            bool(fields["singular"]),
+            self.error,
+        )
+
+    def _keep(self, error: BaseException) -> None:
+        self.error = self.error or error
+
+    def _check(self) -> None:
+        if self.error is not None:
+            raise self.error
+
+    def _link_if_small(self, mode: int) -> None:
+        main = self.evaluator.main
+        if isinstance(main, Runner) and (plan := main.plan(state.MODES[mode])).is_one_call:
+            self.record.link(mode)
+            self.record.set(
+                pause_every=max(1, min(self.record.fields["pause_every"], 1e8 // (plan.cost + 1)))
+            )
+
+    def _answer(self, request: int, x: int, v: int, out: int) -> None:
+        """The solver stops unless this gets to its last line."""
+        try:
+            self._check()
+            if request == state.WATCH and self.watch and not self.watch(_view(x, len(self.x))):
+                return
+            if request == state.FLUSH_HISTORY:
+                self._flush()
+            elif request == state.PAUSE:
+                self._pause()
+            elif request < len(state.MODES):
+                self._evaluate(request, x, v, out)
+        except BaseException as error:
+            self._keep(error)
+        else:
+            self.record.set(go_on=True)
+
+    def _evaluate(self, mode: int, x: int, v: int, out: int) -> None:
+        size = len(self.x)
+        direction = _view(v, size * size if mode == state.WHITENED else size) if v else None
+        result = self.evaluator.run(state.MODES[mode], _view(x, size), direction, self._check)
+        _view(out, len(result))[:] = result
+        self._link_if_small(mode)
+        self._show()
+
+    def _pause(self) -> None:
+        now, every = time.monotonic(), int(self.record.fields["pause_every"])
+        fitting = every * _PAUSE_SECONDS / max(now - self.paused, 1e-6)
+        self.record.set(pause_every=max(1, min(int(fitting), 8 * every)))
+        self.paused = now
+        self._show()
+
+    def _show(self) -> None:
+        self.progress.show(int(self.record.fields["iterations"]), float(self.record.fields["loss"]))
+
+    def _flush(self) -> None:
+        self.history += self.buffer[: self.record.fields["recorded"]].tolist()
+        self.record.set(recorded=0)
+
+
+def _view(address: int, length: int) -> np.ndarray:
+    return np.frombuffer((ctypes.c_double * length).from_address(address))
+
+
+def launch(task: Task, x: np.ndarray, watch: Watcher | None, progress: Progress) -> Outcome:
+    """Run a solver from x. `watch` sees each iterate, and stops the run by returning False."""
+    return _Launch(task, x, watch, progress).run()

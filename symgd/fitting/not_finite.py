@@ -1,0 +1,94 @@
+"""Say where a loss stops being finite: in which row, and in which sub-expression."""
+
+from typing import Any
+
+import numpy as np
+
+from symgd.differentiate.partials import active_nodes, partials
+from symgd.engine.evaluator import Evaluator
+from symgd.engine.runner import Runner
+from symgd.graph.build import CONDITIONS, in_order
+from symgd.graph.describe import describe
+from symgd.graph.evaluate import Interpreter
+from symgd.graph.node import Node
+from symgd.graph.rows import by_rows
+from symgd.graph.walk import topological
+
+
+def find_culprit(
+    evaluator: Evaluator, x: np.ndarray, params: dict[str, Any], first_row: int
+) -> str | None:
+    """A sentence that names the cause, or None if all is finite."""
+    main, dataset, graphs = evaluator.main, evaluator.dataset, evaluator.graphs
+    assert isinstance(main, Runner)
+    row, root, what = _first_bad_row(main, x), graphs.outputs[0].node, "loss"
+    if row is None:
+        if evaluator.penalty is None or np.isfinite(evaluator.penalty.run("gradient", x)).all():
+            return None
+        root, what = graphs.penalty, "penalty"
+    values = {**dataset.values_at([row or 0]), **evaluator.sizes, **params}
+    interpreter, (root,) = Interpreter(values), by_rows([root], dataset.columns)
+    where = f", in row {first_row + row}" if dataset.columns and row is not None else ""
+    if not np.isfinite(interpreter(root)).all():
+        node = _origin(root, interpreter)
+        return f"The {what} is not finite at the start{where}: {_account(node, interpreter)}."
+    steep = _steep_node(root, interpreter, params)
+    cause = f": {describe(steep)} has no finite slope there" if steep else ""
+    return f"The gradient of the {what} is not finite at the start{where}{cause}."
+
+
+def _first_bad_row(runner: Runner, x: np.ndarray) -> int | None:
+    def is_bad(start: int, stop: int) -> bool:
+        return not np.isfinite(runner.run_rows("gradient", x, start, stop)).all()
+
+    start, stop = 0, runner.rows
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        start, stop = (start, middle) if is_bad(start, middle) else (middle, stop)
+    return start if is_bad(start, stop) else None
+
+
+def _origin(node: Node, interpreter: Interpreter) -> Node:
+    """Follow the trouble down, through the branches taken, to where it begins."""
+    while True:
+        operands = [arg for arg in node.args if arg.op not in CONDITIONS]
+        if node.op in ("select", "when") and np.size(taken := interpreter(node.args[0])) == 1:
+            operands = operands[:1] if np.all(taken) else operands[1:]
+        bad = [
+            arg for arg in operands if arg.op != "const" and not np.isfinite(interpreter(arg)).all()
+        ]
+        if not bad:
+            return node
+        node = bad[0]
+
+
+def _account(node: Node, interpreter: Interpreter) -> str:
+    axes = in_order(node.axes)
+    values = np.ravel(interpreter(node))
+    position = int(np.argmin(np.isfinite(values)))
+    inputs = [
+        f"{describe(arg, 3)} = {np.ravel(interpreter.spread(arg, axes))[position]:g}"
+        for arg in node.args
+        if node.op != "load"
+        and arg.op not in ("const", "matrix", *CONDITIONS)
+        and arg.axes <= node.axes
+    ]
+    return f"{describe(node)} is {values[position]}" + (
+        f", where {' and '.join(inputs)}" if inputs else ""
+    )
+
+
+def _steep_node(root: Node, interpreter: Interpreter, params: dict[str, Any]) -> Node | None:
+    active = set(active_nodes([root], params))
+    for node in topological([root]):
+        elementwise = (
+            node in active
+            and node.args
+            and node.op not in ("load", "matrix")
+            and node.args[0].op != "matrix"
+        )
+        if elementwise and not all(
+            np.isfinite(interpreter(slope)).all() for _, slope in partials(node, active)
+        ):
+            return node
+    return None

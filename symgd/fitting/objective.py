@@ -1,0 +1,158 @@
+"""A problem made ready for solvers: its L1 terms set apart, and its data-only parts computed."""
+
+import functools
+import math
+from functools import cached_property
+
+import numpy as np
+
+from symgd.data.dataset import WEIGHT, Dataset, without_missing
+from symgd.data.points import Shapes, split
+from symgd.data.sizes import Sizes, shapes_at
+from symgd.engine.evaluator import evaluator_for
+from symgd.engine.graphs import Graphs
+from symgd.engine.runner import Runner
+from symgd.errors import SymgdError
+from symgd.fitting.kinks import Probe, kink_scale, switches
+from symgd.fitting.l1 import split_l1
+from symgd.fitting.not_finite import find_culprit
+from symgd.graph.build import CONDITIONS
+from symgd.graph.node import Node
+from symgd.graph.walk import arrays_in, topological
+from symgd.problem import Problem
+
+_CHEAP_COST = 3e7  # instructions; below this, a few more Hessians go unnoticed
+# What can turn NaN into a number, and so hide a missing value.
+_HIDES_NAN = (*CONDITIONS, "clip", "pow", "user", "hypot", "times_or_zero")
+
+
+class Objective:
+    """What is minimised: `evaluator`, plus `l1` times the parameters' magnitudes."""
+
+    def __init__(self, problem: Problem, sizes: Sizes) -> None:
+        self.problem, self.sizes, self.graphs = problem, sizes, problem.graphs
+        self.dataset = problem.dataset
+        self.shapes = shapes_at(self.graphs.params, sizes)
+        self.l1 = np.zeros(sum(math.prod(shape) for shape in self.shapes.values()))
+        if not len(self.l1):
+            raise SymgdError("The parameters have no entries, so there is nothing to fit.")
+        if parts := split_l1(self.graphs):
+            weights = problem.bind(parts[1], sizes).run("gradient", self.l1)[1:]
+            if np.all((weights >= 0) & (weights < np.inf)):
+                self.graphs, self.l1 = parts[0], weights
+        self.evaluator = problem.bind(self.graphs, sizes, hoist=True)
+        self.has_switches = bool(switches(self.graphs))
+        self._kinks: list[float | None] = []
+
+    def value(self, x: np.ndarray) -> float:
+        """The whole objective."""
+        return float(self.evaluator.run("gradient", x)[0] + self.l1 @ abs(x))
+
+    def slope(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The subgradient of least length, from the gradient without the L1 terms."""
+        at_zero = np.sign(gradient) * np.maximum(abs(gradient) - self.l1, 0)
+        return np.where(x == 0, at_zero, gradient + self.l1 * np.sign(x))
+
+    def kink_scale(self, x: np.ndarray) -> float | None:
+        """The typical distance to a kink, judged near the first point asked about; None if smooth."""
+        if not self._kinks:
+            search = functools.partial(_kinks_in, self.graphs, self.sizes, self.shapes, x)
+            self._kinks.append(self.problem.first_finding(search) if self.has_switches else None)
+        return self._kinks[0]
+
+    def kink_distance(self, x: np.ndarray) -> float:
+        """The typical distance from x to the kinks."""
+        search = functools.partial(_distance_in, self.graphs, self.sizes, self.shapes, x)
+        return self.problem.first_finding(search) or 0.0
+
+    def is_cheap(self, mode: str) -> bool:
+        """Whether a Hessian or two more would hardly be noticed, going by a mode already in use."""
+        main = self.evaluator.main
+        return isinstance(main, Runner) and main.plan(mode).cost < _CHEAP_COST
+
+    @cached_property
+    def absent(self) -> list[str]:
+        """The parameters that the formula does not hold."""
+        present = arrays_in(self.problem.graphs.roots)
+        return [name for name in self.shapes if name not in present]
+
+    def may_be_trapped(self, name: str) -> bool:
+        """Whether a parameter is multiplied by another, so that zeros can stop both from moving."""
+        return name in _multiplied(self.problem.graphs)
+
+    def refuse_start(self, x: np.ndarray, defaults: list[str]) -> SymgdError:
+        """The error for a start at which the loss or its gradient is not finite."""
+        if self.problem.unscanned:
+            without_missing(self.problem.dataset, "refuse")
+        search = functools.partial(
+            _culprit_in, self.problem.graphs, self.sizes, self.shapes, x, self.problem.reduction
+        )
+        culprit = (
+            self.problem.first_finding(search)
+            or "The loss is not finite at the start: its sum overflows."
+        )
+        zeros = f" ({', '.join(defaults[:8])} took the default)" if defaults else ""
+        return SymgdError(
+            f"{culprit} Give a start at which it is finite{zeros}, or bounds; or check the data."
+        )
+
+
+def _kinks_in(
+    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset, first: int
+) -> float | None:
+    return kink_scale(dataset, graphs, sizes, shapes, x)
+
+
+def _distance_in(
+    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset, first: int
+) -> float:
+    return Probe(dataset, graphs, sizes, shapes, x).distance(switches(graphs)[0])
+
+
+def _culprit_in(
+    graphs: Graphs,
+    sizes: Sizes,
+    shapes: Shapes,
+    x: np.ndarray,
+    reduction: str | None,
+    dataset: Dataset,
+    first: int,
+) -> str | None:
+    evaluator = evaluator_for(graphs, dataset, sizes, reduction and "sum")
+    return find_culprit(evaluator, x, split(x, shapes), first)
+
+
+@functools.lru_cache(maxsize=64)
+def _multiplied(graphs: Graphs) -> frozenset[str]:
+    names, found = {param.name for param in graphs.params}, set[str]()
+    uses: dict[Node, frozenset[str]] = {}
+    for node in topological([graphs.outputs[0].node]):
+        own = {node.attr.name} & names if node.op == "load" else set()
+        uses[node] = frozenset(own).union(*(uses[arg] for arg in node.args))
+        if node.op == "mul" and all(uses[arg] for arg in node.args):
+            found |= uses[node]
+    return frozenset(found)
+
+
+def scanned(problem: Problem, now: bool = False) -> Problem:
+    """Look for missing values now, unless any would show as a loss that is not finite.
+
+    Where they would, the search can wait until that happens, which saves a pass over the data.
+    """
+    if problem.unscanned and (
+        now
+        or WEIGHT in problem.dataset.columns
+        or _may_hide_nan(problem.graphs, frozenset(problem.dataset.columns))
+    ):
+        without_missing(problem.dataset, "refuse")
+        problem.unscanned = False
+    return problem
+
+
+@functools.lru_cache(maxsize=64)
+def _may_hide_nan(graphs: Graphs, columns: frozenset[str]) -> bool:
+    nodes = topological([graphs.outputs[0].node])
+    hiding = (
+        n for n in nodes if n.op in _HIDES_NAN and not (n.op == "pow" and n.args[1].op == "const")
+    )
+    return any(hiding) or not columns <= arrays_in(nodes).keys()

@@ -1,0 +1,57 @@
+"""The options of a fit."""
+
+import math
+import numbers
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from symgd.engine.threads import checked_threads
+from symgd.errors import SymgdError, listing, suggestion
+from symgd.fitting.methods import Method, check_count, read_method
+
+DEFAULT_TOL = 1e-8
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked options. `Loss.fit` documents them."""
+
+    method: Method | None = None
+    max_iter: int | None = None
+    tol: float = DEFAULT_TOL
+    bounds: Any = None
+    fixed: Any = None
+    validation: Any = None
+    patience: int = 10
+    tune: Any = None
+    starts: Any = None
+    seed: int = 0
+    threads: int | None = None
+    progress: bool | None = None
+    path: bool = False
+
+
+def read_options(given: Mapping[str, Any], without: Collection[str] = ()) -> Options:
+    """Check options. None means the default; those named in `without` do not apply."""
+    known = [field.name for field in fields(Options) if field.name not in without]
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in sorted(given.keys() - set(known)):
+        hint = (
+            " Put it in the method, as in method=sg.GD(lr=0.1)."
+            if name in ("lr", "momentum")
+            else ""
+        )
+        raise SymgdError(
+            f"There is no option {name!r} here.{hint or suggestion(name, known)} "
+            f"The options are {listing(known, len(known))}."
+        )
+    for name, least in (("max_iter", 0), ("seed", 0), ("patience", 1)):
+        if name in given:
+            check_count(name, given[name], least)
+            given[name] = int(given[name])
+    tol = given.get("tol", DEFAULT_TOL)
+    if not (isinstance(tol, numbers.Real) and 0 <= float(tol) < math.inf):
+        raise SymgdError(f"tol must be a number, 0 or more; not {tol!r}.")
+    checked_threads(given.get("threads"))
+    return Options(**{**given, "method": read_method(given.get("method", "auto"))})

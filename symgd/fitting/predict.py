@@ -1,0 +1,70 @@
+"""Evaluate any formula for each row, at fitted parameters."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from symgd.data.dataset import Labels, by_name, read_dataset, without_missing
+from symgd.data.index_check import check_indices
+from symgd.data.points import Shapes
+from symgd.data.sizes import find_sizes, size_value
+from symgd.data.values import is_dask
+from symgd.engine.graphs import graphs_of, modes_over
+from symgd.engine.program import program_for
+from symgd.engine.runner import Runner
+from symgd.errors import SymgdError
+from symgd.read.declarations import Declaration
+from symgd.read.formula import Statement
+from symgd.read.parser import parse
+
+
+def predict(
+    formula: Any, data: Any, x: np.ndarray, shapes: Shapes, about: Mapping[str, Any], labels: Labels
+) -> np.ndarray:
+    """The formula's value for each row. The items of a list lie along the last axis."""
+    if is_dask(data) or any(map(is_dask, by_name(data).values())):
+        raise SymgdError(
+            "predict returns every row, so it takes data in memory. Use map_blocks or map_partitions."
+        )
+    given = {**about["constants"], **by_name(data)}
+    params = [Declaration(name, ("",) * len(shape)) for name, shape in shapes.items()]
+    statement = Statement(_with_steps(formula, about["steps"], given), params, per_row=True)
+    dataset = without_missing(read_dataset(statement, given, labels=labels), "refuse")
+    sizes = find_sizes(dataset, shapes)
+    check_indices(dataset, sizes)
+    modes = modes_over(graphs_of(dataset.formula), dataset, summed=False)
+    flat = Runner(program_for(modes), dataset, sizes).run(
+        "each_row", np.ascontiguousarray(x, float)
+    )
+    entry_shapes = [
+        [size_value(length, sizes) for length in output.shape] for output in modes.outputs
+    ]
+    ends = np.cumsum([dataset.rows * math.prod(shape) for shape in entry_shapes])
+    parts = [part.reshape(dataset.rows, -1) for part in np.split(flat, ends[:-1])]
+    table = (
+        np.hstack(parts)
+        if dataset.formula.listed
+        else parts[0].reshape(dataset.rows, *entry_shapes[0])
+    )
+    return table if dataset.columns else table[0]
+
+
+def _with_steps(formula: Any, steps: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
+    """Put in front of a text those of the loss's named steps that it needs."""
+    if isinstance(formula, list | tuple):
+        return [_with_steps(item, steps, given) for item in formula]
+    if not isinstance(formula, str):
+        return formula
+    pieces = parse(formula).pieces
+    own = {piece.text for piece in pieces if piece.kind == "step"}
+    needed, chosen = (
+        {piece.text for piece in pieces if piece.kind == "name"} - own - given.keys(),
+        list[str](),
+    )
+    for name, (text, names) in reversed(list(steps.items())):
+        if name in needed:
+            needed.update(names)
+            chosen.insert(0, text)
+    return "\n".join([*chosen, formula])

@@ -1,0 +1,165 @@
+"""Where the parameters may go, and where they start."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgd.data import points
+from symgd.data.points import Shapes
+from symgd.errors import SymgdError
+from symgd.fitting.methods import check_count
+from symgd.fitting.options import Options
+from symgd.graph.node import Array
+
+
+@dataclass(frozen=True)
+class Start:
+    """A start as the user gave it: flat, or by name and maybe in part, or random."""
+
+    named: dict[str, np.ndarray]
+    flat: np.ndarray | None = None
+    random: bool = False
+
+    @classmethod
+    def read(cls, start: Any, params: tuple[Array, ...]) -> "Start":
+        """Check a start's form."""
+        if isinstance(start, str) and start != "random":
+            raise SymgdError(f"start must be an array, a mapping or 'random', not {start!r}.")
+        if start is None or isinstance(start, str):
+            return cls({}, random=start is not None)
+        if isinstance(start, Mapping):
+            return cls(points.named_point(start, params, "start"))
+        return cls({}, points.as_floats("start", start).reshape(-1).copy())
+
+
+class Space:
+    """Bounds on the flat parameters. A fixed one has equal bounds."""
+
+    def __init__(self, params: tuple[Array, ...], shapes: Shapes, options: Options) -> None:
+        self.params, self.shapes, self.spans = params, shapes, points.spans(shapes)
+        self.size = sum(math.prod(shape) for shape in shapes.values())
+        self.lower, self.upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
+        for name, pair in points.by_parameter(options.bounds or {}, params, "bounds").items():
+            self._bound(name, pair)
+        for param in params:
+            if param.sign:
+                np.maximum(
+                    self.lower[self.spans[param.name]], 0, out=self.lower[self.spans[param.name]]
+                )
+        self.require(self.lower <= self.upper, "has bounds that leave it no value")
+        fixed = points.named_point(options.fixed or {}, params, "fixed")
+        values = points.fill(np.full(self.size, np.nan), fixed, shapes)
+        self.require(
+            ~((values < self.lower) | (values > self.upper) | np.isinf(values)),
+            "is fixed outside its bounds",
+        )
+        held = ~np.isnan(values)
+        self.lower[held] = self.upper[held] = values[held]
+
+    def _bound(self, name: str, pair: Any) -> None:
+        if not hasattr(pair, "__len__") or len(pair) != 2:
+            raise SymgdError(
+                f"The bounds of {name!r} must be (lower, upper), with None for no bound."
+            )
+        for side, bound in zip((self.lower, self.upper), pair, strict=True):
+            if bound is not None:
+                points.fill(
+                    side, {name: points.as_floats(f"a bound of {name}", bound)}, self.shapes
+                )
+
+    def entry_name(self, position: int) -> str:
+        """What a flat entry is called."""
+        name, span = next(item for item in self.spans.items() if position < item[1].stop)
+        indices = np.unravel_index(position - span.start, self.shapes[name] or (1,))
+        return f"{name}[{', '.join(map(str, indices))}]" if self.shapes[name] else name
+
+    def require(self, holds: np.ndarray, failure: str) -> None:
+        """Refuse, naming the first entry at which a condition fails."""
+        if not holds.all():
+            position = int(np.argmin(holds.reshape(-1))) % self.size
+            bounds = f"from {self.lower[position]:g} to {self.upper[position]:g}"
+            raise SymgdError(
+                f"{self.entry_name(position)!r} {failure} ({bounds}). Change one or the other."
+            )
+
+    def inner_zeros(self) -> np.ndarray:
+        """Zeros, but inside any bound that 0 is on or beyond, as a loss is often singular there."""
+        lower, upper = self.lower, self.upper
+        if lower.max(initial=-1) < 0 < upper.min(initial=1):
+            return np.zeros(self.size)
+        with np.errstate(invalid="ignore"):
+            half = (upper - lower) / 2
+            above = lower + np.where(np.isfinite(half), half, np.maximum(abs(lower), 1))
+            below = upper - np.where(np.isfinite(half), half, np.maximum(abs(upper), 1))
+        return np.where(lower >= 0, above, np.where(upper <= 0, below, 0.0))
+
+    def point(self, start: Start, rng: Callable[[], np.random.Generator]) -> np.ndarray:
+        """A start as a flat point."""
+        x = self.inner_zeros() if start.flat is None else start.flat.copy()
+        x = self.scattered(x, self.natural_spread(), rng()) if start.random else x
+        return self.admitted(points.fill(x, start.named, self.shapes))
+
+    def admitted(self, x: np.ndarray) -> np.ndarray:
+        """A start, or a stack of them, with fixed values put in; refused if out of bounds."""
+        x = np.where(self.lower == self.upper, self.lower, x)
+        self.require(np.isfinite(x), "has a start that is not finite; its bounds are")
+        self.require((self.lower <= x) & (x <= self.upper), "starts outside its bounds")
+        return x
+
+    def natural_spread(self) -> np.ndarray:
+        """Small enough that a sum over an array's entries stays near 1."""
+        spread = {
+            n: np.array(math.sqrt(len(s) / max(sum(s), 1)) if s else 1.0)
+            for n, s in self.shapes.items()
+        }
+        return points.fill(np.empty(self.size), spread, self.shapes)
+
+    def scattered(self, x: np.ndarray, spread: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A random point near x: uniform between two bounds, and reflected off a single one."""
+        lower, upper = self.lower, self.upper
+        moved = x + spread * rng.standard_normal(self.size)
+        with np.errstate(invalid="ignore"):
+            moved = np.where(
+                moved < lower, 2 * lower - moved, np.where(moved > upper, 2 * upper - moved, moved)
+            )
+            between = lower + (upper - lower) * rng.random(self.size)
+        return np.where(np.isfinite(between), between, moved)
+
+    def further_starts(
+        self, x: np.ndarray, starts: Any, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """The points that `starts` lists; or x and random ones about it, from near to far."""
+        if hasattr(starts, "__len__") and not isinstance(starts, str | Mapping) and len(starts):
+            for start in (Start.read(start, self.params) for start in starts):
+                if start.flat is not None and len(start.flat) != self.size:
+                    raise SymgdError(
+                        f"Each of the starts needs {self.size} entries, not {len(start.flat)}."
+                    )
+                yield self.point(start, lambda: rng)
+            return
+        check_count("starts", starts)
+        yield x
+        spread = np.where(x == 0, self.natural_spread(), np.maximum(abs(x), 0))
+        for number in range(1, int(starts)):
+            yield self.scattered(x, spread * (1, 3, 0.3, 10)[number % 4], rng)
+
+
+def break_symmetry(
+    space: Space, x: np.ndarray, gradient: np.ndarray, defaults: list[str], rng: np.random.Generator
+) -> np.ndarray:
+    """Scatter the parameters that their default start would trap.
+
+    An array with no gradient at all is a hidden layer or a factor, whose entries would stay equal
+    for ever. A scalar with none is trapped only if nothing else can move first.
+    """
+    stuck = not gradient[space.lower < space.upper].any()
+    moved = space.scattered(x, space.natural_spread(), rng)
+    x = x.copy()
+    for name in defaults:
+        span = space.spans[name]
+        if (stuck or span.stop - span.start > 1) and not gradient[span].any():
+            x[span] = moved[span]
+    return x

@@ -1,0 +1,268 @@
+"""Fits as JSON. The format is described in the manual; nothing in a file is ever evaluated."""
+
+import json
+import math
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from symgd.data.dataset import Labels
+from symgd.data.points import split
+from symgd.errors import SymgdError
+from symgd.fitting.covariance import DEFAULT_KIND, KINDS, read_kind
+from symgd.fitting.fit import Evidence, Fit, History, Optimum, Spread
+
+FORMAT, VERSION = "symgd fit", 1
+_MOST_SAVED_COVARIANCE = 1_000  # parameters; beyond this it is saved only if already computed
+_NOT_FINITE = ("nan", "inf", "-inf")
+
+
+def _plain(value: Any) -> Any:
+    """A value in JSON's types. JSON has no NaN or infinity, so those are written as text."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist() if np.isfinite(value).all() else _plain(value.tolist())
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else repr(value)
+    return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def to_document(fit: Fit) -> dict[str, Any]:
+    """A fit in JSON's types."""
+    evidence, refusal = (
+        fit.evidence,
+        "The covariance was too large to save. Ask for it before saving.",
+    )
+    try:
+        if len(fit.x) <= _MOST_SAVED_COVARIANCE or isinstance(evidence, Stored):
+            evidence.spread(None)
+    except SymgdError as error:
+        refusal = str(error)
+    copied = (
+        "x",
+        "loss",
+        "status",
+        "message",
+        "method",
+        "reason",
+        "dropped",
+        "validation_loss",
+        "chosen",
+        "trials",
+    )
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": evidence.description,
+        "parameters": [{"name": name, "shape": shape} for name, shape in fit.shapes.items()],
+        "names": evidence.names,
+        "columns": evidence.labels.columns,
+        "levels": evidence.labels.levels,
+        **{name: getattr(fit, name) for name in copied},
+        "critical_point": evidence.critical_point,
+        "history": fit.history._asdict(),
+        "optima": [{"x": o.x, "loss": o.loss, "starts": o.starts} for o in fit.optima],
+        "covariances": [evidence.spread(kind)._asdict() for kind in evidence.known_kinds()],
+        "no_covariance": refusal,
+    }
+    return dict(_plain(document))
+
+
+def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+    """Write a new file and rename it, so that a failure leaves any old one whole."""
+    text, target = json.dumps(to_document(fit), indent=1, allow_nan=False), Path(path).resolve()
+    unfinished = target.parent / f".symgd-{secrets.token_hex(6)}.tmp"
+    try:
+        try:
+            with unfinished.open("x", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(unfinished, target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise SymgdError(
+            f"Cannot save the fit to {path}: {error.strerror}. Choose another path."
+        ) from error
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit that `Fit.save` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    Fit
+        With its estimates, errors and history; it predicts and prints as the original did.
+    """
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise SymgdError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise SymgdError(f"{path} is not a saved fit, or is cut short: {error}.") from error
+    return from_document(document)
+
+
+class _Fields:
+    """Typed access to a JSON object, refusing whatever is missing or of the wrong kind."""
+
+    def __init__(self, document: Any, name: str) -> None:
+        if not isinstance(document, dict):
+            raise _damaged(name)
+        self.document = document
+
+    def get(self, name: str, *kinds: type, among: Any = None) -> Any:
+        value = self.document.get(name, ...)
+        if type(value) not in kinds or (among is not None and value not in among):
+            raise _damaged(name)
+        return value
+
+    def part(self, name: str) -> "_Fields":
+        return _Fields(self.document.get(name), name)
+
+    def items(self, name: str, *kinds: type, length: int | None = None) -> list[Any]:
+        values = self.get(name, list)
+        if any(type(value) not in kinds for value in values) or length not in (None, len(values)):
+            raise _damaged(name)
+        return list(values)
+
+    def parts(self, name: str) -> list["_Fields"]:
+        return [_Fields(item, name) for item in self.get(name, list)]
+
+    def lists(self, name: str, *kinds: type) -> dict[str, list[Any]]:
+        return {key: self.part(name).items(key, *kinds) for key in self.get(name, dict)}
+
+    def numbers(self, name: str, *shape: int | None, optional: bool = False) -> Any:
+        """An array, of any length along an axis that is None; or a float, with no shape."""
+        value = self.document.get(name, ...)
+        if value is None and optional:
+            return None
+        array = _array(name, value)
+        if array.ndim != len(shape) or any(
+            n not in (None, m) for n, m in zip(shape, array.shape, strict=True)
+        ):
+            raise _damaged(name)
+        return array if shape else float(array)
+
+
+def _array(name: str, value: Any) -> np.ndarray:
+    try:
+        entries = np.array(value, dtype=object)
+        if all(type(e) in (int, float) or e in _NOT_FINITE for e in entries.ravel()):
+            return entries.astype(float)
+    except (ValueError, OverflowError):
+        pass
+    raise _damaged(name)
+
+
+def _damaged(name: str) -> SymgdError:
+    return SymgdError(
+        f"The saved fit is damaged: its {name!r} is missing or malformed. Save it again."
+    )
+
+
+class Stored(Evidence):
+    """Evidence that was read from a file."""
+
+    def __init__(self, fields: _Fields, size: int) -> None:
+        self.description = _description(fields.part("model"))
+        self.labels = Labels(
+            fields.lists("columns", str), fields.lists("levels", str, int, float, bool)
+        )
+        self.names = fields.items("names", str, length=size)
+        kinds = (None, "minimum", "maximum", "saddle", "degenerate")
+        self.critical_point = fields.get("critical_point", str, type(None), among=kinds)
+        self._refusal = fields.get("no_covariance", str)
+        spreads = (_spread(part, size) for part in fields.parts("covariances"))
+        self._spreads = {spread.kind: spread for spread in spreads}
+
+    def spread(self, kind: str | None) -> Spread:
+        """A covariance that was saved."""
+        kind = read_kind(kind, DEFAULT_KIND[self.description["kind"]])
+        if kind not in self._spreads:
+            other = f"The {kind} covariance was not saved. Ask for it before saving the fit."
+            raise SymgdError(other if self._spreads else self._refusal)
+        return self._spreads[kind]
+
+    def known_kinds(self) -> list[str]:
+        """The kinds that were saved."""
+        return list(self._spreads)
+
+
+def _spread(fields: _Fields, size: int) -> Spread:
+    freedom = fields.get("freedom", int, type(None))
+    if freedom is not None and abs(freedom) > 2**62:
+        raise _damaged("freedom")
+    kind, notes = fields.get("kind", str, among=KINDS), fields.items("notes", str, length=size)
+    return Spread(kind, fields.numbers("covariance", size, size), notes, freedom)
+
+
+def _description(model: _Fields) -> dict[str, Any]:
+    steps = model.lists("steps", str, list)
+    for step in steps.values():
+        if list(map(type, step)) != [str, list] or any(type(name) is not str for name in step[1]):
+            raise _damaged("steps")
+    return {
+        "kind": model.get("kind", str, among=DEFAULT_KIND),
+        "formula": model.get("formula", str),
+        "penalty": model.get("penalty", str, type(None)),
+        "reduction": model.get("reduction", str, type(None)),
+        "rows": model.get("rows", int),
+        "steps": steps,
+        "constants": {n: _array(n, v).tolist() for n, v in model.get("constants", dict).items()},
+    }
+
+
+def from_document(document: Any) -> Fit:
+    """The inverse of `to_document`."""
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise SymgdError("This is not a fit that symgd saved.")
+    fields = _Fields(document, "")
+    if (version := fields.get("version", int)) != VERSION:
+        raise SymgdError(
+            f"The fit has format version {version}; this symgd reads {VERSION}. Upgrade symgd."
+        )
+    shapes = {p.get("name", str): tuple(p.items("shape", int)) for p in fields.parts("parameters")}
+    if not shapes or any(
+        len(s) > 16 or not all(0 <= n < 2**31 for n in s) for s in shapes.values()
+    ):
+        raise _damaged("parameters")
+    size, history = sum(map(math.prod, shapes.values())), fields.part("history")
+    return Fit(
+        x=fields.numbers("x", size),
+        shapes=shapes,
+        loss=fields.numbers("loss"),
+        **{name: fields.get(name, str) for name in ("status", "message", "method", "reason")},
+        history=History(
+            history.numbers("loss", None),
+            history.numbers("validation", None, optional=True),
+            history.numbers("path", None, size, optional=True),
+        ),
+        dropped=fields.get("dropped", int),
+        evidence=Stored(fields, size),
+        optima=[_optimum(part, shapes, size) for part in fields.parts("optima")],
+        validation_loss=fields.numbers("validation_loss", optional=True),
+        chosen=fields.get("chosen", dict),
+        trials=[_trial(trial) for trial in fields.items("trials", list)],
+    )
+
+
+def _optimum(fields: _Fields, shapes: dict[str, tuple[int, ...]], size: int) -> Optimum:
+    x = fields.numbers("x", size)
+    return Optimum(x, split(x, shapes), fields.numbers("loss"), fields.get("starts", int))
+
+
+def _trial(pair: list[Any]) -> tuple[dict[str, Any], float]:
+    fields = _Fields(dict(zip(("chosen", "trials"), pair, strict=False)), "trials")
+    return fields.get("chosen", dict), fields.numbers("trials")
