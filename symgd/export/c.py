@@ -40,6 +40,7 @@ class CPrinter(LoopPrinter):
     infinity, nan, truths, end = "INFINITY", "NAN", ("0", "1"), ";"
     file: "CFile"
     returns = False  # whether one number is returned, not written to `out`
+    shortens = True  # whether the length of the point goes by its name
 
     def mentions(self, node: Node) -> Sequence[Node]:
         return node.args[:1] * 2 if node.op == "pow" and node.args[1] is TWO else node.args
@@ -55,6 +56,11 @@ class CPrinter(LoopPrinter):
 
     def cast(self, code: Code, kind: str) -> Code:
         return Code(f"({_TYPES[kind]}){code.within(PREFIX)}", PREFIX, kind)
+
+    def whole(self, node: Node) -> Code:
+        if self.shortens and node.op == "add" and node is self.file.subject.modes.inputs.size:
+            return Code(self.file.point_length, ATOM, "whole")
+        return super().whole(node)
 
     def named(self, name: str, value: float) -> Code:
         return self.number(value)
@@ -147,6 +153,7 @@ class CFile(File):
     def __init__(self, subject: Subject, name: str) -> None:
         super().__init__(subject, name, is_safe_in_c)
         self.sizes = Sizes(subject)
+        self.point_length = self.names.fresh("len_at")
         self.arguments = {"at": "const double *at"}
         for array in subject.data:
             symbol = self.names[array.name]
@@ -158,10 +165,12 @@ class CFile(File):
     def definitions(self) -> dict[str, str]:
         """The statement that defines each derived size and each parameter."""
         printer, found = CPrinter(self), {}
+        printer.shortens = False
         for size, value in self.sizes.derived.items():
             name = self.names[size.attr]
             found[name] = printer.define(name, printer.whole(value))
         starts = self.subject.modes.inputs.starts
+        found[self.point_length] = printer.define(self.point_length, printer.whole(starts[-1]))
         for param, start in zip(self.subject.formula.params, starts, strict=False):
             name, offset = self.names[param.name], printer.whole(start).text
             place = "at" if start is ZERO else f"&at[{offset}]"

@@ -32,7 +32,8 @@ def _factors(product: Node) -> list[Node]:
     """The two operands of a product, each split further while it holds an outer product."""
     if product.op != "mul":
         return [product]
-    pending, found = list(product.args), []
+    pending = list(product.args)
+    found: list[Node] = []
     while pending:
         factor = pending.pop(0)
         if _is_outer(factor) and len(pending) + len(found) < _MOST_FACTORS:

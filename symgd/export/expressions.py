@@ -187,7 +187,7 @@ class Printer:
         if node.op == "neg":
             return negated(parts[0])
         if node.op == "add":
-            return self._sum(node, *parts, "whole")
+            return self._sum(node, parts[0], parts[1], "whole")
         if node.op == "mul" and node.args[1].op != "axis" and parts[1].strength == PRODUCT:
             parts.reverse()
         left, right = (parts[0], parts[0]) if node.op == "pow" else parts

@@ -60,17 +60,17 @@ def _margins(subject: Subject, sizes: Sizes) -> Iterator[Node]:
 def index_test(subject: Subject) -> Routine | None:
     """A function that is 0 if all indices in use are in range, where sizes alone do not tell."""
     formula = subject.formula
-    clipped = {node.args for node in topological(subject.graphs.roots) if node.op == "clip"}
     faults = []
     for index, length, entry in structure(formula).entries:
-        if index_range(index) and _has_whole_weights(index) and (index, length) not in clipped:
+        is_linear = index_range(index) and _has_whole_weights(index)
+        if is_linear and (index, length) not in subject.clipped:
             continue
         if not {param.name for param in formula.params}.isdisjoint(arrays_in([index])):
             raise SymgdError(
                 f"The index {describe(index)} depends on a parameter, which it may not."
             )
         inside = both(le(0, index), lt(index, length))
-        if not (index_range(index) and _has_whole_weights(index)):
+        if not is_linear:
             inside = both(inside, eq(call("floor", index), index))
         fault = build.select(inside, 0, 1)
         faults.append(fault if entry is None else where_used(fault, entry, formula))

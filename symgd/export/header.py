@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from symgd.data.dataset import WEIGHT
+from symgd.data.dataset import WEIGHT, index_symbols
 from symgd.export.expressions import Code, Printer, called
 from symgd.export.names import Names
 from symgd.export.subject import Subject, full_shape
@@ -118,7 +118,8 @@ def _parameters(subject: Subject, notation: Notation) -> Iterator[tuple[str, str
 def _data(subject: Subject, notation: Notation) -> Iterator[tuple[str, str]]:
     for array in subject.data:
         name = notation.names[array.name]
-        yield name, _contents(array, notation) + _original(array.name, name)
+        role = ": whole, from 0" * (array.name in index_symbols(subject.formula))
+        yield name, _contents(array, notation) + role + _original(array.name, name)
 
 
 def _contents(array: Array, notation: Notation) -> str:

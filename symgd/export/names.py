@@ -67,7 +67,7 @@ class Names:
 
     def indices(self) -> Iterator[str]:
         """Names for indices."""
-        return itertools.chain(self.unused("ijk"), self.numbered("i"))
+        return itertools.chain(self.unused("ijklm"), self.numbered("i"))
 
 
 def _spelt_out(symbol: str) -> str:

@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from symgd.differentiate.terms import Term
 from symgd.export.expressions import ATOM, COMPARISON, Code, Printer, called
 from symgd.export.file import File
-from symgd.export.subject import Routine, full_shape
-from symgd.graph.build import CONDITIONS, ROW, axes_for, call, extent, in_order, load, with_args
+from symgd.export.subject import Routine, full_shape, split_scale
+from symgd.graph.build import CONDITIONS, ROW, axes_for, call, extent, in_order, load
 from symgd.graph.node import ONE, TWO, ZERO, Array, Node, const
 from symgd.graph.walk import topological
 from symgd.loops.form import MATRIX_READS, Factorise, Nest, Output, Step, Write
@@ -44,6 +44,8 @@ class LoopPrinter(Printer):
         self.fills_out = False
         self.axes: dict[Node, str] = {ROW: file.row}
         self._homes: dict[Node, str] = {}
+        self._stacks: dict[tuple[Node, ...], str] = {}
+        self._layers: dict[Node, tuple[Node]] = {}
         self._slots = itertools.count()
         self._matrices = (n for n in self.names.numbered("matrix") if self._is_free_stem(n))
         self._assigned: set[Output] = set()
@@ -130,23 +132,28 @@ class LoopPrinter(Printer):
         self.forget()
         plan = schedule(outputs, _LONGEST_NEST if self._is_cut else None)
         last = [(plan.after or plan.before).pop()] if returns else []
-        lines = self._steps(plan.before)
-        for nest in (step for step in plan.rows if isinstance(step, Nest)):
-            lines += self._starts([w for w in nest.writes if ROW not in w.kept])
-        if rows := self._steps(plan.rows):
+        lines = self._in_parts(map(self._step, plan.before))
+        writes = [write for step in plan.rows if isinstance(step, Nest) for write in step.writes]
+        lines += self._in_parts(self._starts([w]) for w in writes if ROW not in w.kept)
+        if rows := self._in_parts(map(self._step, plan.rows)):
             lines += self.loop(self.file.row, self.whole(extent(ROW)), rows)
-        lines += self._steps(plan.after)
+        lines += self._in_parts(map(self._step, plan.after))
         return lines + [line for step in last for line in self._step(step)]
 
-    def _steps(self, steps: Sequence[Step]) -> list[str]:
-        lines: list[str] = []
-        pending: list[str] = []
-        for step in steps:
-            pending += self._step(step)
-            if self._is_cut and pending and (len(pending) > _LINES_IN_PART or step is steps[-1]):
-                name = self.file.private_name(f"{self._stem}_{len(self.file.helpers) + 1}")
-                lines, pending = lines + self.part(name, pending), []
-        return lines + pending
+    def _in_parts(self, pieces: Iterable[list[str]]) -> list[str]:
+        """The pieces in order; or, in a function that is cut, calls of parts that hold them."""
+        groups: list[list[str]] = [[]]
+        for piece in pieces:
+            if self._is_cut and len(groups[-1]) > _LINES_IN_PART:
+                groups.append([])
+            groups[-1] += piece
+        if not self._is_cut:
+            return groups[0]
+        lines = []
+        for group in filter(None, groups):
+            name = self.file.private_name(f"{self._stem}_{len(self.file.helpers) + 1}")
+            lines += self.part(name, group)
+        return lines
 
     def _step(self, step: Step) -> list[str]:
         if isinstance(step, Factorise):
@@ -234,8 +241,7 @@ class LoopPrinter(Printer):
             self._update(self._in_buffer(name, node, *node.attr), "=", value)
             return
         if _own_axes(node):
-            name = self._homes[node] = next(self.temporaries)
-            self.buffers[name] = _buffer_shape(node)
+            name = self._homes[node] = self._new_buffer(node)
             self._update(self._in_buffer(name, node), "=", value)
             self.done[node] = self.read(node)
             return
@@ -249,11 +255,24 @@ class LoopPrinter(Printer):
             self.known[node] = Code(name, ATOM, value.kind)
         self.done[node] = self.known[node]
 
+    def _new_buffer(self, node: Node) -> str:
+        """In a function that is cut, arrays of one shape are one stack, for its parts to share."""
+        shape = _buffer_shape(node)
+        if not self._is_cut:
+            self.buffers[name := next(self.temporaries)] = shape
+            return name
+        name = self._stacks[shape] = self._stacks.get(shape) or next(self.temporaries)
+        height = self.buffers.get(name, (ZERO,))[0]
+        self._layers[node], self.buffers[name] = (height,), (height + 1, *shape)
+        return name
+
     def _from_memory(self, place: str, node: Node) -> Code:
         return self.stored_condition(place) if node.op in CONDITIONS else Code(place)
 
     def _in_buffer(self, name: str, node: Node, *more: Node) -> str:
-        return self.entry(name, self.buffers[name], [*_own_axes(node), *more])
+        return self.entry(
+            name, self.buffers[name], [*self._layers.get(node, ()), *_own_axes(node), *more]
+        )
 
     def _is_free_stem(self, stem: str) -> bool:
         return len(list(self.names.unused(stem + part for part in _MATRIX_PARTS))) == 4
@@ -316,13 +335,7 @@ def _covers(output: Output, shape: tuple[Node, ...]) -> bool:
 
 def _output(position: Node, term: Term) -> Output:
     """An array that is a sum is added up in the result itself, to spare it a buffer."""
-    total, rebuild = term.value, []
-    while total.op == "neg" or (total.op == "mul" and total.args[0].op == "const"):
-        rebuild.append(total)
-        total = total.args[-1]
+    factor, total = split_scale(term.value)
     if not term.axes or total.op != "sum" or total.attr[0] in term.axes:
         return Output(position, term.value, term.axes)
-    summand = total.args[0]
-    for node in reversed(rebuild):
-        summand = with_args(node, (*node.args[:-1], summand))
-    return Output(position, summand, term.axes.union(total.attr))
+    return Output(position, factor * total.args[0], term.axes.union(total.attr))

@@ -90,7 +90,10 @@ def _reaches(subject: Subject) -> dict[Node, Node]:
     needs: dict[Node, list[Node | None]] = {}
     for index, length, _ in structure(subject.formula).entries:
         bounds = index_range(index)
-        needs.setdefault(length, []).append(bounds and tidy_index(bounds[1] + 1))
+        reach = bounds and tidy_index(bounds[1] + 1)
+        if reach and reach.op != "size" and (index, length) in subject.clipped:
+            reach = None  # its branch may stop it short, as in w[i + 1] if i < n - 1
+        needs.setdefault(length, []).append(reach)
     found = {}
     for length, reaches in needs.items():
         linear = [reach for reach in reaches if reach is not None and reach is not length]

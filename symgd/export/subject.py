@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, replace
 
 from symgd.data.dataset import WEIGHT
+from symgd.differentiate.linear import unguarded
 from symgd.differentiate.terms import Layout, Place, Term, values
 from symgd.engine.graphs import graphs_of, lifted_modes
 from symgd.engine.modes import Modes
-from symgd.graph.build import ROW, ROW_COUNT, sum_over
+from symgd.graph.build import ROW, ROW_COUNT, indicator, lt, sum_over
 from symgd.graph.node import ONE, Array, Node
-from symgd.graph.walk import arrays_in
+from symgd.graph.walk import arrays_in, topological
 from symgd.read.formula import Formula
 from symgd.read.tensor import Tensor
 
@@ -56,6 +57,7 @@ class Subject:
 
     Attributes
     ----------
+    clipped : each index, with its length, that the sizes alone cannot vouch for.
     columns : the symbols that vary by row. Without data, all that the penalty does not use.
     is_unbound : whether that was assumed.
     data : the arguments after the point: by name, with the weights last.
@@ -66,6 +68,7 @@ class Subject:
     ) -> None:
         self.formula, self.kind, self.reduction = formula, kind, reduction
         self.graphs = graphs_of(formula, kind)
+        self.clipped = {n.args for n in topological(self.graphs.roots) if n.op == "clip"}
         self.is_loss = kind != "function"
         self.is_unbound = self.is_loss and columns is None
         if self.is_unbound:
@@ -91,11 +94,13 @@ class Subject:
         if self.columns and self.reduction == "mean":
             divisor = ROW_COUNT if main.weight is ONE else sum_over(main.weight, ROW)
             value = value / divisor
+        slopes = list(map(_without_idle_guard, main.slopes))
+        curvatures = list(map(_without_idle_guard, main.curvatures))
         flat, square = (main.inputs,), (main.inputs, main.inputs)
         return [
             Routine.scalar("value", "the value", value + self.graphs.penalty),
-            Routine("gradient", "the gradient", flat, main.slopes, divisor, penalty.slopes),
-            Routine("hessian", "the Hessian", square, main.curvatures, divisor, penalty.curvatures),
+            Routine("gradient", "the gradient", flat, slopes, divisor, penalty.slopes),
+            Routine("hessian", "the Hessian", square, curvatures, divisor, penalty.curvatures),
         ]
 
     def _array_value(self) -> Routine:
@@ -111,3 +116,22 @@ class Subject:
 def full_shape(array: Array) -> tuple[Node, ...]:
     """A symbol's shape, with the rows."""
     return (ROW_COUNT, *array.shape) if array.by_row else array.shape
+
+
+def split_scale(node: Node) -> tuple[Node, Node]:
+    """A node as a constant factor and the rest."""
+    if node.op == "neg":
+        factor, rest = split_scale(node.args[0])
+        return -factor, rest
+    is_scaled = node.op == "mul" and node.args[0].op == "const"
+    return (node.args[0], node.args[1]) if is_scaled else (ONE, node)
+
+
+def _without_idle_guard(term: Term) -> Term:
+    """A sum whose terms are all guarded off is 0 already, so a result need not count them."""
+    guard, value = unguarded(term.value)
+    total = split_scale(value)[1]
+    if total.op != "sum":
+        return term
+    count = sum_over(indicator(unguarded(total.args[0])[0]), *total.attr)
+    return Term(term.places, value) if guard is lt(0, count) else term

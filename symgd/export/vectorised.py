@@ -87,12 +87,10 @@ class NumpyPrinter(Printer):
             shape = [extent(axis) for axis in in_order(square.axes) + square.attr]
             return self._indexed(self.code(whole), shape, [*in_order(square.axes), *entry])
         if node.op in (WHOLE, "det", "logabsdet"):
-            square = self.code(node.args[0])
+            stack = self.code(node.args[0])
             if node.op == "logabsdet":
-                return Code(f"np.linalg.slogdet({square.text})[1]")
-            return called(
-                "np.linalg.det" if node.op == "det" else self._template(node.attr), square
-            )
+                return Code(f"np.linalg.slogdet({stack.text})[1]")
+            return called("np.linalg.det" if node.op == "det" else self._template(node.attr), stack)
         return super().render(node)
 
     def read(self, node: Node) -> Code:
