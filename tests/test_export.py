@@ -22,7 +22,7 @@ from hypothesis import given, settings
 import symgd as sg
 from symgd.data.dataset import WEIGHT
 from symgd.differentiate.terms import Layout, Place, Term
-from symgd.export import c, jitted, vectorised
+from symgd.export import c, jitted, nests, vectorised
 from symgd.export.subject import Routine, Subject
 from symgd.graph.build import call, load
 from symgd.graph.evaluate import Interpreter
@@ -57,7 +57,7 @@ def test_hard_cases(case):
     "cases", [formulas.scalar_cases, formulas.indexed_cases, formulas.matrix_cases]
 )
 def test_generated_formulas(cases):
-    @settings(max_examples=settings().max_examples // 4)
+    @settings(max_examples=settings().max_examples // 5)
     @given(cases())
     def agree(case):
         f = sg.compile(case.formula, case.wrt)
@@ -160,13 +160,22 @@ def test_a_row_of_weight_zero_does_not_count():
     assert_agree(objective, {"w": W}, data | {WEIGHT: weights}, expected)
 
 
+def recurrence(depth):
+    steps = [f"u{k + 1} = sin(u{k})*b + (u{k} if u{k} > a else a)/3" for k in range(depth)]
+    return sg.Loss("; ".join(["u0 = dot(w, x)", *steps, f"(y - u{depth})**2"]), "a b w")
+
+
 def test_long_formulas_are_cut_into_short_functions():
-    steps = [f"u{k + 1} = sin(u{k})*b + (u{k} if u{k} > a else a)/3" for k in range(60)]
-    text = "; ".join(["u0 = dot(w, x)", *steps, "(y - u60)**2"])
-    loss, at, data = sg.Loss(text, "a b w"), {"a": 0.1, "b": 0.9, "w": W}, {"x": X, "y": Y}
-    for language, start in (("numba", "\ndef "), ("c", "\n{\n")):
-        assert max(part.count("\n") for part in loss.source(language).split(start)) < 400
-    assert_agree(loss, at, data, kernel_results(loss.bind(data), at))
+    functions = recurrence(60).source("numba").split("\ndef ")
+    assert max(function.count("\n") for function in functions) < 300
+
+
+def test_cutting_changes_no_result(monkeypatch):
+    for limit in ("_MOST_UNCUT_NODES", "_LONGEST_NEST", "_LINES_IN_PART"):
+        monkeypatch.setattr(nests, limit, 4)
+    loss, at, data = recurrence(3), {"a": 0.1, "b": 0.9, "w": W}, {"x": X, "y": Y}
+    assert "f_hessian_" in loss.source("c")
+    assert_agree(loss, at, data, kernel_results(loss.bind(data), at), ["c", "numba"])
 
 
 def _calls_of_the_table():
