@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgd.errors import SymgdError
-from symgd.native.support.description import TYPES
+from symgd.native.staging import TYPES
 
 _SCAN_ENTRIES = 1 << 18
 

@@ -10,19 +10,13 @@ from symgd.data.dataset import Dataset
 from symgd.data.sizes import Sizes
 from symgd.data.values import Table, is_sparse
 from symgd.graph import rows as parts
-from symgd.native import routines
 from symgd.native.signature import STAGE_SLOT, Signature
-from symgd.native.support.description import SPARSE, TYPES
+from symgd.native.staging import SPARSE, TYPES, staging_address
 
 
 def address_of(array: np.ndarray) -> int:
     """Where an array's first entry lies."""
     return int(array.__array_interface__["data"][0])
-
-
-def staging_routine() -> int:
-    """The address of the routine that copies blocks of rows."""
-    return routines.address("symgd.native.support.stage", "stage")
 
 
 class Frame:
@@ -51,17 +45,10 @@ class Frame:
             elif array.shape:
                 self.words[slot] = address_of(value)
             else:
-                self.set_number(array.name, value)
+                self.words.view(float)[slot] = value
+        if dataset.columns:
+            self.words[STAGE_SLOT] = staging_address()
         self.address = address_of(self.words)
-
-    def set_number(self, name: str, value: Any) -> None:
-        """Change a scalar constant."""
-        if name in self.signature.slots:
-            self.words.view(float)[self.signature.slots[name]] = value
-
-    def allow_any_order(self) -> None:
-        """Get ready for rows that are looked up in a list, which are always copied."""
-        self.words[STAGE_SLOT] = staging_routine()
 
     def _sparse_parts(self, name: str, matrix: Any) -> dict[str, np.ndarray]:
         starts = matrix.indptr.astype(float)
@@ -85,7 +72,6 @@ class Frame:
         self._held.append(description)
         if isinstance(value, np.ndarray) and value.dtype == float and value[0].flags.c_contiguous:
             return segments[0][1], segments[0][3], address_of(description)
-        self.allow_any_order()
         return 0, 0, address_of(description)
 
     def _segments(self, value: Any) -> Iterator[tuple[int, ...]]:

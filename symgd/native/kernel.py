@@ -42,7 +42,7 @@ class Kernel:
         self._text = str(built.module)
         imports = dict(built.externals.addresses)
         if FACTORISE in built.module.parts:
-            imports[FACTORISE] = routines.address("symgd.native.support.factorise", "factorise")
+            imports[FACTORISE] = routines.address("symgd.native.factorise", "factorise")
         self._library = jit.load(_PIPELINE + self._text, lambda: self._text, _EXPORTS, imports)
         self.address: int = self._library["kernel"]
         self.on_addresses = _ON_ADDRESSES(self.address)

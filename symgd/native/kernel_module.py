@@ -181,9 +181,9 @@ class KernelModule:
             "or", code.binary("icmp eq", in_place, null), code.binary("icmp ne", order, null)
         )
         with code.only_if(staged):
-            description = code.slot(frame, slot + DESCRIPTION)
+            description = code.slot(frame, slot + DESCRIPTION, "ptr")
             arguments = ", ".join(map(str, (description, problem, first, count, order, staging)))
-            code.emit(f"call i64 {code.slot(frame, STAGE_SLOT, 'ptr').name}({arguments})", "i64")
+            code.do(f"call void {code.slot(frame, STAGE_SLOT, 'ptr').name}({arguments})")
             self._set_address(column, staging)
 
     def _run(self, steps: list[Step], counts: str) -> None:

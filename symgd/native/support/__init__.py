@@ -1,1 +1,0 @@
-"""Routines that kernels call. They are compiled by numba, once for each installation."""
