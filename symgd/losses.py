@@ -6,12 +6,12 @@ from symgd.engine.threads import checked_threads
 from symgd.errors import SymgdError
 from symgd.function import Function
 from symgd.model import Model
-from symgd.problem import Problem, bind_loss
+from symgd.problem import Problem, bind_loss, uses_dask
 from symgd.read.formula import Statement
 
 if TYPE_CHECKING:
     from symgd.fitting.fit import Fit
-    from symgd.fitting.many import Fits
+    from symgd.fitting.fits import Fits
 
 
 class Loss(Model):
@@ -169,13 +169,18 @@ class Loss(Model):
         Fits
             With `x`, `params`, `stderr`, `loss`, `converged` and `status` by problem.
         """
-        from symgd.fitting.many import fit_many
+        from symgd.fitting.many import ManyFits, warn_of_failures
         from symgd.fitting.options import read_options
 
         checked = read_options(
             options, without=("validation", "patience", "tune", "starts", "path")
         )
-        return fit_many(self, data, start, by, weights, missing, checked)
+        job = ManyFits(self.statement, self.kind, str(self.reduction), start, missing, checked)
+        if uses_dask(data):
+            from symgd.cluster.groups import fit_groups
+
+            return warn_of_failures(fit_groups(job, data, by, weights))
+        return warn_of_failures(job.run(data, by, weights))
 
 
 class LeastSquares(Loss):

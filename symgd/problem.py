@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from symgd.data.values import is_dask
 from symgd.engine.evaluator import Evaluator, evaluator_for
 from symgd.engine.graphs import Graphs, graphs_of
 from symgd.engine.hoist import hoisted
+from symgd.engine.runner import Runner
 from symgd.read.formula import Formula, Statement
 
 Found = TypeVar("Found")
@@ -37,6 +38,7 @@ class Problem:
     threads: int | None = None
     unscanned: bool = False
     _evaluators: dict[Any, Evaluator] = field(default_factory=dict, init=False)
+    is_local: ClassVar[bool] = True
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_evaluators": {}}
@@ -83,9 +85,31 @@ class Problem:
         weights = self.dataset.columns.get(WEIGHT)
         return self.dataset.rows if weights is None else int(np.count_nonzero(weights))
 
-    def first_finding(self, search: Callable[[Dataset, int], Found | None]) -> Found | None:
-        """The first thing found in a part of the rows. `search` also gets its first row's number."""
-        return search(self.dataset, 0)
+    def first_finding(self, search: Callable[[Dataset], Found | None]) -> Found | None:
+        """The first thing that a search finds, wherever the rows are."""
+        return search(self.dataset)
+
+    def scan(self) -> None:
+        """Refuse any missing value, if that has not been done."""
+        if self.unscanned:
+            self.first_finding(_refuse_missing)
+            self.unscanned = False
+
+    def sample(self, evaluator: Evaluator, every: int) -> Evaluator:
+        """The same objective, estimated from every so many rows."""
+        dataset = evaluator.dataset.take(slice(None, None, every))
+        main = Runner(evaluator.main.program, dataset, evaluator.sizes, self.threads)
+        scale = evaluator.scale * evaluator.dataset.rows / dataset.rows
+        return Evaluator(main, evaluator.graphs, dataset, evaluator.sizes, scale)
+
+
+def _refuse_missing(dataset: Dataset) -> None:
+    without_missing(dataset, "refuse")
+
+
+def uses_dask(data: Any, *others: Any) -> bool:
+    """Whether any of the data is a Dask collection."""
+    return is_dask(data) or any(map(is_dask, [*others, *by_name(data).values()]))
 
 
 def bind_loss(
@@ -100,12 +124,10 @@ def bind_loss(
     threads: int | None = None,
 ) -> Problem:
     """Bind a loss to data, here or in Dask. With `missing=None` the caller will look for NaN."""
-    if is_dask(data) or any(map(is_dask, [weights, *by_name(data).values()])):
+    if uses_dask(data, weights):
         from symgd.cluster.problem import bind_collections
 
-        return bind_collections(
-            statement, kind, reduction, data, weights, missing or "refuse", labels, threads
-        )
+        return bind_collections(statement, kind, reduction, data, weights, missing, labels, threads)
     dataset = read_dataset(statement, data, weights=weights, labels=labels)
     if missing is not None:
         dataset = without_missing(dataset, missing)

@@ -52,7 +52,7 @@ class Progress:
         if self.bar is not None:
             if loss is not None:
                 self.bar.set_postfix_str(f"loss {loss:.8g}", refresh=False)
-            self.bar.update(done - self.bar.n)
+            self.bar.update(max(done - self.bar.n, 0))
 
     def _bar_if_possible(self) -> Any:
         if not someone_is_watching():

@@ -13,6 +13,7 @@ from symgd.data.values import (
     as_numbers,
     as_sparse_rows,
     dense_rows,
+    is_dask,
     is_sparse,
     missing_rows,
     name_of,
@@ -45,6 +46,7 @@ class Dataset:
     given : all that the user passed, by name, as it may hold sizes.
     stacked : the columns that have a leading axis of problems.
     dropped : how many rows were left out for missing values.
+    first_row : the number of the first row, where these are one chunk of many.
     """
 
     formula: Formula
@@ -55,6 +57,7 @@ class Dataset:
     labels: Labels
     stacked: frozenset[str] = frozenset()
     dropped: int = 0
+    first_row: int = 0
 
     def entry_shape(self, name: str) -> tuple[int, ...]:
         """The shape of a symbol's value in one row."""
@@ -70,6 +73,15 @@ class Dataset:
             columns=columns,
             rows=len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows),
         )
+
+    def unstacked(self, problem: int) -> "Dataset":
+        """One problem of a stack."""
+        columns = dict(self.columns)
+        for name in self.stacked.intersection(columns):
+            columns[name] = np.broadcast_to(
+                columns[name][problem], (self.rows, *self.entry_shape(name))
+            )
+        return replace(self, columns=columns, stacked=frozenset())
 
     def values_at(self, rows: Any) -> dict[str, Any]:
         """Constants, and some rows as plain arrays, for the interpreter."""
@@ -95,6 +107,8 @@ def by_name(data: Any) -> Mapping[str, Any]:
         if len(named) < len(data):
             raise SymgdError("The data has two keys with one name. Keep one of them.")
         return named
+    if is_dask(data) and hasattr(data, "columns"):
+        return {str(name): data[name] for name in data.columns}
     if getattr(getattr(data, "dtype", None), "names", None):
         return {name: data[name] for name in data.dtype.names}
     columns = frames.columns_of(data)
@@ -207,9 +221,10 @@ class _Reader:
         if is_sparse(value):
             return as_sparse_rows(name, value)
         if (columns := frames.columns_of(value)) is not None:
-            wanted = self.known.columns.get(name)
-            self.found.columns[name] = wanted or list(columns)
-            return frames.as_table(name, columns, wanted)
+            self.found.columns[name] = frames.chosen_columns(
+                name, columns, self.known.columns.get(name)
+            )
+            return frames.as_table(name, columns, self.found.columns[name])
         if is_index and (name in self.known.levels or frames.holds_labels(name, value)):
             if self.matching and name not in self.known.levels:
                 raise SymgdError(f"{name!r} holds labels, but the fit had numbers there.")
@@ -228,10 +243,16 @@ def _weights(weights: Any, given: Mapping[str, Any]) -> np.ndarray:
     values = as_numbers("weights", frames.series_values(weights))
     if not values.ndim:
         raise SymgdError("The weights need one number for each row, or the name of a column.")
-    if values.size and (values.min() < 0 or values.max() == np.inf):
-        row = np.argwhere((values < 0) | (values == np.inf))[0][-1]
-        raise SymgdError(f"The weights must be finite and not negative, but row {row}'s is not.")
+    check_weights(values)
     return values
+
+
+def check_weights(weights: np.ndarray, first_row: int = 0) -> None:
+    """Refuse a weight that is negative or infinite."""
+    least, greatest = (extreme.reduce(weights, None, initial=0) for extreme in (np.fmin, np.fmax))
+    if least < 0 or greatest == np.inf:
+        row = first_row + np.argwhere((weights < 0) | (weights == np.inf))[0][-1]
+        raise SymgdError(f"The weights must be finite and not negative, but row {row}'s is not.")
 
 
 def _leading_axes(array: Array, values: dict[str, Any], most: int) -> int:
@@ -290,10 +311,15 @@ def _count_rows(columns: Mapping[str, Any], stacked: frozenset[str]) -> int:
     return int(lengths.pop()) if lengths else 1
 
 
-def without_missing(dataset: Dataset, missing: str) -> Dataset:
-    """Refuse the first missing value, or with `missing="drop"` leave out the rows that have any."""
+def check_missing(missing: str) -> None:
+    """Refuse an unknown policy for missing values."""
     if missing not in ("refuse", "drop"):
         raise SymgdError(f"missing must be 'refuse' or 'drop', not {missing!r}.")
+
+
+def without_missing(dataset: Dataset, missing: str) -> Dataset:
+    """Refuse the first missing value, or with `missing="drop"` leave out the rows that have any."""
+    check_missing(missing)
     found = {name: missing_rows(value) for name, value in dataset.columns.items()}
     found = {name: rows for name, rows in found.items() if len(rows)}
     if not found:
@@ -316,7 +342,7 @@ def _without_unused_levels(dataset: Dataset) -> Dataset:
 
 def _missing_value(dataset: Dataset, name: str, rows: np.ndarray) -> SymgdError:
     entry = dense_rows(dataset.columns[name], rows[:1])[0]
-    where = f"row {rows[0]}"
+    where = f"row {dataset.first_row + rows[0]}"
     if entry.ndim == 1:
         position = int(np.argmax(np.isnan(entry)))
         labels = dataset.labels.columns.get(name)

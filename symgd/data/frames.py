@@ -56,15 +56,19 @@ def series_values(value: Any) -> Any:
     return series.to_numpy()
 
 
-def as_table(name: str, columns: dict[str, Any], wanted: Sequence[str] | None) -> Table:
-    """A frame as a matrix: all its columns, or the `wanted` ones in that order."""
+def chosen_columns(name: str, columns: dict[str, Any], wanted: Sequence[str] | None) -> list[str]:
+    """All of a frame's columns, or the `wanted` ones in that order."""
     absent = [label for label in wanted or () if label not in columns]
     if absent or not columns:
         raise SymgdError(
             f"{name!r} lacks the columns {listing(absent)}, which the fit used. "
             f"It has {listing(columns) or 'none'}."
         )
-    labels = wanted or columns
+    return list(wanted or columns)
+
+
+def as_table(name: str, columns: dict[str, Any], labels: Sequence[str]) -> Table:
+    """Columns of a frame as a matrix."""
     return Table(
         [as_numbers(f"{name}[{label}]", series_values(columns[label])) for label in labels]
     )

@@ -81,17 +81,9 @@ def _blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]
     columns = {name: value for name, value in dataset.columns.items() if name in needed}
     problems = max((len(columns[name]) for name in dataset.stacked & columns.keys()), default=1)
     for problem in range(problems):
-        own = {
-            name: np.broadcast_to(value[problem], (dataset.rows, *value.shape[2:]))
-            if name in dataset.stacked
-            else value
-            for name, value in columns.items()
-        }
-        for first in range(0, dataset.rows if own else 1, _ROWS_AT_ONCE):
-            yield (
-                first,
-                replace(dataset, columns=own).values_at(slice(first, first + _ROWS_AT_ONCE)),
-            )
+        own = replace(dataset, columns=columns).unstacked(problem)
+        for first in range(0, dataset.rows if columns else 1, _ROWS_AT_ONCE):
+            yield dataset.first_row + first, own.values_at(slice(first, first + _ROWS_AT_ONCE))
 
 
 def where_used(fault: Node, entry: Node, formula: Formula) -> Node:

@@ -34,12 +34,14 @@ def by_parameter(values: Any, params: Sequence[Array], what: str) -> dict[str, A
     return named
 
 
-def named_point(point: Any, params: Sequence[Array], what: str) -> dict[str, np.ndarray]:
+def named_point(
+    point: Any, params: Sequence[Array], what: str, stacks: bool = False
+) -> dict[str, np.ndarray]:
     """A mapping's values as arrays. One number for an array parameter stands for all its entries."""
     named = {n: as_floats(n, value) for n, value in by_parameter(point, params, what).items()}
     for param in params:
         value, rank = named.get(param.name), len(param.shape)
-        if value is None or value.ndim in (0, rank):
+        if value is None or value.ndim in (0, rank, rank + stacks):
             continue
         if np.squeeze(value).ndim > rank or value.ndim < rank:
             raise SymgdError(

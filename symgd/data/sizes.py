@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -115,14 +115,14 @@ def find_sizes(
     dataset: Dataset,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     flat_length: int | None = None,
-    greatest: Callable[[str], float] | None = None,
+    greatest: Mapping[str, float] | None = None,
 ) -> Sizes:
     """Solve for the sizes, and refuse if they conflict or one stays open.
 
     Parameters
     ----------
     shapes, flat_length : what a point tells: the shapes of some parameters, or their total length.
-    greatest : the greatest value of a column, if the data is not at hand to look.
+    greatest : the greatest value of each column, if the data is not at hand to look.
     """
     known = structure(dataset.formula)
     facts = [*_stated(dataset, known), *_from_shapes(dataset, shapes or {})]
@@ -163,7 +163,7 @@ def _from_shapes(dataset: Dataset, shapes: Mapping[str, tuple[int, ...]]) -> Ite
 
 
 def _least_lengths(
-    dataset: Dataset, known: Structure, sizes: Sizes, greatest: Callable[[str], float] | None
+    dataset: Dataset, known: Structure, sizes: Sizes, greatest: Mapping[str, float] | None
 ) -> Iterator[_Fact]:
     """An array of open length is as long as its indices need; a sum to n - 1 covers its array."""
     needs: dict[Node, list[Node]] = {}
@@ -180,14 +180,14 @@ def _least_lengths(
             yield from (_Fact(length, r, "the indices") for r in reaches if r.op == "size")
 
 
-def _top(dataset: Dataset, index: Node, greatest: Callable[[str], float] | None) -> Node | None:
+def _top(dataset: Dataset, index: Node, greatest: Mapping[str, float] | None) -> Node | None:
     """One more than the greatest value of an index that is a column, shifted or not."""
     columns = [part for part in topological([index], lambda n: n.op == "load") if part.op == "load"]
     values = {**dataset.constants, **dataset.columns}
     if len(columns) != 1 or columns[0].attr.name not in values:
         return None
     name = columns[0].attr.name
-    most = greatest(name) if greatest else float(np.nanmax(values[name][...]))
+    most = greatest[name] if greatest and name in greatest else float(np.nanmax(values[name][...]))
     top = replace([index], {columns[0]: const(most)})[0]
     return (
         const(max(math.floor(top.attr) + 1, 1))

@@ -1,7 +1,6 @@
 """A function or an objective at fixed data and sizes."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -24,13 +23,7 @@ class Rows(Protocol):
     program: Program
     rows: int
 
-    def run(
-        self,
-        mode: str,
-        x: np.ndarray,
-        v: np.ndarray | None = None,
-        between: Callable[[], None] | None = None,
-    ) -> np.ndarray:
+    def run(self, mode: str, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
         """A mode's result for all rows."""
 
 
@@ -66,21 +59,21 @@ class Evaluator:
             self.penalty = Runner(program, replace(dataset, columns={}, rows=1), sizes)
         self._patterns: dict[Any, Any] = {}
 
-    def run(
-        self,
-        mode: str,
-        x: np.ndarray,
-        v: np.ndarray | None = None,
-        between: Callable[[], None] | None = None,
-    ) -> np.ndarray:
+    def run(self, mode: str, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
         """A mode's result."""
-        out = self.main.run(mode, x, v, between)
+        out = self.main.run(mode, x, v)
         if self.scale != 1:
             out *= self.scale
         if self.penalty is not None:
             with np.errstate(all="ignore"):
                 out += self.penalty.run(mode, x, v)
         return out
+
+    def without_penalty(self) -> "Evaluator":
+        """The main part alone."""
+        return Evaluator(
+            self.main, replace(self.graphs, penalty=ZERO), self.dataset, self.sizes, self.scale
+        )
 
     def sparse(self, matrix: str, x: np.ndarray, shape: tuple[int, int]) -> Any:
         """The "jacobian" or the "hessian" as a SciPy sparse array."""

@@ -1,6 +1,5 @@
 """A program together with its data."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,13 +73,7 @@ class Runner:
         step = -(-self.rows // (count * _ROW_ALIGNMENT)) * _ROW_ALIGNMENT
         return [*range(0, self.rows, step), self.rows]
 
-    def run(
-        self,
-        mode: str,
-        x: np.ndarray,
-        v: np.ndarray | None = None,
-        between: Callable[[], None] | None = None,
-    ) -> np.ndarray:
+    def run(self, mode: str, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
         """A mode's result. `x` and `v` are contiguous float64 arrays of the right length."""
         kernel, length, _, bounds = self.plans.get(mode) or self.plan(mode)
         if len(bounds) == 2:
@@ -97,7 +90,7 @@ class Runner:
             if kernel.on_addresses(*leading, first + k * step, bounds[k], bounds[k + 1], 0, 0):
                 raise out_of_memory()
 
-        run_tasks(task, len(bounds) - 1, thread_count(self.threads), between)
+        run_tasks(task, len(bounds) - 1, thread_count(self.threads))
         with np.errstate(all="ignore"):
             return parts[0] if shared else np.add.reduce(parts, axis=0)
 

@@ -44,26 +44,22 @@ def thread_count(wanted: int | None) -> int:
     return min(cores, MOST_THREADS)
 
 
-def run_tasks(
-    task: Callable[[int], None], count: int, threads: int, between: Callable[[], None] | None = None
-) -> None:
-    """Do tasks 0 to count - 1, in this thread and others. This thread calls `between` after each.
+def run_tasks(task: Callable[[int], None], count: int, threads: int) -> None:
+    """Do tasks 0 to count - 1, in this thread and others.
 
     Whatever is raised, no task is still running when this returns: they write to the caller's memory.
     """
     numbers, cancelled = iter(range(count)), threading.Event()
 
-    def work(after: Callable[[], None] | None = None) -> None:
+    def work() -> None:
         for number in numbers:
             if cancelled.is_set():
                 break
             task(number)
-            if after:
-                after()
 
     helpers = [_pool.submit(work) for _ in range(min(threads, count) - 1)]
     try:
-        work(between)
+        work()
     except BaseException:
         cancelled.set()
         raise

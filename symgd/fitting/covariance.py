@@ -1,6 +1,7 @@
 """The covariance of estimates, from matrices that kernels sum over rows. All take stacks."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -74,3 +75,8 @@ def invert_normal(
 def blank(covariance: np.ndarray, unknown: np.ndarray, fixed: np.ndarray) -> np.ndarray:
     """NaN for the entries that have no standard error, but 0 for those that were fixed."""
     return np.where(_outer(~unknown | fixed), covariance, np.nan)
+
+
+def residual_variance(squares: Any, freedom: Any) -> np.ndarray:
+    """Twice s², as the matrices that it multiplies are inverses of 2 JᵀJ."""
+    return np.where(freedom > 0, 2 * squares / np.maximum(freedom, 1), np.nan)

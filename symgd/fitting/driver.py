@@ -24,7 +24,6 @@ from symgd.fitting.results import fit_from
 from symgd.fitting.space import Space, Start, break_symmetry
 from symgd.fitting.strategy import Attempt, Strategy
 from symgd.fitting.watcher import Watcher
-from symgd.graph.node import ZERO
 from symgd.problem import Problem, bind_loss
 from symgd.solvers import state
 
@@ -95,11 +94,7 @@ def _fit_once(
     patience = options.patience if options.tol > 0 else 2**62
     watcher = Watcher(_without_penalty(held_out, sizes), patience, options.path)
     strategy, attempts = Strategy(objective, space, options, watcher), list[Attempt]()
-    defaults = (
-        []
-        if start.flat is not None or start.random
-        else [n for n in objective.shapes if n not in start.named]
-    )
+    defaults = start.defaults(objective.shapes)
     first = first_point(objective, space, start, defaults, options.seed)
     starts = (
         [first]
@@ -138,7 +133,7 @@ def first_point(
 
 
 def _without_penalty(problem: Problem | None, sizes: Sizes) -> Evaluator | None:
-    return None if problem is None else problem.bind(replace(problem.graphs, penalty=ZERO), sizes)
+    return None if problem is None else problem.bind(problem.graphs, sizes).without_penalty()
 
 
 def _hold_out(problem: Problem, options: Options, sizes: Sizes) -> tuple[Problem, Problem | None]:
@@ -167,12 +162,12 @@ def _hold_out(problem: Problem, options: Options, sizes: Sizes) -> tuple[Problem
 def _split(problem: Problem, share: float, seed: int) -> tuple[Problem, Problem]:
     rows = problem.dataset.rows
     count = round(share * rows) if 0 < share < 1 else 0
-    if not 0 < count < rows or type(problem) is not Problem:
+    if not 0 < count < rows or not problem.is_local:
         raise SymgdError(
             f"Cannot hold out the share {share} of these {rows} rows. Give a share between 0 and 1 "
             "of data in memory, or the held-out data itself."
         )
-    problem = scanned(problem, now=True)
+    problem.scan()
     order = np.random.default_rng(seed).permutation(rows)
     kept, held = (
         replace(problem, dataset=problem.dataset.take(np.sort(part)))

@@ -21,6 +21,19 @@ from symgd.solvers import state
 
 MOST_COVARIED = 5_000
 _NO_ESTIMATE = ("diverged", "no minimum", "saddle", "maximum", "plateau")
+DATA_CHANGED = (
+    "The data has been changed in place since the fit, so its errors cannot be computed now. "
+    "Ask for them before changing it, or fit again."
+)
+
+
+def refuse_kinks(objective: Objective, x: np.ndarray) -> None:
+    """Refuse errors from the Hessian of a loss that has no second derivative."""
+    if objective.l1.any() or objective.kink_scale(x):
+        raise SymgdError(
+            "The loss has kinks (an L1 penalty is one), so its Hessian does not give standard "
+            "errors. Use a bootstrap: fit_many on resampled rows."
+        )
 
 
 class Inference(Evidence):
@@ -94,11 +107,7 @@ class Inference(Evidence):
         own = self.objective.problem.kind
         if (kind == "least squares" and own != kind) or (kind == "sandwich" and own == "function"):
             raise SymgdError(f"A {own} has no {kind} covariance. Use kind='information'.")
-        if self.objective.l1.any() or self.objective.kink_scale(self.x):
-            raise SymgdError(
-                "The loss has kinks (an L1 penalty is one), so its Hessian does not give standard "
-                "errors. Use a bootstrap: fit_many on resampled rows."
-            )
+        refuse_kinks(self.objective, self.x)
         if len(self.x) > MOST_COVARIED:
             raise SymgdError(
                 f"A covariance of {len(self.x):,} parameters is past the limit of {MOST_COVARIED:,}. "
@@ -114,10 +123,7 @@ class Inference(Evidence):
             1e-12 * abs(self.attempt.outcome.history[0]),
         )
         if not math.isclose(loss, self.loss, rel_tol=1e-6, abs_tol=slack + 1e-20):
-            raise SymgdError(
-                "The data has been changed in place since the fit, so its errors cannot be computed "
-                "now. Ask for them before changing it, or fit again."
-            )
+            raise SymgdError(DATA_CHANGED)
         return out[1 + size :].reshape(-1, size) / evaluator.scale
 
     def _compute(self, kind: str) -> Spread:
@@ -141,7 +147,7 @@ class Inference(Evidence):
             )
             freedom = self.objective.problem.counted_rows() * residuals - int(rank)
             squares = evaluator.main.run("normal", x)[0]
-            inverse = inverse * (2 * squares / freedom if freedom > 0 else np.nan)
+            inverse = inverse * covariance.residual_variance(squares, freedom)
         unknown = loose | ~free | (self.status in _NO_ESTIMATE)
         reasons = np.select([fixed, ~free, loose], ["fixed", "on a bound", "not identifiable"], "")
         return Spread(

@@ -16,7 +16,7 @@ from symgd.engine.frame import address_of
 from symgd.engine.graphs import graphs_of
 from symgd.engine.runner import Runner, out_of_memory
 from symgd.errors import SymgdError, listing
-from symgd.fitting.interrupt import deferred_interrupts
+from symgd.fitting.interrupt import Interrupts
 from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
 from symgd.native import routines
 from symgd.progress import Progress, announce_if_slow
@@ -26,7 +26,7 @@ from symgd.solvers import state
 MOST_DENSE = 500  # parameters for which a Hessian is formed and factored
 _PAUSE_SECONDS = 0.05
 _SOLVER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
-_CALLBACK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+CALLBACK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 _ROUTINES = {
     **dict.fromkeys((GD, SGD, Adam), ("descent", "descend")),
     **dict.fromkeys((Newton, LM), ("trust_region", "trust_region")),
@@ -141,6 +141,11 @@ class Record:
         self._held.update(arrays)
         self.set(**{name: address_of(array) for name, array in arrays.items()})
 
+    def call_back(self, callback: Any) -> None:
+        """Give the solver a way into Python."""
+        self._held["callback"] = callback
+        self.set(callback=ctypes.cast(callback, ctypes.c_void_p).value)
+
     def link(self, mode: int) -> None:
         """Let the solver call a mode's kernels itself."""
         for row, part in enumerate((self.task.evaluator.main, self.task.evaluator.penalty)):
@@ -171,7 +176,6 @@ class Record:
                 f"{type(method).__name__} takes shuffled batches of rows, which Dask data cannot "
                 "give. Use another method, or batch_size=None."
             )
-        main.frame.allow_any_order()
         self.set(batch=method.batch_size)
         self.link(state.GRADIENT)
         return rows
@@ -222,7 +226,7 @@ class _Launch:
         self.evaluator, self.watch, self.progress = task.evaluator, watch, progress
         self.x, self.history = x.copy(), list[float]()
         self.buffer = np.empty(state.HISTORY_LENGTH)
-        self.error: BaseException | None = None
+        self.interrupts = Interrupts()
         self.record = Record(task, task.evaluator.main.rows)
         self.record.point_at(x=self.x, history=self.buffer)
         self.record.set(watched=watch is not None, pause_every=16)
@@ -232,32 +236,21 @@ class _Launch:
         self.paused = time.monotonic()
 
     def run(self) -> Outcome:
-        solver, callback = _SOLVER(self.record.task.solver), _CALLBACK(self._answer)
+        solver, fields = _SOLVER(self.record.task.solver), self.record.fields
+        callback = CALLBACK(self._answer)
         self.record.set(callback=ctypes.cast(callback, ctypes.c_void_p).value)
-        with deferred_interrupts(self._keep):
+        with self.interrupts.deferred():
             solver(self.record.address)
         self._flush()
-        fields = self.record.fields
+        error = self.interrupts.error
         if fields["status"] == state.NO_MEMORY:
             raise out_of_memory()
-        if self.error is not None and not isinstance(self.error, KeyboardInterrupt):
-            raise self.error
-        status = state.STOPPED if self.error else int(fields["status"])
+        if error is not None and not isinstance(error, KeyboardInterrupt):
+            raise error
+        status = state.STOPPED if error else int(fields["status"])
         return Outcome(
-            self.x,
-            float(fields["loss"]),
-            status,
-            self.history,
-            bool(fields["singular"]),
-            self.error,
+            self.x, float(fields["loss"]), status, self.history, bool(fields["singular"]), error
         )
-
-    def _keep(self, error: BaseException) -> None:
-        self.error = self.error or error
-
-    def _check(self) -> None:
-        if self.error is not None:
-            raise self.error
 
     def _link_if_small(self, mode: int) -> None:
         main = self.evaluator.main
@@ -270,24 +263,25 @@ class _Launch:
     def _answer(self, request: int, x: int, v: int, out: int) -> None:
         """The solver stops unless this gets to its last line."""
         try:
-            self._check()
-            if request == state.WATCH and self.watch and not self.watch(_view(x, len(self.x))):
-                return
+            self.interrupts.may_raise = True
+            self.interrupts.check()
+            go_on = request != state.WATCH or not self.watch or self.watch(_view(x, len(self.x)))
             if request == state.FLUSH_HISTORY:
                 self._flush()
             elif request == state.PAUSE:
                 self._pause()
             elif request < len(state.MODES):
                 self._evaluate(request, x, v, out)
+            self.interrupts.may_raise = False
         except BaseException as error:
-            self._keep(error)
+            self.interrupts.keep(error)
         else:
-            self.record.set(go_on=True)
+            self.record.set(go_on=go_on)
 
     def _evaluate(self, mode: int, x: int, v: int, out: int) -> None:
         size = len(self.x)
         direction = _view(v, size * size if mode == state.WHITENED else size) if v else None
-        result = self.evaluator.run(state.MODES[mode], _view(x, size), direction, self._check)
+        result = self.evaluator.run(state.MODES[mode], _view(x, size), direction)
         _view(out, len(result))[:] = result
         self._link_if_small(mode)
         self._show()

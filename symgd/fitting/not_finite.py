@@ -15,9 +15,7 @@ from symgd.graph.rows import by_rows
 from symgd.graph.walk import topological
 
 
-def find_culprit(
-    evaluator: Evaluator, x: np.ndarray, params: dict[str, Any], first_row: int
-) -> str | None:
+def find_culprit(evaluator: Evaluator, x: np.ndarray, params: dict[str, Any]) -> str | None:
     """A sentence that names the cause, or None if all is finite."""
     main, dataset, graphs = evaluator.main, evaluator.dataset, evaluator.graphs
     assert isinstance(main, Runner)
@@ -28,7 +26,7 @@ def find_culprit(
         root, what = graphs.penalty, "penalty"
     values = {**dataset.values_at([row or 0]), **evaluator.sizes, **params}
     interpreter, (root,) = Interpreter(values), by_rows([root], dataset.columns)
-    where = f", in row {first_row + row}" if dataset.columns and row is not None else ""
+    where = f", in row {dataset.first_row + row}" if dataset.columns and row is not None else ""
     if not np.isfinite(interpreter(root)).all():
         node = _origin(root, interpreter)
         return f"The {what} is not finite at the start{where}: {_account(node, interpreter)}."

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from symgd.data.dataset import WEIGHT, Dataset, without_missing
+from symgd.data.dataset import WEIGHT, Dataset
 from symgd.data.points import Shapes, split
 from symgd.data.sizes import Sizes, shapes_at
 from symgd.engine.evaluator import evaluator_for
@@ -17,7 +17,7 @@ from symgd.fitting.kinks import Probe, kink_scale, switches
 from symgd.fitting.l1 import split_l1
 from symgd.fitting.not_finite import find_culprit
 from symgd.graph.build import CONDITIONS
-from symgd.graph.node import Node
+from symgd.graph.node import ZERO, Node
 from symgd.graph.walk import arrays_in, topological
 from symgd.problem import Problem
 
@@ -27,16 +27,20 @@ _HIDES_NAN = (*CONDITIONS, "clip", "pow", "user", "hypot", "times_or_zero")
 
 
 class Objective:
-    """What is minimised: `evaluator`, plus `l1` times the parameters' magnitudes."""
+    """What is minimised: `evaluator`, plus `l1` times the parameters' magnitudes.
 
-    def __init__(self, problem: Problem, sizes: Sizes) -> None:
+    If it is `shared` by many problems, L1 weights that come from rows are not set apart.
+    """
+
+    def __init__(self, problem: Problem, sizes: Sizes, shared: bool = False) -> None:
         self.problem, self.sizes, self.graphs = problem, sizes, problem.graphs
         self.dataset = problem.dataset
         self.shapes = shapes_at(self.graphs.params, sizes)
         self.l1 = np.zeros(sum(math.prod(shape) for shape in self.shapes.values()))
         if not len(self.l1):
             raise SymgdError("The parameters have no entries, so there is nothing to fit.")
-        if parts := split_l1(self.graphs):
+        parts = split_l1(self.graphs)
+        if parts and not (shared and parts[1].outputs[0].node is not ZERO):
             weights = problem.bind(parts[1], sizes).run("gradient", self.l1)[1:]
             if np.all((weights >= 0) & (weights < np.inf)):
                 self.graphs, self.l1 = parts[0], weights
@@ -82,8 +86,7 @@ class Objective:
 
     def refuse_start(self, x: np.ndarray, defaults: list[str]) -> SymgdError:
         """The error for a start at which the loss or its gradient is not finite."""
-        if self.problem.unscanned:
-            without_missing(self.problem.dataset, "refuse")
+        self.problem.scan()
         search = functools.partial(
             _culprit_in, self.problem.graphs, self.sizes, self.shapes, x, self.problem.reduction
         )
@@ -98,13 +101,13 @@ class Objective:
 
 
 def _kinks_in(
-    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset, first: int
+    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset
 ) -> float | None:
     return kink_scale(dataset, graphs, sizes, shapes, x)
 
 
 def _distance_in(
-    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset, first: int
+    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset
 ) -> float:
     return Probe(dataset, graphs, sizes, shapes, x).distance(switches(graphs)[0])
 
@@ -116,10 +119,9 @@ def _culprit_in(
     x: np.ndarray,
     reduction: str | None,
     dataset: Dataset,
-    first: int,
 ) -> str | None:
     evaluator = evaluator_for(graphs, dataset, sizes, reduction and "sum")
-    return find_culprit(evaluator, x, split(x, shapes), first)
+    return find_culprit(evaluator, x, split(x, shapes))
 
 
 @functools.lru_cache(maxsize=64)
@@ -134,18 +136,16 @@ def _multiplied(graphs: Graphs) -> frozenset[str]:
     return frozenset(found)
 
 
-def scanned(problem: Problem, now: bool = False) -> Problem:
+def scanned(problem: Problem) -> Problem:
     """Look for missing values now, unless any would show as a loss that is not finite.
 
     Where they would, the search can wait until that happens, which saves a pass over the data.
     """
     if problem.unscanned and (
-        now
-        or WEIGHT in problem.dataset.columns
+        WEIGHT in problem.dataset.columns
         or _may_hide_nan(problem.graphs, frozenset(problem.dataset.columns))
     ):
-        without_missing(problem.dataset, "refuse")
-        problem.unscanned = False
+        problem.scan()
     return problem
 
 

@@ -10,11 +10,11 @@ from symgd.data.dataset import Labels, by_name, read_dataset, without_missing
 from symgd.data.index_check import check_indices
 from symgd.data.points import Shapes
 from symgd.data.sizes import find_sizes, size_value
-from symgd.data.values import is_dask
 from symgd.engine.graphs import graphs_of, modes_over
 from symgd.engine.program import program_for
 from symgd.engine.runner import Runner
 from symgd.errors import SymgdError
+from symgd.problem import uses_dask
 from symgd.read.declarations import Declaration
 from symgd.read.formula import Statement
 from symgd.read.parser import parse
@@ -24,7 +24,7 @@ def predict(
     formula: Any, data: Any, x: np.ndarray, shapes: Shapes, about: Mapping[str, Any], labels: Labels
 ) -> np.ndarray:
     """The formula's value for each row. The items of a list lie along the last axis."""
-    if is_dask(data) or any(map(is_dask, by_name(data).values())):
+    if uses_dask(data):
         raise SymgdError(
             "predict returns every row, so it takes data in memory. Use map_blocks or map_partitions."
         )

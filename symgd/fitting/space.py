@@ -24,15 +24,37 @@ class Start:
     random: bool = False
 
     @classmethod
-    def read(cls, start: Any, params: tuple[Array, ...]) -> "Start":
-        """Check a start's form."""
+    def read(cls, start: Any, params: tuple[Array, ...], stacks: bool = False) -> "Start":
+        """Check a start's form. With `stacks`, values may have a leading axis of problems."""
         if isinstance(start, str) and start != "random":
             raise SymgdError(f"start must be an array, a mapping or 'random', not {start!r}.")
         if start is None or isinstance(start, str):
             return cls({}, random=start is not None)
         if isinstance(start, Mapping):
-            return cls(points.named_point(start, params, "start"))
-        return cls({}, points.as_floats("start", start).reshape(-1).copy())
+            return cls(points.named_point(start, params, "start", stacks))
+        flat = points.as_floats("start", start).copy()
+        return cls({}, flat if stacks and flat.ndim == 2 else flat.reshape(-1))
+
+    def defaults(self, shapes: Shapes) -> list[str]:
+        """The parameters that take the default start."""
+        given = self.flat is not None or self.random
+        return [] if given else [name for name in shapes if name not in self.named]
+
+    def stacked(self, params: tuple[Array, ...]) -> dict[str, np.ndarray]:
+        """The values that differ by problem."""
+        if self.flat is not None:
+            return {"all parameters": self.flat} if self.flat.ndim == 2 else {}
+        ranks = {param.name: len(param.shape) for param in params}
+        return {name: value for name, value in self.named.items() if value.ndim > ranks[name]}
+
+    def of_problem(self, params: tuple[Array, ...], number: int) -> "Start":
+        """One problem's start."""
+        own = {name: value[number] for name, value in self.stacked(params).items()}
+        return (
+            Start(self.named | own, None, self.random)
+            if self.flat is None
+            else Start({}, *own.values() or [self.flat])
+        )
 
 
 class Space:

@@ -17,7 +17,6 @@ from symgd.fitting.space import Space
 from symgd.fitting.verdict import MOST_JUDGED, Judge, Verdict
 from symgd.fitting.watcher import Watcher
 from symgd.graph.walk import dependents, topological
-from symgd.problem import Problem
 from symgd.progress import Progress
 from symgd.solvers import state
 
@@ -176,7 +175,7 @@ class Strategy:
         problem, size = self.objective.problem, self.space.size
         dataset, plain = problem.dataset, self.options.max_iter is None and self.options.tol > 0
         every = min(dataset.rows // (200 * size), dataset.rows // 4000, 61) | 1
-        suitable = type(problem) is Problem and dataset.rows >= _SAMPLED_ROWS and every >= 7
+        suitable = dataset.rows >= _SAMPLED_ROWS and every >= 7
         if (
             not (self.automatic and plain and suitable)
             or self.task.radius == np.inf
@@ -185,14 +184,7 @@ class Strategy:
             return None
         if any(map(is_sparse, dataset.columns.values())):
             return None
-        sample = replace(
-            problem, dataset=self.objective.evaluator.dataset.take(slice(None, None, every))
-        )
-        try:
-            evaluator = sample.bind(self.objective.evaluator.graphs, self.objective.sizes)
-        except SymgdError:  # the sample's weights are all 0
-            return None
-        evaluator.scale = self.task.evaluator.scale * dataset.rows / sample.dataset.rows
+        evaluator = problem.sample(self.task.evaluator, every)
         rough = launch(
             replace(self.task, evaluator=evaluator, tol=1e-3, max_iter=50),
             start,

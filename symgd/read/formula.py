@@ -111,6 +111,10 @@ class Statement:
         texts = ", ".join(map(_text_of, sources))
         return f"[{texts}]" if self._listed and not penalty else texts
 
+    def symbol_names(self) -> set[str]:
+        """The data that the SymPy parts of the formula use. Those of text are `open_names`."""
+        return set(self.lower().data) if any(map(is_sympy, self._sources)) else set()
+
     def steps(self) -> dict[str, tuple[str, list[str]]]:
         """Each named step of the text: as it was typed, and the names that it uses."""
         found, names = {}, []

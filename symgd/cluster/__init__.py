@@ -1,0 +1,1 @@
+"""Dask collections as data. Workers run the same kernels on their chunks, and return only sums."""

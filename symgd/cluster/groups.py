@@ -1,0 +1,88 @@
+"""`fit_many` on Dask data: each task fits whole problems, and returns only their results."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import dask
+import numpy as np
+
+from symgd.data.dataset import by_name
+from symgd.data.values import is_dask
+from symgd.errors import SymgdError, suggestion
+from symgd.fitting.fits import Fits
+from symgd.fitting.many import ManyFits
+from symgd.fitting.space import Start
+
+
+def fit_groups(job: ManyFits, data: Any, by: Any, weights: Any) -> Fits:
+    """Shuffle the rows so that each group lies in one partition, and fit the partitions apart."""
+    given = by_name(data)
+    lazy = {name: value for name, value in given.items() if is_dask(value)}
+    if not isinstance(by, str) or not (weights is None or isinstance(weights, str)):
+        raise SymgdError("On Dask data, fit_many needs by=, and any weights=, as names of columns.")
+    if by not in lazy:
+        raise SymgdError(f"The Dask data has no column {by!r} to group by.{suggestion(by, lazy)}")
+    start = Start.read(job.start, job.statement.lower().params, stacks=True)
+    if start.stacked(job.statement.lower().params):
+        raise SymgdError("On Dask data, fit_many needs one start for all groups.")
+    wanted = {by, weights, *job.statement.open_names, *job.statement.symbol_names()}
+    frame, layout = _as_frame(data, {name: lazy[name] for name in lazy if name in wanted})
+    job = copy.copy(job)
+    job.options = replace(job.options, threads=job.options.threads or 1, progress=False)
+    constants = {name: value for name, value in given.items() if name not in lazy}
+    fit = dask.delayed(_fit_partition)
+    shared = dask.delayed((job, constants, layout, by, weights), traverse=False)
+    parts = dask.compute(*(fit(part, shared) for part in frame.shuffle(layout[by]).to_delayed()))
+    for part in parts:
+        if isinstance(part, SymgdError):
+            raise part
+    return Fits.joined([part for part in parts if part is not None])
+
+
+def _as_frame(data: Any, columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """One DataFrame, and for each symbol its column there, or for a vector its columns by label."""
+    import dask.dataframe as dd
+
+    if hasattr(data, "map_partitions"):
+        layout = {str(label): label for label in data.columns if str(label) in columns}
+        return data[list(layout.values())], layout
+    arrays = {
+        n: v.to_dask_array(lengths=True) if hasattr(v, "map_partitions") else v
+        for n, v in columns.items()
+    }
+    lengths, pieces, layout = next(iter(arrays.values())).chunks[0], [], {}
+    for number, (name, array) in enumerate(arrays.items()):
+        if array.ndim > 2 or array.shape[0] != sum(lengths):
+            raise SymgdError(
+                f"{name!r} must have one number or one vector for each row, to be grouped."
+            )
+        labels = getattr(columns[name], "columns", range(array.shape[-1]))
+        own = (
+            f"c{number}"
+            if array.ndim == 1
+            else {f"c{number} {k}": str(label) for k, label in enumerate(labels)}
+        )
+        layout[name] = own
+        pieces.append(
+            dd.from_dask_array(
+                array.rechunk((lengths, *array.shape[1:])), own if array.ndim == 1 else list(own)
+            )
+        )
+    return dd.concat(pieces, axis=1), layout
+
+
+def _fit_partition(frame: Any, shared: Any) -> Fits | SymgdError | None:
+    job, constants, layout, by, weights = shared
+    if not len(frame):
+        return None
+    columns = {
+        n: frame[list(own)].rename(columns=own) if isinstance(own, dict) else frame[own]
+        for n, own in layout.items()
+    }
+    try:
+        with np.errstate(all="ignore"):
+            fits: Fits = job.run({**constants, **columns}, by, weights, alone=False)
+    except SymgdError as refusal:
+        return refusal
+    return fits.detached()

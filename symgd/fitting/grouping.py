@@ -1,0 +1,135 @@
+"""Divide data into the problems of `fit_many`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symgd.data import frames
+from symgd.data.dataset import WEIGHT, Dataset, shown, without_missing
+from symgd.data.values import as_numbers, missing_rows, name_of
+from symgd.errors import SymgdError, suggestion
+from symgd.fitting.batch import Problems
+
+
+def stacked_problems(dataset: Dataset, missing: str) -> tuple[Dataset, Problems]:
+    """One problem for each place along the leading axis. A dropped row gets the weight 0."""
+    counts = {name: len(dataset.columns[name]) for name in sorted(dataset.stacked)}
+    if not counts:
+        raise SymgdError(
+            "Nothing varies by problem. Give a value two extra leading axes (problem, row), or "
+            "name a grouping column with by=."
+        )
+    if len(set(counts.values())) > 1:
+        told = ", ".join(f"{shown(name)!r} has {count}" for name, count in counts.items())
+        raise SymgdError(f"The stacks differ in their number of problems: {told}.")
+    shape = (max(counts.values()), dataset.rows)
+    complete, lacking = (
+        np.ones(shape[0], bool),
+        {n: missing_rows(v) for n, v in dataset.columns.items()},
+    )
+    if missing == "drop" and any(map(len, lacking.values())):
+        dataset = _with_missing_unweighted(dataset, lacking, shape)
+    for name, numbers in lacking.items() if missing == "refuse" else ():
+        if len(numbers) and name not in dataset.stacked:
+            without_missing(replace(dataset, columns={name: dataset.columns[name]}), missing)
+        complete[numbers] = False
+    weights = dataset.columns.get(WEIGHT)
+    totals = (
+        dataset.rows
+        if weights is None
+        else np.broadcast_to(weights, shape).sum(axis=1, dtype=float)
+    )
+    counted = (
+        dataset.rows
+        if weights is None
+        else np.count_nonzero(np.broadcast_to(weights, shape), axis=1)
+    )
+    return dataset, Problems(
+        np.arange(shape[0]), np.full(shape[0], totals, float), np.full(shape[0], counted), complete
+    )
+
+
+def _with_missing_unweighted(
+    dataset: Dataset, lacking: dict[str, np.ndarray], shape: tuple[int, int]
+) -> Dataset:
+    weights = np.array(np.broadcast_to(dataset.columns.get(WEIGHT, 1.0), shape), float)
+    for name, numbers in lacking.items():
+        if name not in dataset.stacked:
+            weights[:, numbers] = 0
+        elif len(numbers):
+            holes = np.isnan(dataset.columns[name][numbers])
+            weights[numbers] = np.where(
+                holes.any(axis=tuple(range(2, holes.ndim))), 0, weights[numbers]
+            )
+    return replace(
+        dataset, columns={**dataset.columns, WEIGHT: weights}, stacked=dataset.stacked | {WEIGHT}
+    )
+
+
+def _keys(dataset: Dataset, by: Any) -> tuple[np.ndarray, list[Any] | None]:
+    """A number for each row's group, NaN if it has none; and the labels, if those are numbers' stand-ins."""
+    name = name_of(by) if isinstance(by, str) or hasattr(by, "is_Symbol") else None
+    if name is not None and name not in dataset.given:
+        raise SymgdError(
+            f"The data has no column {name!r} to group by.{suggestion(name, dataset.given)}"
+        )
+    column = by if name is None else dataset.given[name]
+    plain = np.asarray(frames.series_values(column))
+    if plain.shape != (dataset.rows,):
+        raise SymgdError(
+            f"by must have one value for each of the {dataset.rows} rows, not the shape {plain.shape}."
+        )
+    if plain.dtype.kind in "mM":
+        labels, keys = np.unique(plain, return_inverse=True)
+        return np.where(np.isnat(plain), np.nan, keys), list(labels)
+    return (
+        (as_numbers("by", plain), None)
+        if plain.dtype.kind in "iuf"
+        else frames.encode("by", column, None)
+    )
+
+
+def grouped_problems(dataset: Dataset, by: Any, missing: str) -> Problems:
+    """One problem for each value of a column. The rows are looked up in order, not copied."""
+    keys, labels = _keys(dataset, by)
+    ungrouped = missing_rows(keys)
+    if len(ungrouped) and missing == "refuse":
+        raise SymgdError(f"Row {ungrouped[0]} has no group. Fill it in, or pass missing='drop'.")
+    lacking = np.zeros(dataset.rows, bool)
+    for value in dataset.columns.values():
+        lacking[missing_rows(value)] = True
+    order = (
+        None
+        if np.all(keys[1:] >= keys[:-1])
+        else np.argsort(keys, kind="stable")[: dataset.rows - len(ungrouped)]
+    )
+    ordered = keys if order is None else keys[order]
+    if not len(ordered):
+        raise SymgdError("No row has a group, so there is nothing to fit.")
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    groups = (
+        ordered[starts]
+        if labels is None
+        else np.array(labels, dtype=object)[ordered[starts].astype(int)]
+    )
+
+    def totals(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values if order is None else values[order], starts, dtype=float)
+
+    weights = dataset.columns.get(WEIGHT)
+    kept = ~lacking if weights is None else np.where(lacking, 0, weights)
+    holes, offsets = totals(lacking).astype(int), np.append(starts, len(ordered))
+    problems = Problems(groups, totals(kept), totals(kept != 0), holes == 0, offsets, order)
+    if missing == "refuse" or not holes.any():
+        return problems
+    order = np.arange(dataset.rows) if order is None else order
+    offsets = offsets - np.append(0, np.cumsum(holes))
+    return replace(problems, complete=holes >= 0, offsets=offsets, order=order[~lacking[order]])
+
+
+def one_problem(dataset: Dataset, problems: Problems, number: int) -> Dataset:
+    """The data of a single problem."""
+    if problems.offsets is not None:
+        return dataset.take(problems.rows(number))
+    return dataset.unstacked(number)
