@@ -1,0 +1,37 @@
+"""A formula and its derivatives in one scalar, which takes another value in each row."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from symgd.data.dataset import read_dataset
+from symgd.data.index_check import check_indices
+from symgd.data.sizes import find_sizes
+from symgd.differentiate.terms import Calculus
+from symgd.engine.graphs import Graphs, graphs_of, modes_over
+from symgd.engine.program import program_for
+from symgd.engine.runner import Runner
+from symgd.graph.build import add_all
+from symgd.graph.node import ZERO, Array
+from symgd.read.formula import Formula, Statement
+from symgd.read.tensor import Tensor
+
+
+def pointwise(statement: Statement, variable: str, order: int, data: Any) -> np.ndarray:
+    """Row k of the result is the kth derivative. The statement has `variable` among its data."""
+    dataset = read_dataset(statement, data)
+    sizes = find_sizes(dataset)
+    check_indices(dataset, sizes)
+    modes = modes_over(_derivatives(dataset.formula, variable, order), dataset, summed=False)
+    flat = Runner(program_for(modes), dataset, sizes).run("each_row", np.empty(0))
+    return flat.reshape(order + 1, -1)
+
+
+@functools.lru_cache(maxsize=64)
+def _derivatives(formula: Formula, variable: str, order: int) -> Graphs:
+    calculus = Calculus([formula.data.get(variable, Array(variable))])
+    nodes = [graphs_of(formula).outputs[0].node]
+    for _ in range(order):
+        nodes.append(add_all(term.value for term in calculus.gradient(nodes[-1])))
+    return Graphs((), tuple(map(Tensor, nodes)), (), ZERO)
