@@ -1,0 +1,118 @@
+"""The pictures hold the right numbers."""
+
+import pickle
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import symgd as sg
+from symgd import plot
+
+T = np.linspace(0, 4, 30)
+DATA = {"t": T, "y": 3 * np.exp(-T) + np.random.default_rng(0).normal(0, 0.05, 30)}
+MODEL = "a*exp(-k*t)"
+DECAY = sg.LeastSquares(f"y - {MODEL}", "a k")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return DECAY.fit(DATA, {"a": 1, "k": 0.1})
+
+
+def test_history_with_the_validation_curve():
+    fit, ax = DECAY.fit(DATA, {"a": 1, "k": 0.1}, validation=0.3), plt.subplots()[1]
+    assert fit.plot(ax) is ax
+    assert ax.get_yscale() == "log"
+    np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], fit.history[:2])
+
+
+def test_history_of_a_negative_loss():
+    fit = sg.compile("cosh(x) - 5", "x").minimize([3.0])
+    ax = plot.history(fit)
+    assert (ax.get_yscale(), ax.get_ylabel()) == ("log", "loss above its least, -4")
+    np.testing.assert_allclose(ax.lines[0].get_ydata()[:3], fit.history.loss[:3] + 4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_history_with_nothing_above_zero():
+    ax = plot.history(sg.compile("x**2", "x").minimize([0.0]))
+    ax.figure.canvas.draw()
+    assert ax.get_yscale() == "linear"
+
+
+def test_curve(fit):
+    top, bottom = plot.curve(fit, MODEL, "t", "y")
+    (a, k), (grid, heights) = fit.x, top.lines[1].get_data()
+    np.testing.assert_allclose(heights, a * np.exp(-k * grid))
+    np.testing.assert_allclose(bottom.lines[0].get_ydata(), DATA["y"] - a * np.exp(-k * T))
+
+
+def test_curve_of_a_model_in_more_columns(fit):
+    top, _ = plot.curve(fit, "a*z", "t", "y", {**DATA, "z": T**2})
+    assert top.lines[1].get_linestyle() == "None"
+    np.testing.assert_allclose(top.lines[1].get_ydata(), fit.x[0] * T**2)
+
+
+def test_paths_over_two_parameters():
+    bowl = sg.compile("x**2 + 5*y**2", "x y")
+    ax = plot.paths(bowl, [[1, 1], {"x": -2, "y": 1}], method=sg.GD(lr=0.05), max_iter=3, tol=0)
+    np.testing.assert_allclose(ax.lines[3].get_xydata(), [[-2 * 0.9**k, 0.5**k] for k in range(4)])
+    (contours,) = ax.collections
+    x, y = contours.get_paths()[5].vertices.T
+    np.testing.assert_allclose(x**2 + 5 * y**2, contours.levels[5], rtol=0.01)
+
+
+def test_paths_over_one_parameter():
+    ax = plot.paths(sg.Loss("(y - m)**2", "m"), [-1, 4], DATA, limits=(-2, 5))
+    m, heights = ax.lines[0].get_data()
+    np.testing.assert_allclose(heights, (m - DATA["y"].mean()) ** 2 + DATA["y"].var())
+    np.testing.assert_allclose(ax.lines[1].get_xydata()[-1], [DATA["y"].mean(), DATA["y"].var()])
+
+
+def test_taylor():
+    function, first, third, _ = plot.taylor(
+        "c*log(x)", "x", 1, (1, 3), {"c": 2}, limits=(0.1, 3)
+    ).lines
+    h = function.get_xdata() - 1
+    np.testing.assert_allclose(function.get_ydata(), 2 * np.log1p(h))
+    np.testing.assert_allclose(first.get_ydata(), 2 * h)
+    np.testing.assert_allclose(third.get_ydata(), 2 * (h - h**2 / 2 + h**3 / 3))
+
+
+def test_names_are_not_mathtext(fit):
+    name = r"$\no{$"
+    pictures = [
+        plot.taylor(f"sin(`{name}`)", name),
+        plot.paths(sg.compile(f"`{name}`**2", [name]), [1.0]),
+        plot.curve(fit, MODEL, name, name, {**DATA, name: T})[1],
+    ]
+    for ax in pictures:
+        ax.figure.canvas.draw()
+        assert ax.get_xlabel() == name
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda fit: plot.curve(fit, MODEL, "time", "y"), "no column 'time'"),
+        (lambda fit: plot.curve(pickle.loads(pickle.dumps(fit)), MODEL, "t", "y"), "data="),
+        (lambda fit: plot.curve(fit, MODEL, "t", "y", axes=plt.gca()), "must be two"),
+        (lambda fit: plot.history(fit, "fit.png"), "matplotlib axes"),
+        (lambda fit: plot.paths(sg.compile("dot(w, w)", "w"), [[1, 2, 3]]), "not 3"),
+        (lambda fit: plot.paths(DECAY, [], DATA), "list of starts"),
+        (lambda fit: plot.taylor("sqrt(x)", "x"), "order 1 is not finite"),
+        (lambda fit: plot.taylor("sin(x)", "t"), "formula in 't'"),
+        (lambda fit: plot.taylor("sin(x)", "x", orders=[-1]), "whole numbers"),
+        (lambda fit: plot.taylor("sin(x)", "x", limits=(1, 1)), "low, high"),
+    ],
+)
+def test_refusals(fit, call, words):
+    with pytest.raises(sg.SymgdError, match=words):
+        call(fit)
