@@ -11,11 +11,11 @@ import warnings
 from collections.abc import Sequence
 
 from symgd import __version__
-from symgd.cli import cache, check, demo, derive, generate
+from symgd.cli import cache, check, demo, derive, fit, generate
 from symgd.cli.arguments import Parser
 from symgd.errors import SymgdError
 
-COMMANDS = (demo, derive, check, generate, cache)
+COMMANDS = (demo, fit, derive, check, generate, cache)
 REFUSED, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 

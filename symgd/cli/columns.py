@@ -1,0 +1,182 @@
+"""Match a formula's symbols to a table's columns."""
+
+import argparse
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgd.cli.cells import Notation, numbers_in, refuse_totals
+from symgd.cli.table import Table, as_text
+from symgd.data.dataset import index_symbols
+from symgd.errors import SymgdError, import_extra, listing, suggestion
+from symgd.graph.walk import topological
+from symgd.read.formula import Formula
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a fit needs from the table. `headers` names the columns of each symbol."""
+
+    data: dict[str, Any]
+    headers: dict[str, list[str]]
+    weights: np.ndarray | None
+    groups: Any
+    dropped: int
+
+
+def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Rows:
+    """Read the columns that the formula and the options name, and no others."""
+    pandas = import_extra("pandas", "tables")
+    positions = _positions(formula, table, options.columns, options.set)
+    weight, by = (name and [table.position(name)] for name in (options.weights, options.by))
+    labelled = [
+        n
+        for n in index_symbols(formula) & positions.keys()
+        if _is_label(formula, n, table, positions[n][0])
+    ]
+    numeric = [k for n, ks in positions.items() if n not in labelled for k in ks] + (weight or [])
+    notation = Notation(options.decimal, options.thousands, options.missing)
+    numbers = {k: numbers_in(table, k, notation) for k in numeric}
+    if not options.keep_totals:
+        refuse_totals(table, numbers)
+    named = [positions[name][0] for name in labelled] + (by or [])
+    labels = {k: _labels(table, k, options.missing) for k in named}
+    kept = _complete(table, [*numbers.items(), *labels.items()], options.drop_missing)
+    headers = {name: [table.headers[k] for k in ks] for name, ks in positions.items()}
+    data = dict(options.set)
+    for name, ks in positions.items():
+        if name in labelled:
+            data[name] = _categories(labels[ks[0]][kept])
+        elif formula.data[name].shape:
+            data[name] = pandas.DataFrame({table.headers[k]: numbers[k][kept] for k in ks})
+        else:
+            data[name] = numbers[ks[0]][kept]
+    weights = _checked_weights(table, numbers[weight[0]])[kept] if weight else None
+    return Rows(
+        data,
+        headers,
+        weights,
+        pandas.Series(_categories(labels[by[0]][kept])) if by else None,
+        int((~kept).sum()),
+    )
+
+
+def _positions(
+    formula: Formula, table: Table, chosen: Mapping[str, str], constants: Mapping[str, Any]
+) -> dict[str, list[int]]:
+    for flag, names in (("--columns", chosen), ("--set", constants)):
+        for name in sorted(names.keys() - formula.data.keys()):
+            raise SymgdError(
+                f"{flag} names {name!r}, which is not among the formula's data: "
+                f"{listing(formula.data)}.{suggestion(name, formula.data)}"
+            )
+    for name in sorted(chosen.keys() & constants.keys()):
+        raise SymgdError(f"Both --columns and --set give {name!r}. Keep one.")
+    found: dict[str, list[int]] = {}
+    for name in (name for name in formula.data if name not in constants):
+        is_vector = bool(formula.data[name].shape)
+        if name in chosen:
+            parts = chosen[name].split(",") if is_vector else [chosen[name]]
+            found[name] = [table.position(part) for part in parts]
+            if len(set(found[name])) < len(parts):
+                raise SymgdError(f"--columns gives {name!r} one column twice. Name each once.")
+        else:
+            found[name] = [table.position(name, _advice(name, is_vector))]
+    _refuse_shared({name: ks[0] for name, ks in found.items() if name not in chosen}, table)
+    if not found:
+        raise SymgdError(f"The formula uses none of the table's columns: {listing(table.headers)}.")
+    return found
+
+
+def _advice(name: str, is_vector: bool) -> str:
+    if is_vector:
+        return f"Name the vector's columns with --columns {name}=FIRST,SECOND."
+    return (
+        f"Name its column with --columns '{name}=HEADER', give it a value with --set {name}=1, or "
+        "add it to --params."
+    )
+
+
+def _refuse_shared(positions: Mapping[str, int], table: Table) -> None:
+    """T and t are two symbols, and must not both fall on the one column that is called either."""
+    owners: dict[int, str] = {}
+    for name, position in positions.items():
+        if (other := owners.setdefault(position, name)) != name:
+            loose = other if name == table.headers[position] else name
+            raise SymgdError(
+                f"{other!r} and {name!r} would both be the column {table.headers[position]!r}. "
+                f"For {loose!r}: {_advice(loose, False)}"
+            )
+
+
+def _is_label(formula: Formula, name: str, table: Table, position: int) -> bool:
+    """Whether an index names groups. Numbers do too, unless the formula relies on their values."""
+    if not as_text(table.cells[position]).str.fullmatch(r"[0-9]*(?:\.0*)?").all():
+        return True
+    nodes, params = topological(formula.roots), {param.name for param in formula.params}
+    uses = [
+        (n, k)
+        for n in nodes
+        for k, a in enumerate(n.args)
+        if a.op == "load" and a.attr.name == name
+    ]
+    if not all(node.op == "load" and node.attr.name in params for node, _ in uses):
+        return False
+    return all(
+        other.args[k] is node.args[k]
+        for node, k in uses
+        for other in nodes
+        if other.op == "load" and other.attr.name == node.attr.name
+    )
+
+
+def _labels(table: Table, position: int, missing: list[str]) -> np.ndarray:
+    """Text, or NaN where missing. "NA" is a label like any other, as it may be a country."""
+    cells = as_text(table.cells[position])
+    return np.asarray(cells.where(~cells.isin(["", *missing])), object)
+
+
+def _categories(labels: np.ndarray) -> Any:
+    def natural(label: str) -> list[Any]:
+        return [
+            (len(part), part) if k % 2 else part
+            for k, part in enumerate(re.split("([0-9]+)", label))
+        ]
+
+    return import_extra("pandas", "tables").Categorical(labels, sorted(set(labels), key=natural))
+
+
+def _complete(table: Table, columns: list[tuple[int, np.ndarray]], drop: bool) -> np.ndarray:
+    """Which rows have every value."""
+    pandas, kept = import_extra("pandas", "tables"), np.ones(len(table.cells), bool)
+    for position, values in columns:
+        absent = pandas.isna(values)
+        if absent.any() and not drop:
+            others = f" (and in {absent.sum() - 1} more)" if absent.sum() > 1 else ""
+            raise SymgdError(
+                f"{table.headers[position]!r} has no value in row {table.cells.index[absent][0]}"
+                f"{others}. Fill it in, or pass --drop-missing to leave such rows out."
+            )
+        kept &= ~absent
+    if not kept.any():
+        raise SymgdError("Every row lacks a value that the fit needs, so none is left.")
+    if not kept.all():
+        rows = table.cells.index[~kept].tolist()
+        warnings.warn(
+            f"Dropped {len(rows)} of {len(kept)} rows for missing values: {listing(rows)}.",
+            stacklevel=1,
+        )
+    return kept
+
+
+def _checked_weights(table: Table, weights: np.ndarray) -> np.ndarray:
+    if (weights < 0).any():
+        row = table.cells.index[weights < 0][0]
+        raise SymgdError(
+            f"The weight in row {row} is negative. Correct it, or pass --ignore-rows {row}."
+        )
+    return weights

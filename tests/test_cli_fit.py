@@ -1,0 +1,286 @@
+"""`symgd fit`: each form of a file gives the clean file's result, or a message with the way out."""
+
+import csv
+import io
+import json
+import shlex
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import curve_fit
+
+import symgd as sg
+from symgd import cli
+
+DECAY = '--least-squares "y - a*exp(-k*t)" --params a,k --start a=1000,k=0.1'
+LINE = '--least-squares "y - a - b*t" --params a,b'
+T = np.arange(12) / 2
+Y = np.round(2500 * np.exp(-0.4 * T) + np.random.default_rng(0).normal(0, 20, 12), 2)
+WELLS = ["A", "B"] * 6
+ROWS = [f"{well},{t},{y}" for well, t, y in zip(WELLS, T, Y, strict=True)]
+CLEAN = "\n".join(["well,t,y", *ROWS, ""])
+SEMICOLONS = CLEAN.replace(",", ";")
+
+
+def expected(rows=slice(None), **options):
+    """Estimates and their errors, from SciPy."""
+    exact = {"xtol": 1e-14, "ftol": 1e-14, **options}
+    x, covariance = curve_fit(
+        lambda t, a, k: a * np.exp(-k * t), T[rows], Y[rows], (2500, 0.4), **exact
+    )
+    return x, np.sqrt(np.diag(covariance))
+
+
+def with_cell(text):
+    """The clean file with another y in its row 5."""
+    return CLEAN.replace(str(Y[3]), text)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(content, arguments=DECAY, file="data.csv"):
+        if content is not None:
+            (tmp_path / file).write_bytes(content.encode() if isinstance(content, str) else content)
+        return cli.main(["fit", file, *shlex.split(arguments)]), *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def fitted(run):
+    def call(content, arguments=DECAY, file="data.csv"):
+        code, out, err = run(content, f"{arguments} --json", file)
+        assert code == 0, err
+        return json.loads(out, parse_constant=pytest.fail)
+
+    return call
+
+
+def assert_fits(result, rows=slice(None), **options):
+    x, errors = expected(rows, **options)
+    np.testing.assert_allclose(list(result["params"].values()), x, rtol=1e-7)
+    np.testing.assert_allclose(list(result["stderr"].values()), errors, rtol=1e-5)
+    assert result["converged"] is True
+
+
+HARMLESS = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": "\ufeff" + "\n".join(line.partition(",")[2] for line in CLEAN.split("\n")),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "empty rows": "\n,,\n" + CLEAN.replace("\nB", "\n\n,,\n \nB"),
+    "headers": CLEAN.replace("well,t,y", "Well, T ,Y "),
+    "quotes": "\n".join('"' + line.replace(",", '", "') + '"' for line in CLEAN.split()),
+    "a comma in a header": SEMICOLONS.replace("well", "well, or tube"),
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "an exact header among twins": CLEAN.replace("well", "T"),
+}
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_forms_that_give_the_clean_result(fitted, name):
+    assert_fits(fitted(HARMLESS[name]))
+
+
+GROUPED = "t;y\n" + "\n".join(f"{t};{y:,}" for t, y in zip(T, Y, strict=True))
+MENDED = {
+    "decimal commas": (SEMICOLONS.replace(".", ","), "--decimal ,"),
+    "thousands": (GROUPED, "--thousands ,"),
+    "both": (GROUPED.translate(str.maketrans(".,", ",.")), "--decimal ,", "--thousands ."),
+    "title": ("Run 7\n\n" + CLEAN, "--header-row 3"),
+    "padded title": ("Run 7,,\n" + CLEAN, "--header-row 2"),
+    "title over semicolons": ("Run 7\n" + SEMICOLONS, "--header-row 2"),
+    "units": (CLEAN.replace("y\n", "y\n,s,mg/L\n"), "--ignore-rows 2"),
+    "totals": (CLEAN + f"Total,{T.sum()},{Y.sum():.2f}\n", "--ignore-rows 14"),
+    "totals with no label": (CLEAN + f",0,{Y.sum():.0f}\n", "--ignore-rows 14"),
+    "means": (CLEAN + f"Mean,{T.mean()},{Y.mean()}\n", "--ignore-rows 14"),
+    "subtotals": (CLEAN.replace(ROWS[4], f"A total,3,9\n{ROWS[4]}"), "--ignore-rows 6"),
+    "cp1252": (CLEAN.replace("A", "Ä").encode("cp1252"), "--encoding cp1252"),
+    "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
+    "spaces": (CLEAN.replace(",", "  "), "--delimiter space"),
+}
+
+
+@pytest.mark.parametrize("name", MENDED)
+def test_forms_that_the_named_flag_mends(run, fitted, name):
+    content, *flags = MENDED[name]
+    code, out, err = run(content)
+    assert (code, out) == (2, "")
+    assert flags[0] in err
+    assert_fits(fitted(content, " ".join([DECAY, *flags])))
+
+
+@pytest.mark.parametrize(
+    "cell", ["<0.5", "12 mg", "1_000", "-", "inf", "1e999", "", "NA", "#DIV/0!"]
+)
+def test_a_dirty_cell_is_named_by_row_and_column(run, cell):
+    code, _, err = run(with_cell(cell))
+    assert code == 2
+    assert "'y'" in err and "row 5" in err and " --" in err
+
+
+@pytest.mark.parametrize(
+    ("cell", "flags"), [("", ""), ("?", "--missing ?"), ("-999.0", "--missing -999")]
+)
+def test_dropped_rows_are_counted(run, fitted, cell, flags):
+    arguments = f"{DECAY} {flags} --drop-missing"
+    result = fitted(with_cell(cell), arguments)
+    assert_fits(result, np.arange(12) != 3)
+    assert result["dropped"] == 1
+    assert "Dropped 1 of 12 rows" in run(None, arguments)[2]
+
+
+def test_a_point_that_may_part_thousands(run, fitted):
+    content = "t;y\n0;800\n1;1.000\n2;1.200\n"
+    assert "--thousands ." in run(content, LINE)[2]
+    assert fitted(content, f"{LINE} --thousands .")["params"] == pytest.approx({"a": 800, "b": 200})
+    code, _, err = run(content.replace("800", "1.100"), LINE)
+    assert code == 0
+    assert "read as a decimal mark" in err
+
+
+def test_what_only_resembles_totals(run, fitted):
+    doubling = "t,y\n" + "\n".join(f"{2**k},{k}" for k in range(14))
+    assert run(doubling, LINE)[0] == 0
+    assert_fits(fitted(CLEAN.replace("B,", "Total,"), f"{DECAY} --keep-totals"))
+
+
+def test_parquet_and_standard_input(fitted, monkeypatch):
+    pd.DataFrame({"T": T, "y": Y, "when": pd.Timestamp(0)}).set_index("T").to_parquet("d.parquet")
+    assert_fits(fitted(None, file="d.parquet"))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    assert_fits(fitted(None, file="-"))
+
+
+def test_weights_and_renamed_columns(fitted):
+    content = "Time (s),y,n\n" + "\n".join(f"{t},{y},{1 + t}" for t, y in zip(T, Y, strict=True))
+    result = fitted(content, f"{DECAY} --weights N --columns 't=time (s)'")
+    assert_fits(result, sigma=(1 + T) ** -0.5)
+
+
+def test_bounds_and_fixed_values(fitted):
+    best = Y @ np.exp(-0.3 * T) / np.exp(-0.6 * T).sum()
+    bounded = fitted(CLEAN, f"{DECAY} --bounds k=:0.3,a=0:")
+    assert bounded["params"] == pytest.approx({"a": best, "k": 0.3})
+    assert bounded["stderr"]["k"] is None
+    assert fitted(CLEAN, f"{DECAY} --fixed k=0.3")["params"] == pytest.approx(bounded["params"])
+
+
+def test_a_vector_with_a_penalty_and_a_constant(fitted):
+    X = np.column_stack([T, T**2])
+    content = pd.DataFrame({"t": T, "t 2": T**2, "y": Y}).to_csv(index=False)
+    model = '--loss "(y - dot(w, x))**2" --params w --penalty "lam*dot(w, w)" --reduction sum'
+    result = fitted(content, f"{model} --columns 'x=t,t 2' --set lam=3 --start w=[1,2]")
+    np.testing.assert_allclose(
+        result["params"]["w"], np.linalg.solve(X.T @ X + 3 * np.eye(2), X.T @ Y)
+    )
+    assert result["names"] == ["w[t]", "w[t 2]"]
+
+
+@pytest.mark.parametrize("levels", [("A", "B"), ("9", "1001"), ("CA", "NA")])
+def test_group_effects(fitted, levels):
+    content = CLEAN.replace("B,", f"{levels[1]},").replace("\nA,", f"\n{levels[0]},")
+    result = fitted(content, '--likelihood "-(y - m[well])**2/2" --params m')
+    assert result["names"] == [f"m[{level}]" for level in levels]
+    assert result["params"]["m"] == pytest.approx([Y[::2].mean(), Y[1::2].mean()])
+
+
+def test_an_index_that_is_also_a_number_keeps_its_values(fitted):
+    result = fitted("g,y\n1,5\n2,30\n", '--least-squares "y - b*c[g]" --params b --set c=[0,1,6]')
+    assert result["params"]["b"] == pytest.approx(5)
+
+
+def test_a_kinked_loss_has_null_errors(fitted):
+    result = fitted("y\n1\n2\n9\n", '--loss "abs(y - m)" --params m')
+    assert (result["params"], result["stderr"]) == ({"m": pytest.approx(2)}, {"m": None})
+
+
+def test_by_and_its_csv(fitted, tmp_path):
+    result = fitted(
+        CLEAN.replace("A,", "=1+1,"), f"{DECAY} --by Well --save out.csv --plot out.png"
+    )
+    assert result["groups"] == ["=1+1", "B"]
+    rates = [expected(slice(k, None, 2))[0][1] for k in (0, 1)]
+    np.testing.assert_allclose(result["params"]["k"], rates, rtol=1e-7)
+    rows = list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["Well"] for row in rows] == ["'=1+1", "B"]
+    assert [float(row["k"]) for row in rows] == result["params"]["k"]
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("model", "label"),
+    [
+        (DECAY, "residual"),
+        ('--loss "(y - m)**2" --params m', "iteration"),
+        ('--least-squares "m[well] - y" --params m', "fitted value"),
+    ],
+)
+def test_summary_plot_and_save(run, tmp_path, model, label):
+    code, out, _ = run(CLEAN, f"{model} --plot fit.svg --save fit.json")
+    assert code == 0
+    assert sg.load("fit.json").summary().strip() == out.strip()
+    assert label in (tmp_path / "fit.svg").read_text("utf-8")
+
+
+@pytest.mark.filterwarnings("default::symgd.ConvergenceWarning")
+@pytest.mark.parametrize("more", ["", "--by well"])
+def test_a_fit_that_stops_short_exits_with_1(run, more):
+    code, out, err = run(CLEAN, f"{DECAY} --max-iter 1 --json {more}")
+    assert code == 1
+    assert not np.any(json.loads(out)["converged"])
+    assert "symgd: warning" in err
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "words"),
+    [
+        (None, DECAY, "No such file"),
+        ("", DECAY, "empty"),
+        ("t,y\n", DECAY, "no rows of data"),
+        ("\n".join(ROWS).replace("A,", "1,"), DECAY, "look like data"),
+        (CLEAN.replace(".", ","), DECAY, "--decimal ,"),
+        (with_cell('"1'), DECAY, "quote"),
+        (with_cell('"1,5"'), f"{DECAY} --thousands ,", "row 5"),
+        (CLEAN, f"{DECAY} --decimal ,", "--decimal ."),
+        (CLEAN.encode("utf-16-le"), DECAY, "--encoding"),
+        (CLEAN, f"{DECAY} --encoding hex", "no encoding 'hex'"),
+        (CLEAN.replace("well", "y "), DECAY, "Rename one"),
+        (CLEAN.replace("well,t,y", "Yy,t,YY"), f"{DECAY} --columns y=yy", "column 1"),
+        (CLEAN, '--least-squares "y - a*t/T" --params a', "would both be the column 't'"),
+        (CLEAN, '--least-squares "y - a*time" --params a', "--columns 'time=HEADER'"),
+        (CLEAN, '--least-squares "y - dot(w, x)" --params w', "--columns x=FIRST,SECOND"),
+        (CLEAN, '--least-squares "y - a*well" --params a', "as in a[group]"),
+        (CLEAN, f"{DECAY} --set lam=1", "--set names 'lam'"),
+        (CLEAN, f"{DECAY} --fixed k=0,5", "decimal points"),
+        (CLEAN, f"{DECAY} --start a=2", "given twice"),
+        (CLEAN, f"{DECAY} --bounds k=1", "LOW:HIGH"),
+        (CLEAN, f"{DECAY} --ignore-rows 99", "past the table's end"),
+        (with_cell("-1"), f"{DECAY} --weights y", "row 5 is negative"),
+        (CLEAN, f"{DECAY} --save data.csv", "overwrite the table"),
+        (CLEAN, f"{DECAY} --save no/fit.json", "folder that exists"),
+        (CLEAN, f"{DECAY} --plot fit.doc", ".png"),
+    ],
+    ids=lambda value: str(value)[-25:],
+)
+def test_refusals(run, content, arguments, words):
+    code, out, err = run(content, arguments)
+    assert (code, out) == (2, "")
+    assert words in err
+
+
+@pytest.mark.parametrize(("file", "words"), [("d.parquet", "as Parquet"), ("d.xlsx", "as CSV")])
+def test_files_of_another_format(run, file, words):
+    assert words in run(CLEAN, file=file)[2]
+
+
+@pytest.mark.parametrize(("module", "extra"), [("pandas", "tables"), ("matplotlib.figure", "plot")])
+def test_a_missing_extra_is_named(run, monkeypatch, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"{extra!r} extra" in run(CLEAN, f"{DECAY} --plot fit.png")[2]
