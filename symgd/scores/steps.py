@@ -6,7 +6,7 @@ from symgd.errors import SymgdError
 from symgd.scores.loss import ScoreLoss
 
 _WIDEST_EXPONENT, _BISECTIONS = 64.0, 9
-_SAMPLED_ROWS = 20_000
+_SAMPLED_ROWS, _SHORTEST_SEEN = 20_000, 0.02
 
 
 def tree_targets(
@@ -24,6 +24,9 @@ def tree_targets(
     safe = _safe_curvature(loss, s, y, table)
     # With a mean of 1, the boosters' limits on a leaf's curvature count rows, as for least squares.
     scaled = weights / np.average(safe, weights=weights)
+    # XGBoost makes no split that gains under 1e-6, and gains go as the square of the steps.
+    step = np.sum(scaled * abs(slope)) / weights.sum()
+    scaled *= np.clip(_SHORTEST_SEEN / step, 1, 1e8) ** 2
     return scaled * slope, scaled * safe
 
 
