@@ -10,7 +10,7 @@ import numpy as np
 from symgd.data.dataset import by_name
 from symgd.data.points import as_floats
 from symgd.data.values import name_of
-from symgd.engine.pointwise import pointwise
+from symgd.engine.pointwise import at_one_point, pointwise
 from symgd.errors import SymgdError, import_extra, listing
 from symgd.fitting.fit import Fit
 from symgd.function import Function
@@ -19,7 +19,7 @@ from symgd.read.formula import Statement
 
 __all__ = ["curve", "history", "paths", "taylor"]
 
-_CURVE_POINTS, _GRID_POINTS, _MOST_MARKED, _HIGHEST_ORDER = 400, 80, 60, 12
+_CURVE_POINTS, _GRID_POINTS, _MOST_MARKED, _HIGHEST_ORDER = 400, 80, 60, 10
 _PLAIN = {"parse_math": False}  # a $ in a user's name is not mathtext
 
 
@@ -251,7 +251,7 @@ def taylor(
     values = {**by_name(data), name: at}
     if name not in statement.lower().data or any(map(np.ndim, values.values())):
         raise SymgdError(f"taylor needs a formula in {name!r}, with one number for each symbol.")
-    slopes = pointwise(statement, name, max(orders), {**values, name: [at]})[:, 0]
+    slopes = at_one_point(statement, name, max(orders), values)
     if not np.isfinite(slopes).all():
         order = np.argmin(np.isfinite(slopes))
         raise SymgdError(f"The derivative of order {order} is not finite at {at:g}. Move at.")

@@ -13,6 +13,7 @@ from symgd.engine.graphs import Graphs, graphs_of, modes_over
 from symgd.engine.program import program_for
 from symgd.engine.runner import Runner
 from symgd.graph.build import add_all
+from symgd.graph.evaluate import Interpreter
 from symgd.graph.node import ZERO, Array
 from symgd.read.formula import Formula, Statement
 from symgd.read.tensor import Tensor
@@ -26,6 +27,14 @@ def pointwise(statement: Statement, variable: str, order: int, data: Any) -> np.
     modes = modes_over(_derivatives(dataset.formula, variable, order), dataset, summed=False)
     flat = Runner(program_for(modes), dataset, sizes).run("each_row", np.empty(0))
     return flat.reshape(order + 1, -1)
+
+
+def at_one_point(statement: Statement, variable: str, order: int, data: Any) -> np.ndarray:
+    """The same for plain numbers. High orders are large graphs, and far quicker to interpret."""
+    dataset = read_dataset(statement, data)
+    evaluate = Interpreter({**dataset.constants, **find_sizes(dataset)})
+    outputs = _derivatives(dataset.formula, variable, order).outputs
+    return np.array([evaluate(output.node) for output in outputs], float)
 
 
 @functools.lru_cache(maxsize=64)
