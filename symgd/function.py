@@ -70,6 +70,7 @@ class Function(Model):
         """The evaluator for this data and size, and the flat point."""
         last = self._last
         if type(at) is not np.ndarray or at.dtype is not _FLOAT or not at.flags.c_contiguous:
+            at = points.by_label(at, (declared.name for declared in self.statement.declared))
             if isinstance(at, Mapping):
                 return self._prepare_named(at, data)
             at = points.as_floats("the point", at)

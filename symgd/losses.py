@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from symgd.binding import bind_loss, uses_dask
 from symgd.engine.threads import checked_threads
 from symgd.errors import SymgdError
 from symgd.function import Function
 from symgd.model import Model
-from symgd.problem import Problem, bind_loss, uses_dask
+from symgd.problem import Problem
 from symgd.read.formula import Statement
 
 if TYPE_CHECKING:
@@ -177,7 +178,7 @@ class Loss(Model):
         )
         job = ManyFits(self.statement, self.kind, str(self.reduction), start, missing, checked)
         if uses_dask(data):
-            from symgd.cluster.groups import fit_groups
+            from symgd.fitting.many_in_dask import fit_groups
 
             return warn_of_failures(fit_groups(job, data, by, weights))
         return warn_of_failures(job.run(data, by, weights))

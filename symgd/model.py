@@ -73,7 +73,8 @@ class Model:
     def __repr__(self) -> str:
         names = " ".join(declaration.name for declaration in self.statement.declared)
         text = self.statement.text()
-        return f"{type(self).__name__}({text if len(text) < 200 else text[:190] + ' ...'!r}, {names!r})"
+        text = text if len(text) < 200 else text[:190] + " ..."
+        return f"{type(self).__name__}({text!r}, {names!r})"
 
     def _repr_latex_(self) -> str | None:
         from symgd.display.report import latex_of

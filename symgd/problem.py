@@ -6,11 +6,10 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from symgd.data.dataset import WEIGHT, Dataset, Labels, by_name, read_dataset, without_missing
+from symgd.data.dataset import WEIGHT, Dataset, without_missing
 from symgd.data.index_check import check_indices
 from symgd.data.points import Shapes
 from symgd.data.sizes import Sizes, find_sizes
-from symgd.data.values import is_dask
 from symgd.engine.evaluator import Evaluator, evaluator_for
 from symgd.engine.graphs import Graphs, graphs_of
 from symgd.engine.hoist import hoisted
@@ -105,30 +104,3 @@ class Problem:
 
 def _refuse_missing(dataset: Dataset) -> None:
     without_missing(dataset, "refuse")
-
-
-def uses_dask(data: Any, *others: Any) -> bool:
-    """Whether any of the data is a Dask collection."""
-    return is_dask(data) or any(map(is_dask, [*others, *by_name(data).values()]))
-
-
-def bind_loss(
-    statement: Statement,
-    kind: str,
-    reduction: str,
-    data: Any,
-    *,
-    weights: Any = None,
-    missing: str | None = "refuse",
-    labels: Labels | None = None,
-    threads: int | None = None,
-) -> Problem:
-    """Bind a loss to data, here or in Dask. With `missing=None` the caller will look for NaN."""
-    if uses_dask(data, weights):
-        from symgd.cluster.problem import bind_collections
-
-        return bind_collections(statement, kind, reduction, data, weights, missing, labels, threads)
-    dataset = read_dataset(statement, data, weights=weights, labels=labels)
-    if missing is not None:
-        dataset = without_missing(dataset, missing)
-    return Problem(statement, kind, reduction, dataset, threads, unscanned=missing is None)

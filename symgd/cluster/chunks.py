@@ -60,7 +60,7 @@ def _as_arrays(
     for name, table in tables.items():
         if table.ndim == 2:
             own = {str(label): label for label in table.columns}
-            columns[name] = frames.chosen_columns(name, own, labels and labels.columns.get(name))
+            columns[name] = frames.chosen_columns(name, own, (labels or Labels()).columns.get(name))
             table = table[[own[label] for label in columns[name]]]
         numeric = all(
             kind.kind in "biuf"
@@ -126,7 +126,7 @@ def _column(name: str, array: Any, outlined: Any) -> Any:
         return array if array.ndim == outlined.ndim else array[..., 0]
     if is_sparse(outlined):
         raise SymgdError(
-            f"{name!r} is sparse and in memory, while other data is in Dask. Put all in one or the other."
+            f"{name!r} is sparse and in memory, but other data is in Dask. Move one of them."
         )
     return da.from_array(
         outlined if isinstance(outlined, np.ndarray) else dense_rows(outlined, slice(None)),

@@ -160,7 +160,24 @@ def read_dataset(
     columns = {name: values[name] for name in values if extra[name]}
     stacked = frozenset(name for name in columns if extra[name] == 2)
     rows = _count_rows(columns, stacked)
+    _refuse_whole_columns(formula, constants, columns, rows)
     return Dataset(formula, constants, columns, rows, given, reader.found, stacked)
+
+
+def _refuse_whole_columns(
+    formula: Formula, constants: Mapping[str, Any], columns: Mapping[str, Any], rows: int
+) -> None:
+    """In `y - b*(x - mean(x))`, all of x would meet each row's y."""
+    if formula.is_scalar or formula.listed or rows == 1:
+        return
+    if all(not formula.data[name].shape for name in columns if name != WEIGHT):
+        for name, value in constants.items():
+            if value.shape == (rows,):
+                raise SymgdError(
+                    f"{name!r} has a value for each of the {rows} rows, but the formula uses it as "
+                    f"one vector, as mean({name}) or {name}[0] would. A formula sees one row at a "
+                    "time: compute that number first, and pass it as a constant."
+                )
 
 
 def _formula_for(statement: Statement, given: Mapping[str, Any], stacks: bool) -> Formula:
@@ -203,7 +220,7 @@ def _require(formula: Formula, given: Mapping[str, Any]) -> None:
         unused = [name for name in (*given, *params) if name not in formula.data]
         raise SymgdError(
             f"The formula uses {listing(absent)}, which the data lacks."
-            f"{suggestion(absent[0], unused)} Give a value for it, or name it among the parameters. "
+            f"{suggestion(absent[0], unused)} Give it a value, or name it among the parameters. "
             f"The data has {listing(given) or 'nothing'}."
         )
 

@@ -36,7 +36,7 @@ def _wrapped(value: Any) -> Any:
 def columns_of(frame: Any) -> dict[str, Any] | None:
     """A DataFrame's columns by name, or None for anything else."""
     wrapped = _wrapped(frame) if is_tabular(frame) else None
-    if not hasattr(wrapped, "columns"):
+    if wrapped is None or not hasattr(wrapped, "columns"):
         return None
     return {str(name): wrapped.get_column(name) for name in wrapped.columns}
 
@@ -48,11 +48,19 @@ def series_values(value: Any) -> Any:
     import narwhals as nw
 
     series = _wrapped(value)
+    if isinstance(series, nw.DataFrame):
+        return series.to_numpy()
+    if series.dtype.is_integer() and 0 < series.null_count() < len(series):
+        long = max(int(series.max()), -int(series.min())) > 2**53
+        if long:  # as floats, such identifiers would merge
+            return np.array(series.to_list(), dtype=object)
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         plain = not series.dtype.is_decimal() and (
             series.dtype.is_float() or not series.null_count()
         )
         return (series if plain else series.cast(nw.Float64)).to_numpy()
+    if series.null_count() and not series.dtype.is_temporal():  # Arrow would lose a category's
+        return np.array(series.to_list(), dtype=object)
     return series.to_numpy()
 
 
@@ -98,7 +106,7 @@ def _categories(value: Any) -> list[Any] | None:
         return list(series.dtype.categories)
     if series.dtype != nw.Categorical:
         return None
-    return series.cat.get_categories().to_list() if series.implementation.is_pandas_like() else []
+    return list(series.to_native().cat.categories) if series.implementation.is_pandas_like() else []
 
 
 def encode(name: str, value: Any, known: Sequence[Any] | None) -> tuple[np.ndarray, list[Any]]:

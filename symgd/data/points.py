@@ -1,7 +1,7 @@
 """Points in parameter space: flat arrays, or mappings by name."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,16 @@ def as_floats(name: str, value: Any) -> np.ndarray:
     return np.asarray(as_numbers(name, frames.series_values(value)), float, order="C")
 
 
+def by_label(point: Any, names: Iterable[str]) -> Any:
+    """A pandas Series or DataFrame whose labels name parameters, as a mapping; else the point."""
+    is_named = hasattr(point, "iloc") and set(point.keys()) <= set(names)
+    return dict(point) if is_named else point
+
+
 def by_parameter(values: Any, params: Sequence[Array], what: str) -> dict[str, Any]:
     """A mapping by the names of parameters, all of which must exist."""
     if not isinstance(values, Mapping):
-        raise SymgdError(
-            f"{what} must map names of parameters to values, not be a {type(values).__name__}."
-        )
+        raise SymgdError(f"{what} must map parameters to values, not be a {type(values).__name__}.")
     named, names = {name_of(key): value for key, value in values.items()}, [p.name for p in params]
     for name in sorted(named.keys() - set(names)):
         raise SymgdError(
@@ -37,7 +41,7 @@ def by_parameter(values: Any, params: Sequence[Array], what: str) -> dict[str, A
 def named_point(
     point: Any, params: Sequence[Array], what: str, stacks: bool = False
 ) -> dict[str, np.ndarray]:
-    """A mapping's values as arrays. One number for an array parameter stands for all its entries."""
+    """A mapping's values as arrays. One number for an array stands for all its entries."""
     named = {n: as_floats(n, value) for n, value in by_parameter(point, params, what).items()}
     for param in params:
         value, rank = named.get(param.name), len(param.shape)
@@ -45,8 +49,8 @@ def named_point(
             continue
         if np.squeeze(value).ndim > rank or value.ndim < rank:
             raise SymgdError(
-                f"{what} gives {param.name!r} the shape {value.shape}, but it has {rank} axes in the "
-                f"formula. Declare an array with its shape, as in '{param.name}[n]'."
+                f"{what} gives {param.name!r} the shape {value.shape}, but it has {rank} axes in "
+                f"the formula. Declare an array with its shape, as in '{param.name}[n]'."
             )
         named[param.name] = value.reshape(-1 if rank == 1 else value.shape[:rank])
     return named

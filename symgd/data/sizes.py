@@ -263,7 +263,8 @@ class _Solver:
         reason = f", by {' and '.join(others)}" if others else ""
         if fact.source == "the point":
             params = ", ".join(param.name for param in formula.params[:8])
-            return f"The point has {found} entries, but the parameters ({params}) have {needed}{reason}."
+            counts = f"{found} entries, but the parameters ({params}) have {needed}"
+            return f"The point has {counts}{reason}."
         return f"Lengths disagree: {found} in {fact.source}, where {needed} is needed{reason}."
 
 

@@ -1,1 +1,1 @@
-"""A graph and its data in; numbers out. Compiles each kernel on first use and runs it on threads."""
+"""A graph and its data in; numbers out. Compiles kernels on first use and runs them on threads."""

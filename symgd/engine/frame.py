@@ -79,7 +79,7 @@ class Frame:
             for column in value.columns:
                 yield from self._segments(column[np.newaxis])
         elif is_sparse(value):
-            arrays = [
+            arrays: list[np.ndarray] = [
                 np.ascontiguousarray(value.indptr, np.int64),
                 np.ascontiguousarray(value.indices, np.int32),
                 np.ascontiguousarray(value.data),

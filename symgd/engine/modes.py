@@ -110,7 +110,7 @@ class Modes:
         return Result().dense(self.calculus.gradient(root), self.inputs)
 
     def normal(self) -> Result:
-        """The value, the gradient and 2 JᵀJ, which is the Hessian but for the residuals' curvature."""
+        """The value, the gradient and 2 JᵀJ: the Hessian but for the residuals' curvature."""
         if not self.residuals:
             return self.hessian()
         jacobian = self.calculus.jacobian(self.residuals)

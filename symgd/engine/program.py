@@ -15,7 +15,7 @@ from symgd.progress import announce_if_slow
 
 
 class Program:
-    """Compiles each mode when it is first asked for. A mode is a method of `Modes` and its words."""
+    """Compiles each mode on first use. A mode is a method of `Modes`, with its arguments."""
 
     def __init__(self, modes: Modes) -> None:
         self.modes = modes

@@ -1,10 +1,11 @@
 """Run numbered tasks on threads. Kernels release the GIL, so plain Python threads will do."""
 
+import contextlib
 import numbers
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from symgd.errors import SymgdError
 
@@ -40,14 +41,14 @@ def thread_count(wanted: int | None) -> int:
     for variable in _VARIABLES:
         limit = os.environ.get(variable, "").partition(",")[0].strip()
         if limit.isdecimal() and int(limit) > 0:
-            return min(int(limit), cores)
+            return min(int(limit), cores, MOST_THREADS)
     return min(cores, MOST_THREADS)
 
 
 def run_tasks(task: Callable[[int], None], count: int, threads: int) -> None:
     """Do tasks 0 to count - 1, in this thread and others.
 
-    Whatever is raised, no task is still running when this returns: they write to the caller's memory.
+    Whatever is raised, no task is still running on return: they write to the caller's memory.
     """
     numbers, cancelled = iter(range(count)), threading.Event()
 
@@ -57,13 +58,39 @@ def run_tasks(task: Callable[[int], None], count: int, threads: int) -> None:
                 break
             task(number)
 
-    helpers = [_pool.submit(work) for _ in range(min(threads, count) - 1)]
+    def assist(helper: Future[None]) -> None:
+        if helper.set_running_or_notify_cancel():
+            try:
+                work()
+            except BaseException as error:
+                cancelled.set()
+                helper.set_exception(error)
+            else:
+                helper.set_result(None)
+
+    # The futures are made here, as a `submit` that raises may still have queued its work.
+    helpers: list[Future[None]] = [Future() for _ in range(min(threads, count) - 1)]
     try:
+        with contextlib.suppress(RuntimeError):  # Python is exiting, or no thread can be started
+            for helper in helpers:
+                _pool.submit(assist, helper)
         work()
     except BaseException:
         cancelled.set()
         raise
     finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        _join(helpers)
+
+
+def _join(helpers: list[Future[None]]) -> None:
+    """Wait for all that have begun, even through Ctrl-C, and raise the first error."""
+    first: BaseException | None = None
+    while helpers:
+        try:
+            error = None if helpers[-1].cancel() else helpers[-1].exception()
+            helpers.pop()
+        except KeyboardInterrupt as interrupt:
+            error = interrupt
+        first = first or error
+    if first is not None:
+        raise first

@@ -10,7 +10,7 @@ from symgd.engine.frame import address_of
 from symgd.engine.runner import Runner
 from symgd.engine.threads import run_tasks, thread_count
 from symgd.fitting.interrupt import Interrupts
-from symgd.fitting.launch import CALLBACK, Record, Task, solver_address
+from symgd.fitting.task import CALLBACK, Record, Task, solver_address
 from symgd.progress import Progress
 from symgd.solvers import state
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from symgd.binding import bind_loss
 from symgd.data import points
 from symgd.data.dataset import by_name
 from symgd.data.sizes import Sizes, shapes_at
@@ -24,7 +25,7 @@ from symgd.fitting.results import fit_from
 from symgd.fitting.space import Space, Start, break_symmetry
 from symgd.fitting.strategy import Attempt, Strategy
 from symgd.fitting.watcher import Watcher
-from symgd.problem import Problem, bind_loss
+from symgd.problem import Problem
 from symgd.solvers import state
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -53,7 +54,7 @@ def fit_problem(problem: Problem, start: Any, options: Options) -> Fit:
     fit = fits[0]
     if options.tune:
         trials = [(fit.chosen, fit.validation_loss) for fit in fits]
-        fit = min(fits, key=lambda fit: np.nan_to_num(fit.validation_loss, nan=np.inf))
+        fit = min(fits, key=lambda fit: np.nan_to_num(fit.validation_loss or 0.0, nan=np.inf))
         fit.trials = trials
     if not fit.converged and fit.status not in ("stopped early", "steps done"):
         warn(fit.message)
@@ -87,9 +88,7 @@ def _fit_once(
 ) -> Fit:
     objective = Objective(problem, sizes)
     if objective.absent:
-        warn(
-            f"The formula does not hold {listing(objective.absent)}, which therefore stays at its start."
-        )
+        warn(f"The formula does not hold {listing(objective.absent)}, so the fit cannot move that.")
     space = Space(problem.formula.params, objective.shapes, options)
     patience = options.patience if options.tol > 0 else 2**62
     watcher = Watcher(_without_penalty(held_out, sizes), patience, options.path)
@@ -221,7 +220,8 @@ def _check_tunable(
             raise SymgdError("Tuning 'lr' needs a method that has one: 'gd', 'sgd' or 'adam'.")
         if name != "lr" and name not in constants:
             raise SymgdError(
-                f"tune names {name!r}, which is not 'lr' or a constant of the formula.{suggestion(name, constants)}"
+                f"tune names {name!r}, which is not 'lr' or a constant of the formula."
+                f"{suggestion(name, constants)}"
             )
         if name != "lr" and any(
             points.as_floats(name, v).shape != constants[name].shape for v in values

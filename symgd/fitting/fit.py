@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symgd.data.dataset import Labels
 from symgd.data.points import split
 from symgd.errors import SymgdError, import_extra
 
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class History(NamedTuple):
-    """The loss at each iterate, from the start on; and the held-out loss and the points, if kept."""
+    """The loss at each iterate, from the start on; the held-out loss and the points, if kept."""
 
     loss: np.ndarray
     validation: np.ndarray | None = None
@@ -123,7 +122,7 @@ class Fit:
 
     @property
     def critical_point(self) -> str | None:
-        """ "minimum", "maximum", "saddle" or "degenerate"; None if the gradient does not vanish."""
+        """One of "minimum", "maximum", "saddle" or "degenerate"; None unless the gradient is 0."""
         kind: str | None = self.evidence.critical_point
         return kind
 
@@ -231,13 +230,9 @@ class Fit:
         return as_html(self, *self._table())
 
     def __repr__(self) -> str:
-        shown = [
-            f"{n}={v:.6g}"
-            if np.ndim(v) == 0
-            else f"{n}={np.array2string(v, precision=4, threshold=8) if v.ndim == 1 else v.shape}"
-            for n, v in list(self.params.items())[:8]
-        ]
-        return f"<Fit {self.status}: loss={self.loss:.8g}, {', '.join(shown)}{', ...' * (len(self.shapes) > 8)}>"
+        shown = [f"{name}={_briefly(value)}" for name, value in list(self.params.items())[:8]]
+        shown += ["..."] * (len(self.shapes) > 8)
+        return f"<Fit {self.status}: loss={self.loss:.8g}, {', '.join(shown)}>"
 
     def predict(self, formula: Any, data: Any = None) -> np.ndarray:
         """Return a formula's value for each row, at the fitted parameters.
@@ -256,8 +251,9 @@ class Fit:
         """
         from symgd.fitting.predict import predict
 
-        labels: Labels = self.evidence.labels
-        return predict(formula, data, self.x, self.shapes, self.evidence.description, labels)
+        return predict(
+            formula, data, self.x, self.shapes, self.evidence.description, self.evidence.labels
+        )
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the loss against the iteration, and return the matplotlib axes.
@@ -286,3 +282,9 @@ class Fit:
         from symgd.fitting.storage import from_document, to_document
 
         return from_document, (to_document(self),)
+
+
+def _briefly(value: Any) -> str:
+    if np.ndim(value) == 1:
+        return np.array2string(value, max_line_width=200, precision=4, threshold=8)
+    return f"<{'×'.join(map(str, value.shape))}>" if np.ndim(value) else f"{value:.6g}"

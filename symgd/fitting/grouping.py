@@ -68,7 +68,7 @@ def _with_missing_unweighted(
 
 
 def _keys(dataset: Dataset, by: Any) -> tuple[np.ndarray, list[Any] | None]:
-    """A number for each row's group, NaN if it has none; and the labels, if those are numbers' stand-ins."""
+    """A number for each row's group, NaN if it has none; and any labels that these stand for."""
     name = name_of(by) if isinstance(by, str) or hasattr(by, "is_Symbol") else None
     if name is not None and name not in dataset.given:
         raise SymgdError(
@@ -78,7 +78,7 @@ def _keys(dataset: Dataset, by: Any) -> tuple[np.ndarray, list[Any] | None]:
     plain = np.asarray(frames.series_values(column))
     if plain.shape != (dataset.rows,):
         raise SymgdError(
-            f"by must have one value for each of the {dataset.rows} rows, not the shape {plain.shape}."
+            f"by needs one value for each of {dataset.rows} rows, not the shape {plain.shape}."
         )
     if plain.dtype.kind in "mM":
         labels, keys = np.unique(plain, return_inverse=True)

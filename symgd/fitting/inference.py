@@ -1,4 +1,4 @@
-"""What can be worked out about a fit while its data is at hand. Nothing is until it is asked for."""
+"""What can be worked out about a fit while its data is at hand, once it is asked for."""
 
 import math
 from functools import cached_property
@@ -110,12 +110,12 @@ class Inference(Evidence):
         refuse_kinks(self.objective, self.x)
         if len(self.x) > MOST_COVARIED:
             raise SymgdError(
-                f"A covariance of {len(self.x):,} parameters is past the limit of {MOST_COVARIED:,}. "
+                f"A covariance is limited to {MOST_COVARIED:,} parameters, not {len(self.x):,}. "
                 "Use a bootstrap, or solve with the sparse Hessian for the entries that matter."
             )
 
     def _matrix(self, mode: str, v: np.ndarray | None = None) -> np.ndarray:
-        """A mode's matrix for the sum over rows. Its value shows that the data is still the same."""
+        """A mode's matrix for the sum over rows. Its value shows that the data is the same."""
         evaluator, size = self.objective.evaluator, len(self.x)
         out = evaluator.run(mode, self.x, v)
         loss, slack = (
@@ -138,6 +138,7 @@ class Inference(Evidence):
             inverse, loose, rank = covariance.invert(
                 self._matrix("normal" if kind == "least squares" else "hessian"), free
             )
+        loose[list(self.attempt.verdict.loose if self.attempt.verdict else ())] = True
         freedom = None
         if kind == "sandwich":
             inverse = inverse @ evaluator.main.run("scores", x).reshape(inverse.shape) @ inverse

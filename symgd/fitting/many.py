@@ -18,12 +18,12 @@ from symgd.fitting.inference import DATA_CHANGED, refuse_kinks
 from symgd.fitting.interrupt import Interrupted
 from symgd.fitting.kinks import SMOOTHING, smoothed
 from symgd.fitting.labels import entry_names
-from symgd.fitting.launch import Task
 from symgd.fitting.methods import LBFGS, LM, Newton
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
 from symgd.fitting.space import Space, Start
 from symgd.fitting.strategy import choose_method, task_for
+from symgd.fitting.task import Task
 from symgd.graph.build import mul_all
 from symgd.problem import Problem
 from symgd.progress import Progress
@@ -57,7 +57,7 @@ class ManyFits:
     options: Options
 
     def run(self, data: Any, by: Any, weights: Any, alone: bool = True) -> Fits:
-        """Fit all problems. Unless these are `alone`, others may yet show the start to be usable."""
+        """Fit all problems. If they are `alone` and none can begin, refuse the start."""
         check_missing(self.missing)
         dataset = read_dataset(self.statement, data, weights=weights, stacks=by is None)
         if by is None:
@@ -83,7 +83,7 @@ def warn_of_failures(fits: Fits) -> Fits:
     if len(failed):
         first = f"{fits.by} {fits.groups[failed[0]]}: {fits.status[failed[0]]}"
         warn(
-            f"{len(failed):,} of {len(fits):,} fits did not converge (the first is {first}). See .status."
+            f"{len(failed):,} of {len(fits):,} fits did not converge (first: {first}). See .status."
         )
     return fits
 
@@ -110,7 +110,7 @@ class _Work:
             if problem.reduction == "mean"
             else np.ones(len(self.usable))
         )
-        method = options.method or choose_method(problem.kind, self.space.size, False)[0]
+        method = options.method or choose_method(problem.kind, self.space.size)[0]
         method = Newton() if options.method is None and isinstance(method, LBFGS) else method
         evaluator = problem.bind(self.objective.graphs, self.sizes, hoist=True)
         self.task = replace(
@@ -199,7 +199,7 @@ class _Work:
 
     def _try_again(self, x: np.ndarray, results: np.ndarray) -> None:
         """Look afresh at an end that seemed singular; then start the failures again, gently."""
-        ways = [(self.task, x, (state.CONVERGED,))]
+        ways: list[tuple[Task, np.ndarray, tuple[int, ...]]] = [(self.task, x, (state.CONVERGED,))]
         if self.options.method is None and self.options.max_iter is None:
             gentle = replace(self.task, radius=0.1, relative=True)
             ways.append(

@@ -58,7 +58,7 @@ class Objective:
         return np.where(x == 0, at_zero, gradient + self.l1 * np.sign(x))
 
     def kink_scale(self, x: np.ndarray) -> float | None:
-        """The typical distance to a kink, judged near the first point asked about; None if smooth."""
+        """The typical distance to a kink from the first point asked about; None if smooth."""
         if not self._kinks:
             search = functools.partial(_kinks_in, self.graphs, self.sizes, self.shapes, x)
             self._kinks.append(self.problem.first_finding(search) if self.has_switches else None)

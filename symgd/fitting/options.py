@@ -50,6 +50,11 @@ def read_options(given: Mapping[str, Any], without: Collection[str] = ()) -> Opt
         if name in given:
             check_count(name, given[name], least)
             given[name] = int(given[name])
+    for name in ("bounds", "fixed", "tune"):
+        if not isinstance(given.get(name, {}), Mapping):
+            raise SymgdError(
+                f"{name} must map names to values, not be a {type(given[name]).__name__}."
+            )
     tol = given.get("tol", DEFAULT_TOL)
     if not (isinstance(tol, numbers.Real) and 0 <= float(tol) < math.inf):
         raise SymgdError(f"tol must be a number, 0 or more; not {tol!r}.")

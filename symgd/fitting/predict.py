@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from symgd.binding import uses_dask
 from symgd.data.dataset import Labels, by_name, read_dataset, without_missing
 from symgd.data.index_check import check_indices
 from symgd.data.points import Shapes
@@ -14,7 +15,6 @@ from symgd.engine.graphs import graphs_of, modes_over
 from symgd.engine.program import program_for
 from symgd.engine.runner import Runner
 from symgd.errors import SymgdError
-from symgd.problem import uses_dask
 from symgd.read.declarations import Declaration
 from symgd.read.formula import Statement
 from symgd.read.parser import parse
@@ -26,7 +26,7 @@ def predict(
     """The formula's value for each row. The items of a list lie along the last axis."""
     if uses_dask(data):
         raise SymgdError(
-            "predict returns every row, so it takes data in memory. Use map_blocks or map_partitions."
+            "predict returns every row, so it takes data in memory. Map it over the chunks."
         )
     given = {**about["constants"], **by_name(data)}
     params = [Declaration(name, ("",) * len(shape)) for name, shape in shapes.items()]
@@ -64,7 +64,7 @@ def _with_steps(formula: Any, steps: Mapping[str, Any], given: Mapping[str, Any]
         list[str](),
     )
     for name, (text, names) in reversed(list(steps.items())):
-        if name in needed:
+        if name.rstrip("`") in needed:
             needed.update(names)
             chosen.insert(0, text)
     return "\n".join([*chosen, formula])

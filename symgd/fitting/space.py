@@ -30,6 +30,7 @@ class Start:
             raise SymgdError(f"start must be an array, a mapping or 'random', not {start!r}.")
         if start is None or isinstance(start, str):
             return cls({}, random=start is not None)
+        start = points.by_label(start, (param.name for param in params))
         if isinstance(start, Mapping):
             return cls(points.named_point(start, params, "start", stacks))
         flat = points.as_floats("start", start).copy()

@@ -74,9 +74,17 @@ def to_document(fit: Fit) -> dict[str, Any]:
     return dict(_plain(document))
 
 
+def _checked_path(path: Any) -> Path:
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str) or "\0" in name:
+        raise SymgdError(f"A saved fit needs the path of a file, as 'fit.json' is; not {path!r}.")
+    return Path(os.path.expanduser(name))
+
+
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     """Write a new file and rename it, so that a failure leaves any old one whole."""
-    text, target = json.dumps(to_document(fit), indent=1, allow_nan=False), Path(path).resolve()
+    target = Path(os.path.realpath(_checked_path(path)))
+    text = json.dumps(to_document(fit), indent=1, allow_nan=False)
     unfinished = target.parent / f".symgd-{secrets.token_hex(6)}.tmp"
     try:
         try:
@@ -105,8 +113,9 @@ def load(path: str | os.PathLike[str]) -> Fit:
     Fit
         With its estimates, errors and history; it predicts and prints as the original did.
     """
+    source = _checked_path(path)
     try:
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(source.read_bytes())
     except OSError as error:
         raise SymgdError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:

@@ -9,11 +9,12 @@ from symgd.data.values import is_sparse
 from symgd.engine.graphs import Graphs
 from symgd.errors import SymgdError
 from symgd.fitting.kinks import SMOOTHING, smoothed
-from symgd.fitting.launch import MOST_DENSE, Outcome, Task, launch
+from symgd.fitting.launch import Outcome, launch
 from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
 from symgd.fitting.space import Space
+from symgd.fitting.task import MOST_DENSE, Task
 from symgd.fitting.verdict import MOST_JUDGED, Judge, Verdict
 from symgd.fitting.watcher import Watcher
 from symgd.graph.walk import dependents, topological
@@ -45,14 +46,12 @@ class Attempt:
         return self.outcome.status in (state.CONVERGED, state.STALLED) and self.verdict.is_minimum
 
 
-def choose_method(kind: str, size: int, has_l1: bool) -> tuple[Method, str]:
+def choose_method(kind: str, size: int) -> tuple[Method, str]:
     """The method that "auto" stands for, and why."""
     if size <= MOST_DENSE and kind == "least squares":
         return LM(), "the loss is a sum of squares"
     if size <= MOST_DENSE:
         return Newton(), "there are few enough parameters to form the exact Hessian"
-    if has_l1:
-        return LBFGS(), "there are too many parameters for a Hessian, and many will be 0"
     return LBFGS(), "there are too many parameters to form a Hessian"
 
 
@@ -96,9 +95,7 @@ class Strategy:
     ) -> None:
         self.objective, self.space, self.options, self.watcher = objective, space, options, watcher
         self.automatic = options.method is None
-        self.method, self.reason = choose_method(
-            objective.problem.kind, space.size, objective.l1.any()
-        )
+        self.method, self.reason = choose_method(objective.problem.kind, space.size)
         if options.method is not None:
             self.method, self.reason = options.method, "it was asked for"
         self.task = task_for(objective, space, self.method, options)
@@ -171,7 +168,7 @@ class Strategy:
         )
 
     def _head_start(self, start: np.ndarray) -> Outcome | None:
-        """Fit a sample of many rows first. That counts as one step, and saves most of the others."""
+        """Fit a sample of many rows first. That counts as one step, and saves most others."""
         problem, size = self.objective.problem, self.space.size
         dataset, plain = problem.dataset, self.options.max_iter is None and self.options.tol > 0
         every = min(dataset.rows // (200 * size), dataset.rows // 4000, 61) | 1

@@ -81,4 +81,5 @@ def as_html(fit: Fit, columns: dict[str, Any], footnote: str) -> str:
     titles, *rows = _rows(fit, columns)
     body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
     table = f"<table><thead><tr>{tagged('th', titles)}</tr></thead><tbody>{body}</tbody></table>"
-    return f'<div class="tex2jax_ignore mathjax_ignore">{tagged("div", _heading(fit))}{table}{tagged("div", [footnote])}</div>'
+    content = tagged("div", _heading(fit)) + table + tagged("div", [footnote])
+    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'

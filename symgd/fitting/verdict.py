@@ -62,8 +62,7 @@ class Curvature:
         reach = np.maximum(abs(self.x), 0.1 * abs(start))[self.free] * self.scales
         step = np.linalg.norm(self.pulls / np.maximum(abs(self.values), _FLAT))
         return bool(
-            step <= accuracy * np.linalg.norm(reach)
-            and self.gain() <= accuracy * gained + 1e-300
+            (step <= accuracy * np.linalg.norm(reach) and self.gain() <= accuracy * gained + 1e-300)
             or step <= 1e-14 * np.linalg.norm(reach)
         )
 
@@ -153,7 +152,7 @@ class Judge:
         if (kind == "minimum" and not fading) or self._has_full_rank(here):
             return Verdict(kind)
         flats = [here.spread(row) for row in np.eye(len(here.values))[here.flat][:8]]
-        directions = [*flats, sum(flats, 0 * here.x), here.x - self.start]
+        directions = [*flats, sum(flats, 0 * here.x), here.newton_step, here.x - self.start]
         lower = self._lower_along(here, [d for d in directions if d.any()])
         if lower is not None:
             return Verdict("saddle", lower)
@@ -190,9 +189,13 @@ class Judge:
             self.space,
             np.clip(here.x + here.newton_step, self.space.lower, self.space.upper),
         )
-        return np.array_equal(closer.free, here.free) and bool(
-            np.any(closer.diagonal < 0.9 * here.diagonal)
+        if not np.array_equal(closer.free, here.free):
+            return False
+        # Along a curved valley of minima, the curvature that is left comes from not being on it.
+        here.flat |= (abs(here.values) < 1e-6) & (
+            abs(closer.values - here.values) > abs(here.values) / 2
         )
+        return bool(here.flat.any() or np.any(closer.diagonal < 0.9 * here.diagonal))
 
     def _lower_along(self, here: Curvature, directions: list[np.ndarray]) -> np.ndarray | None:
         """The lowest point found by stepping each way, as far as the loss keeps falling."""

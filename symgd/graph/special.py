@@ -17,7 +17,7 @@ _BERNOULLI = [
     for pair in [(1, 6), (-1, 30), (1, 42), (-1, 30), (5, 66), (-691, 2730), (7, 6), (-3617, 510)]
 ]
 # Chebyshev fit of (1 + 2x) erfcx(x) in t = (x - 4)/(x + 4), for all x >= 0.
-_ERFCX = (
+ERFCX = (
     1.2329951186255526, -0.1396211168405625, 0.015379652102610162,
     0.0680970542546862, -0.10103906603585294, 0.09373283499865172,
     -0.06633036582050367, 0.0371675155318432, -0.01619773397992426,
@@ -207,7 +207,7 @@ def modulo(a: Node, b: Node) -> Node:
 def erfcx_positive(x: Node) -> Node:
     """e^(x^2) erfc(x), for x >= 0."""
     t = 1 - 8 / (x + 4)
-    even, odd = polynomial(t**2, _ERFCX[::2]), polynomial(t**2, _ERFCX[1::2])
+    even, odd = polynomial(t**2, ERFCX[::2]), polynomial(t**2, ERFCX[1::2])
     return HALF * (even + t * odd) / (x + HALF)
 
 

@@ -1,1 +1,1 @@
-"""Terms in; loop nests out, with what each computes, stores and sums. Every target renders these."""
+"""Terms in; loop nests out, with what each computes, stores and sums. All targets render these."""

@@ -1,4 +1,4 @@
-"""The loop form: what a function does, in order, with nothing left that is particular to a target."""
+"""The loop form: what a function does, in order, with nothing particular to a target."""
 
 from dataclasses import dataclass, field
 

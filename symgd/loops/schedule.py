@@ -105,6 +105,10 @@ class _Scheduler:
             axes = self._write(job)[1]
             late = any(slots[need].phase != _BEFORE for need in self.needs[job])
             phase = _ROWS if ROW in axes else _AFTER if late else _BEFORE
+            unfinished = any(
+                ROW not in n.axes and slots[n].phase != _BEFORE for n in self.needs[job]
+            )
+            assert not (phase == _ROWS and unfinished), "a row cannot use a sum over all rows"
             waits = (
                 slots[need].depth + (need.op in BINDERS)
                 for need in self.needs[job]

@@ -15,7 +15,7 @@ _CHECKSUM = hashlib.sha256().digest_size
 def directory() -> Path:
     """The cache's folder: `SYMGD_CACHE_DIR`, or the user's cache folder."""
     if chosen := os.environ.get("SYMGD_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))
     import platformdirs
 
     return platformdirs.user_cache_path("symgd")
@@ -35,6 +35,8 @@ def _checksum(key: str, code: bytes) -> bytes:
 def read(key: str) -> bytes | None:
     """The code stored under a key, if it is there and whole."""
     path = directory() / (key + _SUFFIX)
+    if not os.path.isfile(path):  # opening a pipe would wait for ever
+        return None
     try:
         with path.open("rb") as file:
             status, content = os.fstat(file.fileno()), file.read()

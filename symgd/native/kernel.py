@@ -34,7 +34,7 @@ class Kernel:
     def __init__(self, result: Result, signature: Signature) -> None:
         outputs = result.outputs
         nodes = expand([n for output in outputs for n in (output.position, output.value)], NATIVE)
-        outputs = [Output(*nodes[2 * k : 2 * k + 2], o.axes) for k, o in enumerate(outputs)]
+        outputs = [Output(nodes[2 * k], nodes[2 * k + 1], o.axes) for k, o in enumerate(outputs)]
         self.schedule = schedule(outputs, _LONGEST_NEST)
         built = KernelModule(self.schedule, signature, jit.lanes())
         self.length, self._externals = result.length, built.externals

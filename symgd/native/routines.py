@@ -21,7 +21,8 @@ _SHARED = ("native/routines.py", "native/pointers.py")
 
 def address(module: str, name: str) -> int:
     """The address of a routine, as a C function from 64-bit integers to one."""
-    return int(_load(module, name)["entry"])
+    with jit.lock:  # or two threads each load a copy, and the one that is not cached is freed
+        return int(_load(module, name)["entry"])
 
 
 @functools.cache

@@ -37,7 +37,8 @@ def _library() -> Any:
 
 def staging_address() -> int:
     """The routine's address."""
-    return int(_library()["stage"])
+    with jit.lock:  # or two threads each load a copy, and the one that is not cached is freed
+        return int(_library()["stage"])
 
 
 class _Staging:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from symgd.graph.build import both, call, either, eq, le, lt, negate, select
 from symgd.graph.node import HALF, Node, Operand, make, wrap
-from symgd.graph.special import erfcx_positive, seldom
+from symgd.graph.special import ERFCX, seldom
 
 # fmt: off
 # (e^r - 1 - r)/r^2 and (e^r - 1 - r - r^2/2)/r^3, for |r| <= log(2)/2
@@ -82,7 +82,7 @@ def _libm(name: str, *operands: Node) -> Node:
     return make("libm", operands, name)
 
 
-def _horner(x: Node, coefficients: Sequence[float]) -> Node:
+def _horner(x: Node, coefficients: Sequence[Operand]) -> Node:
     total = wrap(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = _fma(total, x, coefficient)
@@ -122,7 +122,8 @@ def expm1(x: Node) -> Node:
     rounded = _fma(inside, 1 / _LOG_TWO, _ROUNDER)
     k, scale = rounded - _ROUNDER, _power_of_two(rounded)
     r = _fma(k, -_LOG_TWO, inside)
-    tail = _fma(r**2, _fma(r, _polynomial(r, _EXPM1), 0.5), -_LOG_TWO_LOW * k * (1 + r))
+    tail = r**2 * _fma(r, _polynomial(r, _EXPM1), 0.5)
+    tail = _fma(-_LOG_TWO_LOW * k, 1 + r + tail, tail)
     usual = select(eq(x, 0), x, _fma(scale, tail, _fma(scale, r, scale - 1)))
     return seldom(lt(700, x), call("exp", x), usual)
 
@@ -231,6 +232,13 @@ def power(x: Node, y: Node) -> Node:
     return seldom(unusual, _libm("pow", x, y), exp(product, error))
 
 
+def erfcx_positive(x: Node) -> Node:
+    """e^(x^2) erfc(x), for x >= 0. The last steps are in order, where the terms are largest."""
+    bounded = select(lt(1e300, x), 1e300, x)
+    t = (bounded - 4) / (bounded + 4)
+    return _horner(t, [*ERFCX[:4], _polynomial(t, ERFCX[4:])]) * HALF / (x + HALF)
+
+
 def _erfc_of_magnitude(x: Node) -> Node:
     a = _clamp(call("abs", x), 0, 28)
     return erfcx_positive(a) * exp(-(a**2), -_fma(a, a, -(a**2)))
@@ -272,4 +280,4 @@ def hypot(x: Node, y: Node) -> Node:
 VECTOR_MATH: dict[str, Callable[..., Node]] = {
     function.__name__: function
     for function in (exp, expm1, log, log1p, log1p_unit, tanh, sin, cos, erf, erfc, loggamma, hypot)
-} | {"pow": power}
+} | {"pow": power, "erfcx_positive": erfcx_positive}

@@ -117,12 +117,15 @@ class Statement:
 
     def steps(self) -> dict[str, tuple[str, list[str]]]:
         """Each named step of the text: as it was typed, and the names that it uses."""
-        found, names = {}, []
+        found, names = dict[str, tuple[str, list[str]]](), list[str]()
         for program in self._programs:
             for piece in program.pieces:
                 names += [piece.text] * (piece.kind == "name")
                 if piece.kind == "step":
-                    found[piece.text], names = (program.text[piece.start : piece.end], names), []
+                    key = piece.text
+                    while key in found:  # a name that is assigned again; no name holds a backtick
+                        key += "`"
+                    found[key], names = (program.text[piece.start : piece.end], names), []
         return found
 
     def lower(self, ranks: Mapping[str, int] | None = None) -> Formula:

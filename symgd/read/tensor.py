@@ -7,7 +7,9 @@ from symgd.errors import SymgdError
 from symgd.graph import build
 from symgd.graph.algebra import tidy_index
 from symgd.graph.build import axes_for, call, extent, fresh_axis, lt, reduction, select
+from symgd.graph.indices import indexed_lengths
 from symgd.graph.node import ONE, ZERO, Array, Node, const
+from symgd.graph.walk import topological
 from symgd.read.scope import Scope
 
 
@@ -61,8 +63,9 @@ class Tensors:
 
     def entry(self, tensor: Tensor, *indices: Node) -> Node:
         """One entry of an array."""
-        for index, length in zip(indices, tensor.shape, strict=True):
-            self.scope.inside(index, length)
+        for index, own in zip(indices, tensor.axes, strict=True):
+            if not _is_checked_by_a_load(tensor.node, own):
+                self.scope.inside(index, extent(own))
         return self.scope.substitute(tensor.node, dict(zip(tensor.axes, indices, strict=True)))
 
     def elementwise(self, function: Callable[..., Node], *operands: Tensor) -> Tensor:
@@ -175,6 +178,12 @@ class Tensors:
     @staticmethod
     def _outer_axes(tensor: Tensor) -> frozenset[Node]:
         return tensor.node.axes.difference(tensor.axes)
+
+
+def _is_checked_by_a_load(entry: Node, index: Node) -> bool:
+    """Whether an axis indexes a symbol of its own length, whose check also heeds branches."""
+    parts = topological([entry], lambda node: index not in node.axes or node.op == "select")
+    return any((index, extent(index)) in indexed_lengths(node) for node in parts)
 
 
 def _choose(index: Node, options: Sequence[Node], first: int) -> Node:

@@ -51,6 +51,7 @@ _COUNTS = (
     "iterations",
     "recorded",
     "singular",  # whether curvature was missing in some direction at the end
+    "ill_conditioned",  # whether it was nearly so
     "used",
 )
 _NUMBERS = (

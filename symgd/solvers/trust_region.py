@@ -27,7 +27,14 @@ from symgd.solvers.objective import (
     steepest,
     take,
 )
-from symgd.solvers.subproblem import NO_MINIMUM, SINGULAR, bounded_step, free_step, promise
+from symgd.solvers.subproblem import (
+    ILL_CONDITIONED,
+    NO_MINIMUM,
+    SINGULAR,
+    bounded_step,
+    free_step,
+    promise,
+)
 
 _SMALL_STEP = 1e-5  # against the point; a step must be this small to be the last
 _UNSEEN_GAIN = 1e-10  # against the loss; below it, rounding may hide a gain
@@ -72,6 +79,7 @@ def trust_region(run_address: int) -> int:
         kind = _free_step_in_box(run, model, radius, squares[1], vectors)
         gain = -dot(vectors[_SLOPE], free) / 2 if kind != NO_MINIMUM else math.inf
         run.singular = kind == SINGULAR or _has_flattened(run, out, vectors)
+        run.ill_conditioned = kind == ILL_CONDITIONED
         small = _is_small(run, free, vectors, _SMALL_STEP)
         if dot(vectors[_SLOPE], vectors[_SLOPE]) == 0 and kind == NO_MINIMUM:
             run.singular = True

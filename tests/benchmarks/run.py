@@ -1,0 +1,36 @@
+"""Run all benchmarks, or the named ones, and print the manual's table.
+
+python tests/benchmarks/run.py [NAME ...]
+"""
+
+import os
+import sys
+import tempfile
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("SYMGD_CACHE_DIR", cache)  # empty, so that first calls compile
+        import derivatives
+        import fits
+        import kernels
+        import resources
+        from timing import row
+
+        benchmarks = [
+            *(kernels.logistic, kernels.layouts, kernels.scores, kernels.gaussian, kernels.softmax),
+            *(kernels.descent, fits.logistic_fit, fits.peak_fit, fits.many_fits, fits.sparse_fit),
+            *(
+                fits.network,
+                derivatives.calls,
+                derivatives.sparse_hessian,
+                derivatives.large_formulas,
+            ),
+            *(resources.start_up, resources.memory, resources.growth, resources.cluster),
+        ]
+        by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+        if not by_name.keys() >= set(sys.argv[1:]):
+            sys.exit(f"The benchmarks are: {' '.join(by_name)}")
+        row("Work", "symgd", "How much longer the peers take", "Aim", "First call")
+        row(*["---"] * 5)
+        for name in sys.argv[1:] or by_name:
+            by_name[name]()
