@@ -196,6 +196,19 @@ def test_an_index_that_is_also_a_number_keeps_its_values(fitted):
     assert result["params"]["b"] == pytest.approx(5)
 
 
+def test_groups_come_in_natural_order(fitted):
+    result = fitted("g,y\nw10,1\nw9,2\nw10,3\nw9,6\n", '--least-squares "y - m" --params m --by g')
+    assert result["groups"] == ["w9", "w10"]
+    assert result["params"]["m"] == pytest.approx([4, 2])
+
+
+def test_an_accent_spelt_two_ways_on_an_ascii_terminal(run, monkeypatch):
+    screen = io.BytesIO()
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(screen, "ascii"))
+    assert run("g,y\n\xfc,1\nu\u0308,3\n", '--least-squares "y - m" --params m --by g')[0] == 0
+    assert screen.getvalue().splitlines()[1].split()[:2] == [rb"\xfc", b"2"]
+
+
 def test_a_kinked_loss_has_null_errors(fitted):
     result = fitted("y\n1\n2\n9\n", '--loss "abs(y - m)" --params m')
     assert (result["params"], result["stderr"]) == ({"m": pytest.approx(2)}, {"m": None})
@@ -247,6 +260,7 @@ def test_a_fit_that_stops_short_exits_with_1(run, more):
         ("\n".join(ROWS).replace("A,", "1,"), DECAY, "look like data"),
         (CLEAN.replace(".", ","), DECAY, "--decimal ,"),
         (with_cell('"1'), DECAY, "quote"),
+        (with_cell("(2.5)"), DECAY, "minus sign in front"),
         (with_cell('"1,5"'), f"{DECAY} --thousands ,", "row 5"),
         (CLEAN, f"{DECAY} --decimal ,", "--decimal ."),
         (CLEAN.encode("utf-16-le"), DECAY, "--encoding"),
@@ -257,6 +271,8 @@ def test_a_fit_that_stops_short_exits_with_1(run, more):
         (CLEAN, '--least-squares "y - a*time" --params a', "--columns 'time=HEADER'"),
         (CLEAN, '--least-squares "y - dot(w, x)" --params w', "--columns x=FIRST,SECOND"),
         (CLEAN, '--least-squares "y - a*well" --params a', "as in a[group]"),
+        (CLEAN, '--least-squares "y - a[well] - well" --params a', "not read as a number"),
+        (CLEAN, f"{DECAY} --columns t=t,y", "must be a vector"),
         (CLEAN, f"{DECAY} --set lam=1", "--set names 'lam'"),
         (CLEAN, f"{DECAY} --fixed k=0,5", "decimal points"),
         (CLEAN, f"{DECAY} --start a=2", "given twice"),

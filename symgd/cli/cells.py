@@ -44,6 +44,17 @@ class Notation:
         return re.fullmatch(self.pattern, cell) is not None
 
 
+_READINGS = {
+    "--decimal .": Notation("."),
+    "--decimal ,": Notation(","),
+    "--thousands ,": Notation(".", ","),
+    "--thousands . --decimal ,": Notation(",", "."),
+    "--thousands ' '": Notation(".", " "),
+    "--thousands ' ' --decimal ,": Notation(",", " "),
+    '--thousands "\'"': Notation(".", "'"),
+}
+
+
 def numbers_in(table: Table, position: int, notation: Notation) -> np.ndarray:
     """A column as floats, with NaN where a value is missing."""
     cells = table.cells[position]
@@ -84,40 +95,36 @@ def _from_text(table: Table, position: int, notation: Notation) -> np.ndarray:
 
 
 def _not_a_number(table: Table, position: int, dirty: Any) -> SymgdError:
-    row, cell = dirty.index[0], dirty.iloc[0]
-    readings = {
-        "--decimal .": Notation("."),
-        "--decimal ,": Notation(","),
-        "--thousands ,": Notation(".", ","),
-        "--thousands . --decimal ,": Notation(",", "."),
-        "--thousands ' '": Notation(".", " "),
-        "--thousands ' ' --decimal ,": Notation(",", " "),
-        '--thousands "\'"': Notation(".", "'"),
-    }
-    flags = [flag for flag, way in readings.items() if dirty.str.fullmatch(way.pattern).all()]
-    flags = flags or [flag for flag, way in readings.items() if way.reads(cell)]
-    if flags:
-        both = flags[:2] == ["--decimal ,", "--thousands ,"]
-        advice = (
-            f"Say how its decimal mark and thousands are written: {' or '.join(flags[: 1 + both])}"
-        )
-    elif len(dirty) > max(3, len(table.cells) // 2):
-        advice = (
-            "Leave only numbers in the column: no units, % signs or dates. Labels can be an "
-            "index, as in a[group]."
-        )
-    else:
-        first, last = table.cells.index[[0, -1]]
-        kind = {first: "If that row holds units", last: "If that row holds totals or a note"}
-        advice = (
-            f"{kind.get(row, 'Correct it; or')}, leave it out with --ignore-rows "
-            f"{rows_text(dirty.index[:8])}. If it marks a missing value, pass "
-            f"--missing={cell[:40]!r} --drop-missing."
-        )
-    others = f" (as are {len(dirty) - 1} more)" if len(dirty) > 1 else ""
+    others = f" (nor are {len(dirty) - 1} more)" if len(dirty) > 1 else ""
     return SymgdError(
-        f"{table.headers[position]!r} holds {cell[:40]!r} in row {row}, which is not read as a "
-        f"number{others}. {advice}"
+        f"{table.headers[position]!r} holds {dirty.iloc[0][:40]!r} in row {dirty.index[0]}, which "
+        f"is not read as a number{others}. {_notation_advice(dirty) or _cell_advice(table, dirty)}"
+    )
+
+
+def _notation_advice(dirty: Any) -> str | None:
+    flags = [flag for flag, way in _READINGS.items() if dirty.str.fullmatch(way.pattern).all()]
+    flags = flags or [flag for flag, way in _READINGS.items() if way.reads(dirty.iloc[0])]
+    if not flags:
+        return None
+    ambiguous = flags[:2] == ["--decimal ,", "--thousands ,"]
+    return f"Say how the file writes numbers: {' or '.join(flags[: 1 + ambiguous])}"
+
+
+def _cell_advice(table: Table, dirty: Any) -> str:
+    cell, (first, last) = dirty.iloc[0], table.cells.index[[0, -1]]
+    if re.fullmatch(r"\([0-9.,]+\)|[0-9.,]+-", cell):
+        return "Write negative numbers with the minus sign in front."
+    if len(dirty) > max(3, len(table.cells) // 2):
+        return (
+            "Leave only numbers in the column: no units, % signs or dates. Labels can be an index, "
+            "as in a[group]."
+        )
+    kinds = {first: " if it holds units,", last: " if it holds totals or a note,"}
+    return (
+        f"Correct it, or{kinds.get(dirty.index[0], '')} leave the row out with --ignore-rows "
+        f"{rows_text(dirty.index[:8])}. If it marks a missing value, pass --missing={cell[:40]!r} "
+        "--drop-missing."
     )
 
 

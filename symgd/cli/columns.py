@@ -81,7 +81,8 @@ def _positions(
         is_vector = bool(formula.data[name].shape)
         if name in chosen:
             parts = chosen[name].split(",") if is_vector else [chosen[name]]
-            found[name] = [table.position(part) for part in parts]
+            several = f"To take several columns, {name!r} must be a vector, as in dot(w, {name})."
+            found[name] = [table.position(part, several * ("," in part)) for part in parts]
             if len(set(found[name])) < len(parts):
                 raise SymgdError(f"--columns gives {name!r} one column twice. Name each once.")
         else:
@@ -115,8 +116,6 @@ def _refuse_shared(positions: Mapping[str, int], table: Table) -> None:
 
 def _is_label(formula: Formula, name: str, table: Table, position: int) -> bool:
     """Whether an index names groups. Numbers do too, unless the formula relies on their values."""
-    if not as_text(table.cells[position]).str.fullmatch(r"[0-9]*(?:\.0*)?").all():
-        return True
     nodes, params = topological(formula.roots), {param.name for param in formula.params}
     uses = [
         (n, k)
@@ -126,6 +125,8 @@ def _is_label(formula: Formula, name: str, table: Table, position: int) -> bool:
     ]
     if not all(node.op == "load" and node.attr.name in params for node, _ in uses):
         return False
+    if not as_text(table.cells[position]).str.fullmatch(r"[0-9]*(?:\.0*)?").all():
+        return True
     return all(
         other.args[k] is node.args[k]
         for node, k in uses

@@ -10,6 +10,7 @@ Rows are numbered as in a spreadsheet. The exit code is 1 if a fit does not conv
 """
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -99,13 +100,19 @@ def run(options: argparse.Namespace) -> int:
         name: value for name in names if (value := getattr(options, name)) not in ({}, None)
     }
     result = (results.Grouped if options.by else results.Single)(loss, rows, settings)
-    print(results.as_json(result.document()) if options.json else result.text(options.by))
+    _show(results.as_json(result.document()) if options.json else result.text(options.by))
     if options.save:
         result.save(options.save, options.by)
     if figure:
         picture.draw(figure, result, options.by)
         figure.savefig(options.plot)
     return 0 if result.converged else NOT_CONVERGED
+
+
+def _show(text: str) -> None:
+    """A label that the terminal cannot show must not cost the result."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _loss(options: argparse.Namespace) -> Any:

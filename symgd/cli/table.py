@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import sys
+import unicodedata
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +69,7 @@ class Table:
 
 
 def _fold(name: str) -> str:
-    return "_".join(name.casefold().replace("_", " ").split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def read_table(
@@ -109,7 +110,7 @@ def _text_of(file: str, encoding: str) -> str:
             "or --encoding utf-16 (a spreadsheet's 'Unicode text'). Parquet needs the suffix "
             ".parquet, and a compressed file must be unpacked."
         )
-    return text.removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))  # ü has two spellings
 
 
 def _read_delimited(text: str, delimiter: str | None, header_row: int) -> Table:
