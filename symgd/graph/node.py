@@ -7,6 +7,7 @@ moves signs outward, so that equal formulas meet as one node.
 from __future__ import annotations
 
 import math
+import os
 import threading
 import weakref
 import zlib
@@ -94,6 +95,16 @@ _interning = threading.RLock()
 _NO_AXES: frozenset[Node] = frozenset()
 REDUCTIONS = ("sum", "product", "maximum")
 BINDERS = (*REDUCTIONS, "matrix")
+
+
+def _forget_lock() -> None:
+    """A forked child lacks the thread that may have held it."""
+    global _interning
+    _interning = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_lock)
 
 
 def make(op: str, args: tuple[Node, ...] = (), attr: Any = None) -> Node:
