@@ -44,7 +44,7 @@ def hoisted(
     """The same loss on more columns, such as loggamma(y + 1). Data on disk gets none."""
     columns = frozenset(dataset.columns)
     lean, parts = _plan(graphs, columns)
-    if not parts or dataset.stacked or any(map(_is_on_disk, dataset.columns.values())):
+    if not parts or dataset.stacked or dataset.is_on_disk:
         return graphs, dataset
     modes = lifted_modes(
         Graphs((), tuple(map(Tensor, parts)), (), ZERO), columns, frozenset(), False
@@ -52,9 +52,3 @@ def hoisted(
     table = Runner(program_for(modes), dataset, sizes, threads).run("each_row", np.empty(0))
     extra = {f"#hoisted {k}": row for k, row in enumerate(table.reshape(len(parts), -1))}
     return lean, changed(dataset, columns={**dataset.columns, **extra})
-
-
-def _is_on_disk(value: object) -> bool:
-    while isinstance(value, np.ndarray) and not isinstance(value, np.memmap):
-        value = value.base
-    return isinstance(value, np.memmap)

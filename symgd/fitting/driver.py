@@ -167,10 +167,11 @@ def _split(problem: Problem, share: float, seed: int) -> tuple[Problem, Problem]
             "of data in memory, or the held-out data itself."
         )
     problem.scan()
-    order = np.random.default_rng(seed).permutation(rows)
+    order, is_held = np.arange(rows, dtype=np.min_scalar_type(rows)), np.zeros(rows, bool)
+    np.random.default_rng(seed).shuffle(order)
+    is_held[order[:count]] = True
     kept, held = (
-        replace(problem, dataset=problem.dataset.take(np.sort(part)))
-        for part in (order[count:], order[:count])
+        replace(problem, dataset=problem.dataset.only(chosen)) for chosen in (~is_held, is_held)
     )
     return kept, held
 
