@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from symgd.data.dataset import Labels, by_name, read_dataset, without_missing
+from symgd.data.dataset import Labels, by_name
+from symgd.data.missing import without_missing
+from symgd.data.reading import read_dataset
 from symgd.data.values import is_dask
 from symgd.problem import Problem
 from symgd.read.formula import Statement

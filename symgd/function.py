@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symgd.data import points
-from symgd.data.dataset import read_dataset
+from symgd.data.reading import read_dataset
 from symgd.engine.evaluator import Evaluator
 from symgd.errors import SymgdError
 from symgd.model import Model

@@ -6,8 +6,9 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from symgd.data.dataset import WEIGHT, Dataset, without_missing
+from symgd.data.dataset import WEIGHT, Dataset
 from symgd.data.index_check import check_indices
+from symgd.data.missing import without_missing
 from symgd.data.points import Shapes
 from symgd.data.sizes import Sizes, find_sizes
 from symgd.engine.evaluator import Evaluator, evaluator_for

@@ -15,9 +15,9 @@ MGH, REAL_FITS = (
     json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())
     for name in ("mgh", "real_fits")
 )
-NONLINEAR = """Bennett5 BoxBOD Chwirut1 Chwirut2 DanWood ENSO Eckerle4 Gauss1 Gauss2 Gauss3 Hahn1 Kirby2
-Lanczos1 Lanczos2 Lanczos3 MGH09 MGH10 MGH17 Misra1a Misra1b Misra1c Misra1d Nelson Rat42 Rat43
-Roszman1 Thurber"""
+NONLINEAR = """Bennett5 BoxBOD Chwirut1 Chwirut2 DanWood ENSO Eckerle4 Gauss1 Gauss2 Gauss3
+Hahn1 Kirby2 Lanczos1 Lanczos2 Lanczos3 MGH09 MGH10 MGH17 Misra1a Misra1b Misra1c
+Misra1d Nelson Rat42 Rat43 Roszman1 Thurber"""
 LINEAR = "Filip Longley NoInt1 NoInt2 Norris Pontius Wampler1 Wampler2 Wampler3 Wampler4 Wampler5"
 NIST = [f"nist/{name}.json" for name in NONLINEAR.split()] + [
     f"nist_linear/{name}.json" for name in LINEAR.split()

@@ -153,3 +153,18 @@ def test_a_newer_format_is_refused(firms, tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
     with pytest.raises(sg.SymgdError, match="Upgrade symgd"):
         sg.load(path)
+
+
+def test_columns_that_index_one_parameter_share_their_levels():
+    games = {"home": ["A", "A", "B", "D"], "away": ["B", "C", "C", "A"], "lead": [1, 3, 2, None]}
+    loss = sg.LeastSquares("lead - (a[home] - a[away])", "a")
+    fit = loss.fit(games, fixed={"a": [np.nan, np.nan, 0]}, missing="drop")
+    assert dict(zip(fit.names, fit.x, strict=True)) == pytest.approx(
+        {"a[A]": 3, "a[B]": 2, "a[C]": 0}
+    )
+
+
+@pytest.mark.parametrize("formula", ["y - a[g] - g", "y - a[g] - c[g]", "y - a[g] - a[h]"])
+def test_a_label_is_never_read_as_its_number(formula):
+    with pytest.raises(sg.SymgdError, match="labels"):
+        sg.LeastSquares(formula, "a").fit({"y": [1, 2], "g": ["u", "v"], "c": [5, 6], "h": [0, 1]})

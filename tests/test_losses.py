@@ -218,7 +218,7 @@ def test_bad_data_is_refused_by_name(loss, data, words):
 
 def test_bad_points_and_weights_are_refused():
     objective = LOGISTIC.bind({"x": np.ones((2, 3)), "y": [0, 1]})
-    with pytest.raises(sg.SymgdError, match="point has 2 entries.*have 3"):
+    with pytest.raises(sg.SymgdError, match=r"point has 2 entries.*have 3"):
         objective([1, 2])
     with pytest.raises(sg.SymgdError, match="v has 1 entries"):
         objective.hvp([1, 2, 3], [1])

@@ -11,7 +11,7 @@ import numpy as np
 
 from symgd.cli.cells import Notation, numbers_in, refuse_totals
 from symgd.cli.table import Table, as_text
-from symgd.data.dataset import index_symbols
+from symgd.data.levels import index_symbols, only_picks_effects
 from symgd.errors import SymgdError, import_extra, listing, suggestion
 from symgd.graph.walk import topological
 from symgd.read.formula import Formula
@@ -116,15 +116,15 @@ def _refuse_shared(positions: Mapping[str, int], table: Table) -> None:
 
 def _is_label(formula: Formula, name: str, table: Table, position: int) -> bool:
     """Whether an index names groups. Numbers do too, unless the formula relies on their values."""
-    nodes, params = topological(formula.roots), {param.name for param in formula.params}
+    if not only_picks_effects(formula, name):
+        return False
+    nodes = topological(formula.roots)
     uses = [
         (n, k)
         for n in nodes
         for k, a in enumerate(n.args)
         if a.op == "load" and a.attr.name == name
     ]
-    if not all(node.op == "load" and node.attr.name in params for node, _ in uses):
-        return False
     if not as_text(table.cells[position]).str.fullmatch(r"[0-9]*(?:\.0*)?").all():
         return True
     return all(

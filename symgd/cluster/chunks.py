@@ -9,10 +9,12 @@ import dask.array as da
 import numpy as np
 
 from symgd.data import frames
-from symgd.data.dataset import WEIGHT, Dataset, Labels, by_name, index_symbols, read_dataset
+from symgd.data.dataset import WEIGHT, Dataset, Labels, by_name
+from symgd.data.levels import index_symbols, shared_levels
+from symgd.data.reading import read_dataset
 from symgd.data.values import as_numbers, as_sparse_rows, dense_rows, is_dask, is_missing, is_sparse
 from symgd.errors import SymgdError
-from symgd.read.formula import Statement
+from symgd.read.formula import Formula, Statement
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,9 @@ def read_collections(
     outline = _outline(statement, given, arrays, labels)
     if constants := {name: arrays.pop(name) for name in outline.constants if name in arrays}:
         outline = _outline(statement, given | dask.compute(constants)[0], arrays, labels)
-    levels = dict(outline.labels.levels)
-    for name in index_symbols(outline.formula).intersection(arrays):
-        if name in (labels or Labels()).levels or _holds_labels(lazy[name]):
-            levels[name] = (
-                labels.levels[name] if labels and name in labels.levels else _levels(lazy[name])
-            )
-            arrays[name] = arrays[name].map_blocks(_encoded, name, levels[name], dtype=float)
+    levels = _levels_of_all(outline.formula, given, lazy.keys() & arrays.keys(), labels)
+    for name in levels.keys() & arrays.keys():
+        arrays[name] = arrays[name].map_blocks(_encoded, name, levels[name], dtype=float)
     arrays = {
         name: _column(name, arrays.get(name), value) for name, value in outline.columns.items()
     }
@@ -94,8 +92,19 @@ def _outline(
     )
 
 
-def _holds_labels(column: Any) -> bool:
-    return bool(column.dtype.kind in "OUST")
+def _levels_of_all(
+    formula: Formula, given: Mapping[str, Any], lazy: set[str], known: Labels | None
+) -> dict[str, list[Any]]:
+    """The levels of each index that holds labels: a fit's, or those present."""
+    if known is not None:
+        return {name: levels for name, levels in known.levels.items() if name in formula.data}
+    own = {}
+    for name in sorted(index_symbols(formula)):
+        if name in lazy and given[name].dtype.kind in "OUST":
+            own[name] = _levels(given[name])
+        elif name not in lazy and frames.holds_labels(name, given[name]):
+            own[name] = frames.levels_of(name, given[name])
+    return shared_levels(formula, own)
 
 
 def _levels(column: Any) -> list[Any]:
@@ -109,7 +118,7 @@ def _levels(column: Any) -> list[Any]:
             for label in part
         ]
     )
-    return frames.encode("", present, None)[1]
+    return frames.levels_of("", present)
 
 
 def _present(block: np.ndarray) -> list[Any]:
@@ -117,7 +126,7 @@ def _present(block: np.ndarray) -> list[Any]:
 
 
 def _encoded(block: np.ndarray, name: str, levels: list[Any]) -> np.ndarray:
-    return frames.encode(name, block, levels)[0]
+    return frames.encode(name, block, levels)
 
 
 def _column(name: str, array: Any, outlined: Any) -> Any:

@@ -10,16 +10,12 @@ import dask
 import numpy as np
 
 from symgd.cluster.chunks import Chunks, chunk_dataset, read_collections
-from symgd.data.dataset import (
-    WEIGHT,
-    Dataset,
-    Labels,
-    check_weights,
-    index_symbols,
-    without_missing,
-)
+from symgd.data.dataset import WEIGHT, Dataset, Labels
 from symgd.data.index_check import check_indices
+from symgd.data.levels import index_symbols
+from symgd.data.missing import without_missing
 from symgd.data.points import Shapes
+from symgd.data.reading import check_weights
 from symgd.data.sizes import Sizes, find_sizes
 from symgd.data.values import missing_rows
 from symgd.engine.evaluator import Evaluator, scale_for, total_weight

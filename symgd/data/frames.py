@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symgd.data.levels import in_sorted_order
 from symgd.data.values import Table, as_array, as_numbers, is_missing
 from symgd.errors import SymgdError, listing
 
@@ -109,22 +110,23 @@ def _categories(value: Any) -> list[Any] | None:
     return list(series.to_native().cat.categories) if series.implementation.is_pandas_like() else []
 
 
-def encode(name: str, value: Any, known: Sequence[Any] | None) -> tuple[np.ndarray, list[Any]]:
-    """Labels as numbers from 0, NaN where missing, with the levels that they count.
+def levels_of(name: str, value: Any) -> list[Any]:
+    """The labels that are present: in their declared order, or sorted."""
+    entries = set(as_array(name, series_values(value)).ravel().tolist())
+    present = {entry for entry in entries if not is_missing(entry)}
+    return [level for level in _categories(value) or () if level in present] or in_sorted_order(
+        present
+    )
 
-    Levels are the `known` ones of a fit, or those present: in their declared order, or sorted.
-    """
+
+def encode(name: str, value: Any, levels: Sequence[Any]) -> np.ndarray:
+    """Labels as their positions among the levels; NaN where missing."""
     array = as_array(name, series_values(value))
     entries = array.ravel().tolist()
-    present = {entry for entry in set(entries) if not is_missing(entry)}
-    if known is None:
-        declared = [level for level in _categories(value) or () if level in present]
-        known = declared or sorted(present, key=lambda level: (isinstance(level, str), level))
-    elif unseen := present.difference(known):
+    numbers = {level: float(number) for number, level in enumerate(levels)}
+    if unseen := {entry for entry in set(entries).difference(numbers) if not is_missing(entry)}:
         raise SymgdError(
             f"{name!r} holds {listing(sorted(unseen, key=str))}, which the fit never saw, so there "
-            f"is no effect for it. Its levels are {listing(known)}."
+            f"is no effect for it. Its levels are {listing(levels)}."
         )
-    numbers = {level: float(number) for number, level in enumerate(known)}
-    codes = np.array([numbers.get(entry, np.nan) for entry in entries])
-    return codes.reshape(array.shape), list(known)
+    return np.array([numbers.get(entry, np.nan) for entry in entries]).reshape(array.shape)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from symgd.data import frames
-from symgd.data.dataset import WEIGHT, Dataset, shown, without_missing
+from symgd.data.dataset import WEIGHT, Dataset, shown
+from symgd.data.missing import without_missing
 from symgd.data.values import as_numbers, missing_rows, name_of
 from symgd.errors import SymgdError, suggestion
 from symgd.fitting.batch import Problems
@@ -83,11 +84,10 @@ def _keys(dataset: Dataset, by: Any) -> tuple[np.ndarray, list[Any] | None]:
     if plain.dtype.kind in "mM":
         labels, keys = np.unique(plain, return_inverse=True)
         return np.where(np.isnat(plain), np.nan, keys), list(labels)
-    return (
-        (as_numbers("by", plain), None)
-        if plain.dtype.kind in "iuf"
-        else frames.encode("by", column, None)
-    )
+    if plain.dtype.kind in "iuf":
+        return as_numbers("by", plain), None
+    levels = frames.levels_of("by", column)
+    return frames.encode("by", column, levels), levels
 
 
 def grouped_problems(dataset: Dataset, by: Any, missing: str) -> Problems:

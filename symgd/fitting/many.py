@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from symgd.data import points
-from symgd.data.dataset import check_missing, read_dataset
+from symgd.data.missing import check_missing
+from symgd.data.reading import read_dataset
 from symgd.data.sizes import Sizes, size_value
 from symgd.errors import SymgdError
 from symgd.fitting import covariance

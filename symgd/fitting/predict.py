@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from symgd.binding import uses_dask
-from symgd.data.dataset import Labels, by_name, read_dataset, without_missing
+from symgd.data.dataset import Labels, by_name
 from symgd.data.index_check import check_indices
+from symgd.data.missing import without_missing
 from symgd.data.points import Shapes
+from symgd.data.reading import read_dataset
 from symgd.data.sizes import find_sizes, size_value
 from symgd.engine.graphs import graphs_of, modes_over
 from symgd.engine.program import program_for

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from symgd import limits
 from symgd.data.dataset import Labels
 from symgd.data.points import split
 from symgd.errors import SymgdError
@@ -17,6 +18,7 @@ from symgd.fitting.fit import Evidence, Fit, History, Optimum, Spread
 
 FORMAT, VERSION = "symgd fit", 1
 _MOST_SAVED_COVARIANCE = 1_000  # parameters; beyond this it is saved only if already computed
+_MOST_AXES = 16
 _NOT_FINITE = ("nan", "inf", "-inf")
 
 
@@ -244,7 +246,10 @@ def from_document(document: Any) -> Fit:
         )
     shapes = {p.get("name", str): tuple(p.items("shape", int)) for p in fields.parts("parameters")}
     if not shapes or any(
-        len(s) > 16 or not all(0 <= n < 2**31 for n in s) for s in shapes.values()
+        len(s) > _MOST_AXES
+        or min(s, default=0) < 0
+        or math.prod(n or 1 for n in s) > limits.ARRAY_ENTRIES
+        for s in shapes.values()
     ):
         raise _damaged("parameters")
     size, history = sum(map(math.prod, shapes.values())), fields.part("history")
@@ -262,7 +267,7 @@ def from_document(document: Any) -> Fit:
         evidence=Stored(fields, size),
         optima=[_optimum(part, shapes, size) for part in fields.parts("optima")],
         validation_loss=fields.numbers("validation_loss", optional=True),
-        chosen=fields.get("chosen", dict),
+        chosen=_chosen(fields),
         trials=[_trial(trial) for trial in fields.items("trials", list)],
     )
 
@@ -274,4 +279,17 @@ def _optimum(fields: _Fields, shapes: dict[str, tuple[int, ...]], size: int) -> 
 
 def _trial(pair: list[Any]) -> tuple[dict[str, Any], float]:
     fields = _Fields(dict(zip(("chosen", "trials"), pair, strict=False)), "trials")
-    return fields.get("chosen", dict), fields.numbers("trials")
+    return _chosen(fields), fields.numbers("trials")
+
+
+def _chosen(fields: _Fields) -> dict[str, Any]:
+    """Tuned values: numbers, formulas for a rate, or arrays of a few axes."""
+    chosen = fields.get("chosen", dict)
+    level = list(chosen.values())
+    for _ in range(_MOST_AXES + 1):
+        if any(type(item) is dict for item in level):
+            break
+        level = [entry for item in level if type(item) is list for entry in item]
+    if level:
+        raise _damaged("chosen")
+    return dict(chosen)

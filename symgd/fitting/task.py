@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.dataset import read_dataset
+from symgd.data.reading import read_dataset
 from symgd.engine.evaluator import Evaluator, evaluator_for
 from symgd.engine.frame import address_of
 from symgd.engine.graphs import graphs_of

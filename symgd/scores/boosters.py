@@ -2,15 +2,12 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from symgd.errors import SymgdError, import_extra
-
-if TYPE_CHECKING:
-    from symgd.boosting import Objective
 
 
 def library_of(value: Any) -> str | None:
@@ -19,7 +16,7 @@ def library_of(value: Any) -> str | None:
     return next((root for root in roots if root in ("xgboost", "lightgbm")), None)
 
 
-def fit_xgboost(objective: "Objective", model: Any, X: Any, y: Any, options: dict[str, Any]) -> Any:
+def fit_xgboost(objective: Any, model: Any, X: Any, y: Any, options: dict[str, Any]) -> Any:
     """Fit an estimator, keeping any start or metric of its own."""
     model.set_params(objective=objective)
     if model.eval_metric is None:
@@ -32,7 +29,7 @@ def fit_xgboost(objective: "Objective", model: Any, X: Any, y: Any, options: dic
 
 
 def train_xgboost(
-    objective: "Objective", params: dict[str, Any], data: Any, options: dict[str, Any]
+    objective: Any, params: dict[str, Any], data: Any, options: dict[str, Any]
 ) -> Any:
     """As `xgboost.train`."""
     if (
@@ -46,9 +43,7 @@ def train_xgboost(
     return import_extra("xgboost", "xgboost").train(params, data, obj=objective, **options)
 
 
-def fit_lightgbm(
-    objective: "Objective", model: Any, X: Any, y: Any, options: dict[str, Any]
-) -> Any:
+def fit_lightgbm(objective: Any, model: Any, X: Any, y: Any, options: dict[str, Any]) -> Any:
     """Fit an estimator, keeping any start or metric of its own."""
     params = model.get_params()
     model.set_params(objective=objective, metric=params.get("metric", "None"))
@@ -65,7 +60,7 @@ def fit_lightgbm(
 
 
 def train_lightgbm(
-    objective: "Objective", params: dict[str, Any], data: Any, options: dict[str, Any]
+    objective: Any, params: dict[str, Any], data: Any, options: dict[str, Any]
 ) -> Any:
     """As `lightgbm.train`."""
     lightgbm = import_extra("lightgbm", "lightgbm")

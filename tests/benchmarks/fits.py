@@ -157,7 +157,8 @@ def network():
             times = best_times(
                 {"symgd": ours, "peer": lambda model=model: model.fit(x[train], y[train])}, 3
             )
-        result = f"`MLPClassifier` {times['peer'] / times['symgd']:.1f}×; accuracy {accuracy:.1%} against {model.score(x[test], y[test]):.1%}"
+        result = f"`MLPClassifier` {times['peer'] / times['symgd']:.1f}×; "
+        result += f"accuracy {accuracy:.1%} against {model.score(x[test], y[test]):.1%}"
         row(
             f"An epoch of Adam on digits, 64 hidden units, batches of {batch}",
             shown(times["symgd"] / 100),

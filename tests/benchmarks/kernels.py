@@ -101,7 +101,8 @@ def scores():
         ),
         "Negative binomial": (
             sg.Likelihood(
-                "m = exp(dot(w, x)); loggamma(y + r) - loggamma(r) - loggamma(y + 1) + r*log(r/(r + m)) + y*log(m/(r + m))",
+                "m = exp(dot(w, x)); loggamma(y + r) - loggamma(r) - loggamma(y + 1)"
+                " + r*log(r/(r + m)) + y*log(m/(r + m))",
                 "w r",
             ),
             counts,

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 import dask
 import dask.array as da
@@ -32,13 +33,14 @@ formula = -t*sp.log(p) - (1 - t)*sp.log(1 - p)
 import jax, jax.numpy as jnp
 jax.config.update("jax_enable_x64", True)
 slope = jax.grad(lambda w: jnp.mean(jnp.logaddexp(0, x @ w) - y * (x @ w)))
-jax.jit(lambda w: jax.lax.fori_loop(0, 100, lambda _, w: w - 0.1 * slope(w), w))(np.zeros(3)).block_until_ready()
+descend = jax.jit(lambda w: jax.lax.fori_loop(0, 100, lambda _, w: w - 0.1 * slope(w), w))
+descend(np.zeros(3)).block_until_ready()
 """,
 }
 MEMORY = f"""
 import symgd as sg
 def peak():
-    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 loss = sg.Loss("{ENTROPY}", "w")
 loss.fit({{"x": x[:70_000], "y": y[:70_000]}})
 open("/proc/self/clear_refs", "w").write("5")
@@ -92,10 +94,7 @@ def growth():
     shapes = {"base": (10**6, 20), "rows": (10**7, 20), "columns": (10**6, 200)}
     cases = {name: classes(*shape) for name, shape in shapes.items()}
     times = best_times(
-        {
-            name: lambda f=LOGISTIC.bind(data), w=w: f.gradient(w)
-            for name, (data, w) in cases.items()
-        }
+        {name: partial(LOGISTIC.bind(data).gradient, w) for name, (data, w) in cases.items()}
     )
     for name in ("rows", "columns"):
         row(
