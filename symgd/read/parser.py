@@ -135,6 +135,8 @@ class _Parser:
     def _unexpected(self, wanted: str) -> SymgdError:
         found = repr(self.next.text) if self.next.text else "the end"
         hint = {"=": "; write an equation as one side minus the other"}.get(self.next.kind, "")
+        if self.next.kind in _STRENGTH and self.tokens[self.position - 1].text == "\n":
+            hint = "; put brackets round an expression that runs over several lines"
         if self.next.kind in ("name", "number", "("):
             hint = "; write products with *, and put `backticks` round a name with spaces"
         return self._error(f"expected {wanted} but found {found}{hint}", self.next.start)
@@ -156,6 +158,8 @@ class _Parser:
             self._expect(";", "end")
         if self.next.kind == "end":
             raise self._error("it must end with an expression", self.next.start)
+        if self.next.kind == "+" and self.result.pieces:  # meant to continue the last step
+            raise self._unexpected("the result")
         self._run()
         while self._take(";"):
             pass
@@ -196,9 +200,17 @@ class _Parser:
             condition = yield self._expression(_STRENGTH["if"])
             self._expect("else")
             return self._piece("if", "", [condition, left, (yield self._expression(0))], start)
+        right_start = self.next.start
         right = yield self._expression(_STRENGTH[sign] - (sign in ("**", "^")))
         if sign not in COMPARISON_SIGNS:
             return self._piece("operator", sign, [left, right], start)
+        for side, place in ((left, start), (right, right_start)):
+            if side.kind == "operator" and side.text in ("&", "|") and side.start == place:
+                raise self._error(
+                    f"{side.text} binds more tightly than {sign}; put brackets round each "
+                    "comparison, or write 'and' and 'or'",
+                    place,
+                )
         chain = self._piece("compare", sign, [left, right], start)
         while further := self._take(*COMPARISON_SIGNS):
             left, right = right, (yield self._expression(_STRENGTH[sign]))

@@ -1,0 +1,77 @@
+"""Natural ways to ask that must give the right answer or a refusal, never another answer."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import symgd as sg
+
+X = np.linspace(0, 3, 12)
+DATA = {"x": X, "y": 1 + 2 * X + 0.1 * np.sin(9 * X)}
+LINE = sg.LeastSquares("y - a - b*x", "a b")
+
+
+@pytest.mark.parametrize("term", ["x - mean(x)", "x - x[0]", "x/max(x)"])
+def test_a_column_used_as_a_whole_is_refused(term):
+    with pytest.raises(sg.SymgdError, match="one row at a time"):
+        sg.LeastSquares(f"y - a - b*({term})", "a b").fit(DATA)
+
+
+def test_a_sum_over_rows_is_refused():
+    with pytest.raises(sg.SymgdError, match="leave out the sum"):
+        sg.Loss("sum((y - X@w)^2)", "w").fit(DATA | {"X": np.c_[X, X**2]})
+
+
+def test_centres_may_be_as_many_as_the_rows():
+    loss = sg.LeastSquares("y - dot(a, exp(-(x - c[:])^2))", "a")
+    residuals = DATA["y"] - np.exp(-(np.subtract.outer(X, X) ** 2)) @ X
+    assert loss.bind(DATA | {"c": X})(X) == pytest.approx(np.mean(residuals**2))
+
+
+@pytest.mark.parametrize("text", ["a if a > 0 & a < 1 else 0", "s = 2*a\n + a", "a\n - 1"])
+def test_text_that_reads_otherwise_than_it_looks_is_refused(text):
+    with pytest.raises(sg.SymgdError, match="put brackets"):
+        sg.compile(text, "a")
+
+
+def test_bracketed_comparisons_combine():
+    f = sg.compile("((a > 0) & (a < 1)) > 0", "a")
+    assert [f([-1]), f([0.5]), f([2])] == [0, 1, 0]
+
+
+def test_predict_follows_a_step_that_is_assigned_twice(tmp_path):
+    fit = sg.LeastSquares("x = x - 5; x = x/2; m = b*x; m = m + a; y - m", "a b").fit(DATA)
+    fit.save(tmp_path / "fit.json")
+    expected = LINE.fit(DATA).predict("a + b*x", DATA)
+    for each in (fit, sg.load(tmp_path / "fit.json")):
+        np.testing.assert_allclose(each.predict("m", DATA), expected)
+
+
+def test_a_series_or_frame_of_parameters_is_read_by_its_labels():
+    point, objective = pd.Series({"b": 2.0, "a": 1.0}), LINE.bind(DATA)
+    assert objective(point) == objective([1, 2])
+    assert LINE.fit(DATA, point, max_iter=0, tol=0).x.tolist() == [1, 2]
+    starts = pd.DataFrame({"b": [2.0, 4.0], "a": [1.0, 3.0]})
+    fits = LINE.fit_many(DATA, starts, by=X > 1, max_iter=0, tol=0)
+    assert fits.x.tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("column", [lambda ids: pd.Series(ids, dtype="Int64"), pl.Series])
+def test_long_identifiers_stay_apart_beside_a_null(column):
+    ids = column([2**60 + 1] * 5 + [2**60 + 2] * 6 + [None])
+    fits = LINE.fit_many(DATA | {"id": ids}, by="id", missing="drop")
+    assert fits.groups.tolist() == [2**60 + 1, 2**60 + 2]
+
+
+@pytest.mark.parametrize("option", ["bounds", "fixed", "tune"])
+def test_an_array_in_place_of_a_mapping_is_refused(option):
+    with pytest.raises(sg.SymgdError, match=f"{option} must map"):
+        LINE.fit(DATA, **{option: np.ones(2)})
+
+
+@pytest.mark.parametrize("path", [None, 3, "a\0b"])
+def test_what_is_not_a_path_is_refused(path):
+    for action in (LINE.fit(DATA).save, sg.load):
+        with pytest.raises(sg.SymgdError, match="path of a file"):
+            action(path)
