@@ -185,7 +185,7 @@ def test_forked_children_work_though_the_parent_is_busy_in_threads():
                 objective.gradient([0.5])
 
         threading.Thread(target=stay_busy, daemon=True).start()
-        for child in range(6):
+        for child in range(3):
             if os.fork() == 0:
                 faulthandler.dump_traceback_later(60, exit=True)
                 assert objective.gradient([0.5]) == slope

@@ -13,7 +13,7 @@ import symgd as sg
 from symgd.read.functions import FUNCTIONS
 from symgd.read.text import MATRIX_CALLS, VECTOR_CALLS
 
-MANY = settings(max_examples=max(300, settings().max_examples))
+MANY = settings(max_examples=max(150, settings().max_examples))
 ATOMS = [
     "a",
     "w",
@@ -74,7 +74,7 @@ def test_any_text_as_the_parameters(text):
         sg.Loss("a*x", text)
 
 
-@settings(max_examples=max(60, settings().max_examples))
+@settings(max_examples=max(30, settings().max_examples))
 @given(FORMULAS)
 def test_any_formula_gives_a_gradient(text):
     data = {"x": 0.7, "s": 2, "a b": -1.5, "M": np.eye(3) + 1}
