@@ -13,7 +13,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from symgd.data.dataset import WEIGHT, read_dataset
+from symgd.data.dataset import WEIGHT
+from symgd.data.reading import read_dataset
 from symgd.data.sizes import find_sizes
 from symgd.export.c import CFile
 from symgd.export.subject import Subject

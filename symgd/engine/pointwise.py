@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.dataset import read_dataset
 from symgd.data.index_check import check_indices
+from symgd.data.reading import read_dataset
 from symgd.data.sizes import find_sizes
 from symgd.differentiate.terms import Calculus
 from symgd.engine.graphs import Graphs, graphs_of, modes_over

@@ -3,7 +3,8 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from symgd.data.dataset import WEIGHT, index_symbols
+from symgd.data.dataset import WEIGHT
+from symgd.data.levels import index_symbols
 from symgd.export.expressions import Code, Printer, called
 from symgd.export.names import Names
 from symgd.export.subject import Subject, full_shape

@@ -7,16 +7,17 @@ a row, it comes from memory once.
 from symgd.graph.build import ROW, add_all, in_order, mul_all
 from symgd.graph.node import ONE, ZERO, Array, Node, const
 from symgd.loops.form import BLOCK, Factorise, Nest, Schedule, Step, capacity, is_ragged
+from symgd.native import prefetch
 from symgd.native.externals import Externals
 from symgd.native.ir import Module, Value, Writer, integer, real
 from symgd.native.memory import Memory
 from symgd.native.nest import NEUTRAL, NestWriter, overwrites
-from symgd.native.plan import Plan, plan_nest
+from symgd.native.plan import plan_nest
 from symgd.native.signature import DESCRIPTION, IN_PLACE, PROBLEM_STRIDE, STAGE_SLOT, Signature
 from symgd.native.values import COUNTS, POINTERS, ROWS_IN_BLOCK, Point, Values
 
 _BLOCK_DOUBLES = 2048
-_MOST_ROWS = 256
+_MOST_ROWS = 512
 _STACK_DOUBLES = 8192
 _STEP_ARGUMENTS = ", ".join(
     [*(f"ptr %{name}" for name in POINTERS), *(f"i64 %{n}" for n in (*COUNTS.values(), "count"))]
@@ -35,20 +36,23 @@ class KernelModule:
         self.schedule, self.signature, self.lanes = schedule, signature, lanes
         self.module, self.externals, self.memory = Module(), Externals(), Memory(signature)
         self.table: dict[Node | Array, int] = {}
-        self.plans: dict[Nest, Plan] = {}
+        self.plans = {s: plan_nest(s, self.memory) for s in schedule.steps if isinstance(s, Nest)}
+        reads = (node for plan in self.plans.values() for node in plan.reads if node.op == "load")
+        self.streamed = [*{n.attr: None for n in reads if n.attr.by_row and n.attr.shape}][:1]
         self.names = {step: f"step{number}" for number, step in enumerate(schedule.steps)}
         for step in schedule.steps:
             self._write_step(step)
         self.columns = [key for key in self.table if isinstance(key, Array)]
         self.code = Writer(self.module)
         self.values = self._values(self.code)
+        self.values.reads_buffers = False
         self._write_entry()
         _write_python_entry(self.module)
 
     def cost(self, per_row: bool) -> Node:
         """About how many instructions one row takes, or the steps outside the rows."""
         return add_all(
-            plan.cost * mul_all(capacity(axis) for axis in in_order(nest.axes - {ROW}))
+            plan.cost * _points_per_row(nest)
             for nest, plan in self.plans.items()
             if (ROW in nest.axes) == per_row
         )
@@ -63,8 +67,14 @@ class KernelModule:
                 self._values(code), step.matrix, Point(), in_order(step.matrix.axes)
             )
         else:
-            plan = self.plans[step] = plan_nest(step, self.memory)
-            NestWriter(step, plan, self._values(code, plan.is_small), self.lanes).write()
+            plan = self.plans[step]
+            NestWriter(
+                step,
+                plan,
+                self._values(code, plan.is_small),
+                self.lanes,
+                bool(self.streamed) and ROW in step.axes,
+            ).write()
         code.do("ret void")
         name = self.names[step]
         code.finish(name, f"internal void @{name}({_STEP_ARGUMENTS}) nounwind noinline")
@@ -89,6 +99,7 @@ class KernelModule:
     def _write_entry(self) -> None:
         code = self.code
         code.prologue.append(f"%buffers = alloca ptr, i64 {len(self.table) + 1}")
+        code.prologue.append("%ahead = alloca i64, i64 2")
         code.do("%rows = sub i64 %stop, %start")
         code.do(f"%block = add {self._block_length()}, 0")
         heap, staging = self._allocate()
@@ -97,6 +108,7 @@ class KernelModule:
         for step in self.schedule.rows:
             self._clear(step, summed_over_rows=True)
         if self.schedule.rows:
+            stride = self._prefetch_stride()
             with (
                 code.loop(Value("%start"), Value("%stop"), Value("%block")) as first,
                 self.values.scope(),
@@ -106,6 +118,7 @@ class KernelModule:
                 )
                 for column in self.columns:
                     self._point_at_block(column, first, count, staging[column])
+                self._aim_at_next_block(stride)
                 self._run(self.schedule.rows, f"{first}, i64 %rows, {count}")
         self._run(self.schedule.after, outside)
         with code.only_if(code.binary("icmp ne", heap, Value("null", "ptr"))):
@@ -129,6 +142,28 @@ class KernelModule:
         rows = code.intrinsic("smin", fitting, integer(_MOST_ROWS))
         rows = code.intrinsic("smax", rows, integer(64) if products else unit)
         return code.binary("sub", rows, code.binary("srem", rows, unit))
+
+    def _prefetch_stride(self) -> Value:
+        """The bytes from one request to the next, such that a block's requests cover a block."""
+        requests = add_all(
+            const(prefetch.requests_per_point(plan, self.lanes)) * _points_per_row(nest)
+            for nest, plan in self.plans.items()
+            if ROW in nest.axes
+        )
+        row_bytes = add_all(8 * mul_all(column.shape) for column in self.streamed)
+        stride = self.code.cast(
+            "fptosi", self.values.real(row_bytes / (requests + 1e-9) + 1, Point()), "i64"
+        )
+        return self.code.intrinsic("smin", stride, integer(prefetch.LINE_BYTES))
+
+    def _aim_at_next_block(self, stride: Value) -> None:
+        for column in self.streamed:
+            block = self.values.base(column)
+            prefetch.aim(
+                self.code,
+                self.code.offset(block, self._whole(BLOCK * mul_all(column.shape))),
+                stride,
+            )
 
     def _allocate(self) -> tuple[Value, dict[Array, Value]]:
         """Lay all buffers out in one piece of memory: the stack if they fit, else the heap."""
@@ -207,6 +242,10 @@ class KernelModule:
             base, length = self.values.base(target), self._whole(self.memory.length(target))
             with self.code.loop(integer(0), length, integer(1)) as index:
                 self.code.store(real(NEUTRAL[write.op]), self.code.offset(base, index))
+
+
+def _points_per_row(nest: Nest) -> Node:
+    return mul_all(capacity(axis) for axis in in_order(nest.axes - {ROW}))
 
 
 def _write_python_entry(module: Module) -> None:

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 from symgd.graph.build import ROW, extent
 from symgd.graph.node import Node
-from symgd.loops.form import Nest, Output, Write
+from symgd.graph.walk import topological
+from symgd.loops.form import Nest, Output, Write, capacity
 from symgd.native.ir import Value, integer, lane_numbers, real
 from symgd.native.plan import Plan
+from symgd.native.prefetch import Cursor, requests_per_point
 from symgd.native.values import ROWS_IN_BLOCK, Lanes, Point, Values, combine
 
 NEUTRAL = {"sum": 0.0, "product": 1.0, "maximum": -math.inf}
@@ -42,20 +45,37 @@ def overwrites(write: Write, nest: Nest, plan: Plan) -> bool:
 class NestWriter:
     """Writes the body of a nest's function, for vector registers of `lanes` doubles."""
 
-    def __init__(self, nest: Nest, plan: Plan, values: Values, lanes: int) -> None:
+    def __init__(
+        self, nest: Nest, plan: Plan, values: Values, lanes: int, prefetches: bool
+    ) -> None:
         self.nest, self.plan, self.values, self.code = nest, plan, values, values.code
         self.lanes = lanes if plan.vector is not None else 1
         self.accumulators: dict[Write, dict[tuple[int, ...], _Accumulator]] = {}
         self.levels = {write: level_of(write, plan) for write in nest.writes}
+        self.cursor = Cursor(self.code, requests_per_point(plan, lanes)) if prefetches else None
         values.computed_here = nest.stored
 
     def write(self) -> None:
         """Write all the loops."""
         if self.plan.order:
-            targets = [self.values.memory.of_target(write.target) for write in self.nest.writes]
-            for location in [*map(self.values.memory.of, self._reads()), *targets]:
-                self.values.base(location.base)
+            self._read_sizes_and_addresses()
         self._level(0, [Point()])
+        if self.cursor:
+            self.cursor.put_back()
+
+    def _read_sizes_and_addresses(self) -> None:
+        memory = self.values.memory
+        locations = [
+            *map(memory.of, self._reads()),
+            *(memory.of_target(w.target) for w in self.nest.writes),
+        ]
+        for location in locations:
+            self.values.base(location.base)
+        for node in topological(
+            [*(at.offset for at in locations), *map(capacity, self.plan.order)]
+        ):
+            if node.op == "size":
+                self.values.whole(node, Point())
 
     def _reads(self) -> list[Node]:
         return [node for node in self.plan.reads if node.op != "matrix"]
@@ -63,6 +83,8 @@ class NestWriter:
     def _level(self, level: int, points: list[Point]) -> None:
         """All that happens inside the first `level` loops, for one tile of points."""
         if level == len(self.plan.order):
+            if self.cursor:
+                self.cursor.advance(len(points) * points[0].lanes.width)
             for write in self.nest.writes:
                 for point in points:
                     self._do(write, point)
@@ -92,29 +114,34 @@ class NestWriter:
         """Open the loops over one axis, one for each step size, and yield the points in each."""
         code, is_vector = self.code, axis is self.plan.vector
         length = ROWS_IN_BLOCK if axis is ROW else self.values.whole(extent(axis), points[0])
-        steps = self._vector_steps() if is_vector else self.plan.tiles.get(axis, (1,))
-        start = integer(0)
+        steps = self.plan.steps.get(axis, (1,))
+        steps = tuple(step * self.lanes for step in steps) if is_vector else steps
+        start, left = integer(0), math.inf
         for step in steps:
             left_over = code.binary("srem", code.binary("sub", length, start), integer(step))
             stop = code.binary("sub", length, left_over)
-            with code.loop(start, stop, integer(step)) as index, self.values.scope():
+            with self._run_of(start, stop, step, once=left <= 2 * step) as index:
                 if is_vector:
                     yield [_moved(point, axis, index, 0, Lanes(axis, step)) for point in points]
                 else:
                     tile = [code.binary("add nsw", index, integer(k)) for k in range(step)]
                     yield [_moved(p, axis, at, k) for p in points for k, at in enumerate(tile)]
-            start = stop
+            start, left = stop, step
         if is_vector:
-            with code.loop(start, length, integer(self.lanes)) as index, self.values.scope():
-                yield [
-                    _moved(p, axis, index, 0, self._partial(axis, index, length)) for p in points
-                ]
+            with self._run_of(start, length, self.lanes, once=left <= self.lanes) as index:
+                lanes = self._partial(axis, index, length)
+                yield [_moved(point, axis, index, 0, lanes) for point in points]
 
-    def _vector_steps(self) -> tuple[int, ...]:
-        """The widths that run without a mask. A large body is written once, masked."""
-        if not self.plan.is_small:
-            return ()
-        return (self.lanes * self.plan.registers,)
+    @contextmanager
+    def _run_of(self, start: Value, stop: Value, step: int, once: bool) -> Iterator[Value]:
+        """A loop; or a plain branch, for a remainder that one step covers."""
+        with self.values.scope():
+            if once:
+                with self.code.only_if(self.code.binary("icmp slt", start, stop)):
+                    yield start
+            else:
+                with self.code.loop(start, stop, integer(step)) as index:
+                    yield index
 
     def _partial(self, axis: Node, index: Value, length: Value) -> Lanes:
         count = self.code.intrinsic(
@@ -181,25 +208,50 @@ class NestWriter:
     def _flush(self, write: Write, accumulators: list[_Accumulator]) -> None:
         """Write out what the inner loops gathered."""
         fold = partial(combine, self.code, write.op)
-        for accumulator in accumulators:
-            columns: dict[int, list[Value]] = {}
-            for (_, number), register in accumulator.registers.items():
-                columns.setdefault(number, []).append(
-                    self.code.load(register, "double", self.lanes)
-                )
-            totals = [reduce(fold, column) for column in columns.values()]
-            if self.plan.vector not in write.kept:
-                self._put(write, self._across(write.op, reduce(fold, totals)), accumulator.point)
-            else:
-                self._put(write, self._joined(totals), accumulator.point)
+        totals = [self._totals(write, accumulator) for accumulator in accumulators]
+        points = [accumulator.point for accumulator in accumulators]
+        if self.plan.vector in write.kept:
+            for point, registers in zip(points, totals, strict=True):
+                self._put(write, self._joined(registers), point)
+            return
+        sums = [reduce(fold, registers) for registers in totals]
+        tiled = self.plan.order[self.levels[write] - 1] if self.levels[write] else None
+        if tiled and self.lanes > 1 and [point.in_tile[tiled] for point in points] == [0, 1, 2, 3]:
+            first = replace(points[0], lanes=Lanes(tiled, 4))
+            self._put(write, self._across_four(write.op, sums), first)
+            return
+        for point, total in zip(points, sums, strict=True):
+            self._put(write, self._across(write.op, total), point)
+
+    def _totals(self, write: Write, accumulator: _Accumulator) -> list[Value]:
+        """One value for each register of the vector, with the parts of a split sum folded."""
+        columns: dict[int, list[Value]] = {}
+        for (_, number), register in accumulator.registers.items():
+            columns.setdefault(number, []).append(self.code.load(register, "double", self.lanes))
+        return [reduce(partial(combine, self.code, write.op), parts) for parts in columns.values()]
+
+    def _across_four(self, op: str, values: list[Value]) -> Value:
+        """Reduce four vectors into the lanes of one, with a third of the shuffles."""
+
+        def merged(a: Value, b: Value, first: list[int], second: list[int]) -> Value:
+            return combine(self.code, op, *(self.code.shuffle(a, b, at) for at in (first, second)))
+
+        a, b, c, d = (self._halved(op, value, 4) for value in values)
+        pairs = (merged(*pair, [0, 4, 2, 6], [1, 5, 3, 7]) for pair in ((a, b), (c, d)))
+        return merged(next(pairs), next(pairs), [0, 1, 6, 7], [2, 3, 4, 5])
+
+    def _halved(self, op: str, value: Value, width: int) -> Value:
+        while value.width > width:
+            half = value.width // 2
+            lower = self.code.shuffle(value, value, range(half))
+            value = combine(
+                self.code, op, lower, self.code.shuffle(value, value, range(half, 2 * half))
+            )
+        return value
 
     def _across(self, op: str, value: Value) -> Value:
         """Reduce over the lanes, by halves."""
-        code = self.code
-        while value.width > 2:
-            half = value.width // 2
-            lower = code.shuffle(value, value, range(half))
-            value = combine(code, op, lower, code.shuffle(value, value, range(half, 2 * half)))
+        code, value = self.code, self._halved(op, value, 2)
         if value.width == 1:
             return value
         return combine(

@@ -21,8 +21,8 @@ class Plan:
     ----------
     order : the loops, outermost first.
     vector : the axis whose points share registers, if any.
-    registers : how many registers one step along it fills; a remainder goes one at a time.
-    tiles : for other axes, the numbers of points done in one step, largest first.
+    steps : how many points an axis does at once, largest first. The vector axis counts registers,
+        and ends with partly filled ones.
     reads : the nodes that come from memory.
     cost : about how many instructions one point takes.
     """
@@ -31,8 +31,7 @@ class Plan:
     reads: list[Node]
     cost: int
     vector: Node | None = None
-    registers: int = 1
-    tiles: dict[Node, tuple[int, ...]] = field(default_factory=dict)
+    steps: dict[Node, tuple[int, ...]] = field(default_factory=dict)
 
     @property
     def is_small(self) -> bool:
@@ -63,7 +62,8 @@ def plan_nest(nest: Nest, memory: Memory) -> Plan:
     else:
         plan.order = tuple(sorted(plan.order, key=lambda a: (a is plan.vector, is_ragged(a))))
         long_runs = plan.vector is ROW or len(plan.order) == 1
-        plan.registers = 4 if long_runs and plan.is_small else 1
+        if plan.vector is not None:  # a large body is written once, masked
+            plan.steps[plan.vector] = (4 if long_runs else 1,) * plan.is_small
     return plan
 
 
@@ -91,17 +91,17 @@ def _tile_product(plan: Plan, kept: frozenset[Node]) -> None:
     """A sum of products: hold a tile of results in registers while the summed axes run."""
     outer = [axis for axis in plan.order if axis in kept and axis is not plan.vector]
     inner = [axis for axis in plan.order if axis not in kept and axis is not plan.vector]
-    if plan.vector is None:
+    vector = plan.vector
+    if vector is None:
         plan.order = (*outer, *inner)
-    elif plan.vector not in kept:
-        plan.order = (*outer, *inner, plan.vector)
-        plan.tiles = dict(zip(outer[-2:], [(4, 1), (3, 1)], strict=False))
-        plan.registers = {0: 4, 1: 2}.get(len(outer), 1)
+    elif vector not in kept:
+        plan.order = (*outer, *inner, vector)
+        plan.steps = dict(zip(outer[-2:], [(4, 1), (3, 1)], strict=False))
+        plan.steps[vector] = {0: (4,), 1: (2, 1)}.get(len(outer), (1,))
     elif not inner:
-        plan.order, plan.registers = (*outer, plan.vector), 2
+        plan.order, plan.steps = (*outer, vector), {vector: (2,)}
     elif outer:
-        plan.order, plan.registers = (*outer[:-1], plan.vector, outer[-1], *inner), 3
-        plan.tiles = {outer[-1]: (4, 2, 1)}
+        plan.order = (*outer[:-1], vector, outer[-1], *inner)
+        plan.steps = {vector: (3, 1), outer[-1]: (4, 2, 1)}
     else:  # too few results to hide the adder's latency, so the sum itself is split
-        plan.order, plan.registers = (plan.vector, *inner), 2
-        plan.tiles = {inner[-1]: (4, 1)}
+        plan.order, plan.steps = (vector, *inner), {vector: (2, 1), inner[-1]: (4, 1)}

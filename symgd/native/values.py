@@ -15,7 +15,7 @@ from symgd.native.externals import Externals
 from symgd.native.ir import Value, Writer, integer, lane_numbers, real, suffix
 from symgd.native.memory import Location, Memory, stride
 
-POINTERS = ("frame", "x", "v", "out", "scalars", "buffers")
+POINTERS = ("frame", "x", "v", "out", "scalars", "buffers", "ahead")
 COUNTS = {BLOCK: "block", FIRST_ROW: "first", ROW_COUNT: "rows"}
 ROWS_IN_BLOCK = Value("%count")
 
@@ -62,6 +62,7 @@ class Values:
         self.code, self.memory, self.table = code, memory, table
         self.operations = Elementwise(code, externals, inline)
         self.computed_here: set[Node] = set()
+        self.reads_buffers = True  # the entry works on sizes before any buffer exists
         self._known: ChainMap[Any, Value] = ChainMap()
 
     @contextmanager
@@ -74,7 +75,7 @@ class Values:
     def is_read(self, node: Node) -> bool:
         """Whether the node comes from memory."""
         buffered = self.memory.holds(node) and node not in self.computed_here
-        return buffered or node.op == "load" or node.op in MATRIX_READS
+        return (buffered and self.reads_buffers) or node.op == "load" or node.op in MATRIX_READS
 
     @staticmethod
     def _key(node: Node, point: Point) -> Any:
