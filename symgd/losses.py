@@ -1,5 +1,6 @@
 """Losses over data, stated for one row."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from symgd.binding import bind_loss, uses_dask
@@ -132,10 +133,12 @@ class Loss(Model):
         ConvergenceWarning
             If the fit stops short of a minimum.
         """
-        from symgd.fitting.driver import fit_problem, with_tuned_constants
+        from symgd.fitting.driver import fit_problem
         from symgd.fitting.options import read_options
+        from symgd.fitting.tuning import with_tuned_constants
 
-        checked = read_options(options)
+        column = weights if isinstance(weights, str) else None
+        checked = replace(read_options(options), weights=column, missing=missing)
         scan = None if missing == "refuse" else missing
         if checked.tune:  # a constant that is tuned needs no value of its own
             data = with_tuned_constants(data, checked.tune)

@@ -193,3 +193,11 @@ def test_a_parameter_absent_from_the_formula():
     assert list(f.gradient([0, 5])) == [-2, 0]
     with pytest.warns(sg.ConvergenceWarning, match="does not hold 'b'"):
         assert f.minimize([0, 5]).params == {"a": 1, "b": 5}
+
+
+def test_held_out_data_is_read_as_the_training_data_is():
+    held = {"y": [1.0, 3.0, np.nan], "w": [3, 1, 1]}
+    fit = sg.LeastSquares("y - a", "a").fit(
+        {"y": [1.0], "w": [2]}, weights="w", missing="drop", validation=held
+    )
+    assert fit.validation_loss == pytest.approx(1)

@@ -94,7 +94,7 @@ def test_dropped_rows_are_left_out_of_stacks_and_groups(stack):
 def test_a_group_too_small_is_not_called_converged():
     data = {"t": [0, 1, 2, 1], "y": [2.0, 1.1, 0.5, 1.0], "g": [0, 0, 0, 1]}
     with pytest.warns(sg.ConvergenceWarning):
-        assert list(DECAY.fit_many(data, START, by="g").status) == ["converged", "not identifiable"]
+        assert list(DECAY.fit_many(data, START, by="g").status) == ["converged", "degenerate"]
 
 
 def test_starts_constants_and_bounds_by_problem():
@@ -137,3 +137,10 @@ def test_vector_parameters_and_thread_counts():
 def test_refusals(data, settings, words):
     with pytest.raises(sg.SymgdError, match=words):
         DECAY.fit_many(data, **settings)
+
+
+def test_a_start_on_a_maximum_is_not_converged():
+    with pytest.warns(sg.ConvergenceWarning, match="2 of 2"):
+        sg.LeastSquares("y - cos(a) - sin(a)*t", "a").fit_many(
+            {"t": [-1, 1], "y": np.full((2, 2), -5)}, [0]
+        )

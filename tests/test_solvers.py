@@ -209,3 +209,53 @@ def test_many_starts_report_the_distinct_minima():
     roots = np.sort(np.roots([4, 0, -4, 0.25]))
     np.testing.assert_allclose([optimum.x[0] for optimum in fit.optima], roots[[0, 2]])
     assert (fit.x[0], sum(optimum.starts for optimum in fit.optima)) == (fit.optima[0].x[0], 12)
+
+
+T = np.linspace(0, 3, 40)
+
+
+@pytest.mark.filterwarnings("ignore::symgd.ConvergenceWarning")
+def test_a_dreadful_start_does_not_excuse_the_end():
+    loss, data = sg.LeastSquares("y - a*exp(-k*t)", "a k"), {"t": T, "y": 2 * np.exp(-T)}
+    fit = loss.fit(data, [1, -50])
+    assert fit.loss == pytest.approx(loss.bind(data)(fit.x), abs=1e-20)
+    assert fit.converged == (fit.loss < 1e-20)
+
+
+@pytest.mark.parametrize(
+    ("loss", "data", "start"),
+    [
+        (
+            sg.Likelihood("s = a + b*t; y*s - exp(s)", "a b"),
+            {"t": T > 1.5, "y": [0] * 20 + [1, 2] * 10},
+            None,
+        ),
+        (
+            sg.Loss(ENTROPY, "w b"),
+            {"x": [[1.0], [1.0], [1.0], [0.0], [0.0]], "y": [0, 1, 0, 1, 1]},
+            None,
+        ),
+        (sg.LeastSquares("y - V*t/(K + t)", "V K"), {"t": T, "y": T + T**2 / 20}, [1, 1]),
+    ],
+)
+def test_parameters_that_run_off_together(loss, data, start):
+    with pytest.warns(sg.ConvergenceWarning, match="no minimum"):
+        loss.fit(data, start)
+
+
+def test_a_fit_does_not_rest_on_top_of_a_kink():
+    fit = sg.LeastSquares("y - abs(w)*t", "w").fit({"t": T, "y": T}, [0])
+    assert abs(fit.x[0]) == pytest.approx(1)
+
+
+def test_a_parameter_that_only_moves_a_jump_is_named():
+    with pytest.warns(sg.ConvergenceWarning, match="'c' only in jumps"):
+        sg.LeastSquares("y - (a if t < c else b)", "a b c").fit({"t": T, "y": T > 1.3}, {"c": 2.5})
+
+
+@pytest.mark.parametrize("curve", ["1/(1 + (e/t)**h)", "1 - 1/(1 + (t/e)**h)"])
+def test_a_dose_of_zero(curve):
+    fit = sg.LeastSquares(f"y - ({curve})", "e h").fit(
+        {"t": T, "y": T**0.7 / (2**0.7 + T**0.7)}, [1, 1]
+    )
+    np.testing.assert_allclose(fit.x, [2, 0.7])

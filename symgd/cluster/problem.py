@@ -137,9 +137,10 @@ class ClusterProblem(Problem):
 
     def sample(self, evaluator: Evaluator, every: int) -> Evaluator:
         """The same objective, estimated from every so many rows of each chunk."""
-        sample = replace(self, every=every).bind(evaluator.graphs, evaluator.sizes)
-        sample.scale *= every
-        return sample
+        rows = ChunkedRows(replace(self, every=every), evaluator.graphs, evaluator.sizes)
+        return Evaluator(
+            rows, evaluator.graphs, self.dataset, evaluator.sizes, evaluator.scale * every
+        )
 
 
 class ChunkedRows:

@@ -124,6 +124,9 @@ def encode(name: str, value: Any, levels: Sequence[Any]) -> np.ndarray:
     array = as_array(name, series_values(value))
     entries = array.ravel().tolist()
     numbers = {level: float(number) for number, level in enumerate(levels)}
+    # A saved fit holds as text the levels that JSON has no type for, such as intervals.
+    others = (entry for entry in set(entries) if not isinstance(entry, str | int | float))
+    numbers.update({entry: numbers[str(entry)] for entry in others if str(entry) in numbers})
     if unseen := {entry for entry in set(entries).difference(numbers) if not is_missing(entry)}:
         raise SymgdError(
             f"{name!r} holds {listing(sorted(unseen, key=str))}, which the fit never saw, so there "

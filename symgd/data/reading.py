@@ -1,5 +1,6 @@
 """Match users' data to a formula's symbols."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -69,6 +70,12 @@ def _refuse_whole_columns(
                 f"{name!r} has a value for each of the {rows} rows, but the formula uses it as one "
                 f"vector, as mean({name}) or {name}[0] would. A formula sees one row at a time: "
                 "compute that number first, and pass it as a constant."
+            )
+        if only_numbers and value.shape == (rows,) and rows > 4:
+            warnings.warn(
+                f"{name!r} has a value for each of the {rows} rows, but is read as one constant "
+                f"vector. If it varies by row, use it as a number, or give it the shape ({rows}, 1).",
+                stacklevel=6,
             )
         if only_numbers and value.ndim == 2 and value.shape[0] == rows != value.shape[1]:
             raise SymgdError(

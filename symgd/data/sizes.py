@@ -38,7 +38,14 @@ def shapes_at(arrays: Iterable[Array], sizes: Sizes) -> dict[str, tuple[int, ...
 
 
 def _arithmetic(root: Node, sizes: Mapping[str, int]) -> Any:
-    done: dict[Node, Any] = {}
+    names = sorted(size_names(root))
+    return _computed(root, tuple((name, sizes[name]) for name in names))
+
+
+@functools.lru_cache(maxsize=4096)
+def _computed(root: Node, known: tuple[tuple[str, int], ...]) -> Any:
+    """Remembered, as each fit asks for the same few lengths again."""
+    sizes, done = dict(known), dict[Node, Any]()
     for node in topological([root]):
         operands = [done[arg] for arg in node.args]
         if node.op in ("add", "mul", "neg"):
@@ -218,8 +225,9 @@ class _Solver:
         if len(unknown) != 1:
             return False
         (name,) = unknown
-        if fact.length.op == "size" and fact.length.attr == name and fact.value.op == "const":
-            self.sizes[name] = int(fact.value.attr)
+        alone, other = sorted(fact[:2], key=lambda side: name not in size_names(side))
+        if alone.op == "size" and name not in size_names(other):
+            self.sizes[name] = math.floor(size_value(other, self.sizes))
         else:
             self.sizes[name] = self._root(name, fact)
         self.sources[name] = fact.source

@@ -57,7 +57,9 @@ def _slopes(node: Node, active: Collection[Node]) -> Sequence[Node | None]:
         case "div", (_, b):
             return 1 / b, -(node * (1 / b))
         case "pow", (base, _):
-            return _base_slope(node, active), when(_power_is_live(node), node * call("log", base))
+            return _base_slope(node, active), when(
+                both(_power_is_live(node), _moves(base, active)), node * call("log", base)
+            )
         case "exp", (exponent,) if _can_overflow(exponent):
             return (when(ne(node, 0), node),)  # exp(-exp(x)) is flat where exp(x) is infinite
         case "select", (condition, _, _):
@@ -91,12 +93,17 @@ def _base_slope(node: Node, active: Collection[Node]) -> Node:
     if is_integer(exponent):
         return exponent * base ** (exponent - 1)
     slope = HALF / node if exponent.attr == 0.5 else exponent * base ** (exponent - 1)
-    # Where a factor from the data is 0, as in sqrt(D*t) at t = 0, the parameters move nothing.
     live = TRUE if exponent.op == "const" else not_both_zero(base, exponent)
-    for factor, count in factors(base).items():
-        if count > 0 and factor.op == "load" and factor not in active:
+    return when(both(live, _moves(base, active)), slope)
+
+
+def _moves(base: Node, active: Collection[Node]) -> Node:
+    """Where a factor from the data is 0, as in sqrt(D*t) or (c/t)**h, the base is stuck."""
+    live = TRUE
+    for factor in factors(base) if base in active else ():
+        if factor.op == "load" and factor not in active:
             live = both(live, ne(factor, 0))
-    return when(live, slope)
+    return live
 
 
 def _product_of_others(term: Node, index: Node) -> Node:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -32,6 +33,7 @@ class Evaluator:
 
     Attributes
     ----------
+    run : `run(mode, x, v=None)` gives a mode's result.
     size : the length of a flat point.
     shapes : each parameter's shape, by name.
     value_shape, outputs : the shape of the value, and its number of entries.
@@ -58,16 +60,9 @@ class Evaluator:
             program = program_for(Modes(graphs.params, (Tensor(graphs.penalty),)))
             self.penalty = Runner(program, replace(dataset, columns={}, rows=1), sizes)
         self._patterns: dict[Any, Any] = {}
-
-    def run(self, mode: str, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
-        """A mode's result."""
-        out = self.main.run(mode, x, v)
-        if self.scale != 1:
-            out *= self.scale
-        if self.penalty is not None:
-            with np.errstate(all="ignore"):
-                out += self.penalty.run(mode, x, v)
-        return out
+        # A function of its own, as a bound method would tie the data into a cycle that lives on.
+        whole = scale == 1 and self.penalty is None
+        self.run = main.run if whole else partial(_run_parts, main, scale, self.penalty)
 
     def without_penalty(self) -> "Evaluator":
         """The main part alone."""
@@ -90,6 +85,17 @@ class Evaluator:
             term = self._patterns[matrix, part].filled(x, scale)
             result = term if result is None else result + term
         return result
+
+
+def _run_parts(
+    main: Rows, scale: float, penalty: Runner | None, mode: str, x: np.ndarray, v: Any = None
+) -> np.ndarray:
+    out = main.run(mode, x, v)
+    out *= scale
+    if penalty is not None:
+        with np.errstate(all="ignore"):
+            out += penalty.run(mode, x, v)
+    return out
 
 
 def total_weight(dataset: Dataset) -> float:

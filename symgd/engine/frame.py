@@ -16,7 +16,7 @@ from symgd.native.staging import SPARSE, TYPES, staging_address
 
 def address_of(array: np.ndarray) -> int:
     """Where an array's first entry lies."""
-    return int(array.__array_interface__["data"][0])
+    return array.ctypes.data
 
 
 class Frame:

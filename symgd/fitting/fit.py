@@ -173,7 +173,7 @@ class Fit:
     def _interval(self, level: float, kind: str | None) -> tuple[np.ndarray, np.ndarray]:
         from scipy import special
 
-        if not 0 < level < 1:
+        if not (isinstance(level, float) and 0 < level < 1):
             raise SymgdError(f"level must be between 0 and 1, as 0.95 is; not {level!r}.")
         freedom, tail = self.evidence.spread(kind).freedom, (1 + level) / 2
         width = (

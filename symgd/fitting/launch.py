@@ -30,7 +30,7 @@ class Outcome:
     x: np.ndarray
     loss: float
     status: int
-    history: list[float]
+    history: np.ndarray
     singular: bool = False
     error: BaseException | None = None
     seen: list[Any] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Outcome:
 
     def after(self, earlier: "Outcome") -> "Outcome":
         """This outcome as the continuation of another."""
-        self.history = earlier.history + self.history[1:]
+        self.history = np.concatenate([earlier.history, self.history[1:]])
         self.seen = earlier.seen + self.seen[1:]
         return self
 
@@ -69,7 +69,7 @@ class _Launch:
         self, task: Task, x: np.ndarray, watch: Watcher | None, progress: Progress
     ) -> None:
         self.evaluator, self.watch, self.progress = task.evaluator, watch, progress
-        self.x, self.history = x.copy(), list[float]()
+        self.x, self.history = x.copy(), list[np.ndarray]()
         self.buffer = np.empty(state.HISTORY_LENGTH)
         self.interrupts = Interrupts()
         self.record = Record(task, task.evaluator.main.rows)
@@ -97,7 +97,7 @@ class _Launch:
             self.x,
             float(fields["loss"]),
             status,
-            self.history,
+            np.concatenate(self.history),
             bool(fields["singular"] or fields["ill_conditioned"]),
             error,
         )
@@ -147,7 +147,7 @@ class _Launch:
         self.progress.show(int(self.record.fields["iterations"]), float(self.record.fields["loss"]))
 
     def _flush(self) -> None:
-        self.history += self.buffer[: self.record.fields["recorded"]].tolist()
+        self.history.append(self.buffer[: self.record.fields["recorded"]].copy())
         self.record.set(recorded=0)
 
 

@@ -17,7 +17,7 @@ from symgd.fitting.fits import Fits
 from symgd.fitting.grouping import grouped_problems, one_problem, stacked_problems
 from symgd.fitting.inference import DATA_CHANGED, refuse_kinks
 from symgd.fitting.interrupt import Interrupted
-from symgd.fitting.kinks import SMOOTHING, smoothed
+from symgd.fitting.kinks import smoothed
 from symgd.fitting.labels import entry_names
 from symgd.fitting.methods import LBFGS, LM, Newton
 from symgd.fitting.objective import Objective
@@ -25,6 +25,7 @@ from symgd.fitting.options import Options
 from symgd.fitting.space import Space, Start
 from symgd.fitting.strategy import choose_method, task_for
 from symgd.fitting.task import Task
+from symgd.fitting.tightening import next_guess, smoothed_task
 from symgd.graph.build import mul_all
 from symgd.problem import Problem
 from symgd.progress import Progress
@@ -192,7 +193,7 @@ class _Work:
             results[:, _STATUS].astype(int)
         ]
         status[(results[:, _STATUS] == state.CONVERGED) & (results[:, _SINGULAR] > 0)] = (
-            "not identifiable"
+            "degenerate"
         )
         status[self.problems.weights == 0] = "no rows"
         status[~self.problems.complete] = "missing values"
@@ -200,6 +201,14 @@ class _Work:
 
     def _try_again(self, x: np.ndarray, results: np.ndarray) -> None:
         """Look afresh at an end that seemed singular; then start the failures again, gently."""
+        unmoved = np.flatnonzero(
+            (results[:, _ITERATIONS] == 0) & (results[:, _STATUS] == state.CONVERGED)
+        )
+        if len(unmoved) and isinstance(self.task.method, LM):  # its model cannot see a maximum
+            seen = self._solve(replace(self.task, method=Newton()), x.copy(), unmoved)
+            results[unmoved, _STATUS] = np.where(
+                seen[unmoved, _SINGULAR], state.STALLED, state.CONVERGED
+            )
         ways: list[tuple[Task, np.ndarray, tuple[int, ...]]] = [(self.task, x, (state.CONVERGED,))]
         if self.options.method is None and self.options.max_iter is None:
             gentle = replace(self.task, radius=0.1, relative=True)
@@ -215,7 +224,10 @@ class _Work:
                 again[:, _ITERATIONS] += results[:, _ITERATIONS]
                 no_worse = again[:, _LOSS] <= results[:, _LOSS] + 1e-9 * abs(results[:, _LOSS])
                 better = (
-                    (again[:, _STATUS] == state.CONVERGED) & (again[:, _SINGULAR] == 0) & no_worse
+                    (again[:, _STATUS] == state.CONVERGED)
+                    & (again[:, _SINGULAR] == 0)
+                    & no_worse
+                    & ~np.isin(np.arange(len(x)), unmoved)
                 )
                 x[better], results[better] = trial[better], again[better]
 
@@ -223,17 +235,15 @@ class _Work:
         """Follow each minimum as the kinks are sharpened, as a single fit does."""
         steps, before = np.zeros(len(x)), x.copy()
         for stage in range(_WIDTHS):
-            evaluator = self.problem.with_constants({SMOOTHING: width / 10**stage}).bind(
-                graphs, self.sizes
+            task = smoothed_task(
+                replace(self.task, method=Newton()),
+                self.problem,
+                self.sizes,
+                graphs,
+                width / 10**stage,
             )
-            guess, before = x + (x - before) / 10 * (stage > 1), x.copy()
-            x[:] = np.where(x * guess > 0, np.clip(guess, self.space.lower, self.space.upper), x)
-            results = self._solve(
-                replace(
-                    self.task, evaluator=evaluator, method=Newton(), tol=min(self.task.tol, 1e-7)
-                ),
-                x,
-            )
+            x[:], before = next_guess(x, before, task) if stage > 1 else x, x.copy()
+            results = self._solve(task, x)
             steps += results[:, _ITERATIONS]
             if stage == _WIDTHS // 2:
                 codes = results[:, _STATUS].copy()

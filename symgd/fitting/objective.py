@@ -3,12 +3,15 @@
 import functools
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from symgd.data.dataset import WEIGHT, Dataset
 from symgd.data.points import Shapes, split
 from symgd.data.sizes import Sizes, shapes_at
+from symgd.data.values import name_of
+from symgd.differentiate.reverse import gradient
 from symgd.engine.evaluator import evaluator_for
 from symgd.engine.graphs import Graphs
 from symgd.engine.runner import Runner
@@ -79,6 +82,19 @@ class Objective:
         """The parameters that the formula does not hold."""
         present = arrays_in(self.problem.graphs.roots)
         return [name for name in self.shapes if name not in present]
+
+    def immovable(self, fixed: Any) -> list[str]:
+        """The parameters, not fixed, that the formula holds only in conditions and steps."""
+        if not self.has_switches:
+            return []
+        graphs = self.problem.graphs
+        moving = {
+            entry.attr.name
+            for entry in gradient(graphs.outputs[0].node + graphs.penalty, self.shapes)
+        }
+        return [
+            n for n in self.shapes if n not in {*moving, *self.absent, *map(name_of, fixed or ())}
+        ]
 
     def may_be_trapped(self, name: str) -> bool:
         """Whether a parameter is multiplied by another, so that zeros can stop both from moving."""

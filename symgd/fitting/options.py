@@ -30,11 +30,18 @@ class Options:
     threads: int | None = None
     progress: bool | None = None
     path: bool = False
+    # How the data was read, for held-out data to be read alike. `weights` is a column's name.
+    weights: str | None = None
+    missing: str = "refuse"
 
 
 def read_options(given: Mapping[str, Any], without: Collection[str] = ()) -> Options:
     """Check options. None means the default; those named in `without` do not apply."""
-    known = [field.name for field in fields(Options) if field.name not in without]
+    known = [
+        field.name
+        for field in fields(Options)
+        if field.name not in (*without, "weights", "missing")
+    ]
     given = {name: value for name, value in given.items() if value is not None}
     for name in sorted(given.keys() - set(known)):
         hint = (

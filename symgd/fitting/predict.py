@@ -32,7 +32,7 @@ def predict(
         )
     given = {**about["constants"], **by_name(data)}
     params = [Declaration(name, ("",) * len(shape)) for name, shape in shapes.items()]
-    statement = Statement(_with_steps(formula, about["steps"], given), params, per_row=True)
+    statement = Statement(_with_steps(formula, about["steps"]), params, per_row=True)
     dataset = without_missing(read_dataset(statement, given, labels=labels), "refuse")
     sizes = find_sizes(dataset, shapes)
     check_indices(dataset, sizes)
@@ -53,18 +53,16 @@ def predict(
     return table if dataset.columns else table[0]
 
 
-def _with_steps(formula: Any, steps: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
+def _with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
     """Put in front of a text those of the loss's named steps that it needs."""
     if isinstance(formula, list | tuple):
-        return [_with_steps(item, steps, given) for item in formula]
+        return [_with_steps(item, steps) for item in formula]
     if not isinstance(formula, str):
         return formula
     pieces = parse(formula).pieces
     own = {piece.text for piece in pieces if piece.kind == "step"}
-    needed, chosen = (
-        {piece.text for piece in pieces if piece.kind == "name"} - own - given.keys(),
-        list[str](),
-    )
+    needed = {piece.text for piece in pieces if piece.kind == "name"} - own
+    chosen: list[str] = []
     for name, (text, names) in reversed(list(steps.items())):
         if name.rstrip("`") in needed:
             needed.update(names)

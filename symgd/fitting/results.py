@@ -47,7 +47,7 @@ def fit_from(
         message=message,
         method=name_of_method(best.method),
         reason=best.reason,
-        history=History(np.array(outcome.history), held_out, path),
+        history=History(outcome.history, held_out, path),
         dropped=problem.dataset.dropped,
         evidence=Inference(objective, space, best, status),
     )
@@ -60,6 +60,11 @@ def fit_from(
 def _status(attempt: Attempt, objective: Objective, options: Options) -> tuple[str, str]:
     outcome, verdict = attempt.outcome, attempt.verdict
     steps = f"{outcome.iterations} iteration{'s' * (outcome.iterations != 1)}"
+    if attempt.converged and (stuck := objective.immovable(options.fixed)):
+        return "plateau", (
+            f"The loss changes with {listing(stuck)} only in jumps, which no derivative can follow. "
+            "Smooth the step, with a sigmoid say, or try values one by one with fixed=."
+        )
     if attempt.converged:
         loose = (
             [entry_names(objective)[k] for k in verdict.loose] if verdict and verdict.loose else []
@@ -106,7 +111,7 @@ def _stopped_short(attempt: Attempt, steps: str) -> tuple[str, str]:
             f"Stopped at the limit of {steps}, before converging. Raise max_iter, or {other}.",
         )
     advice = (
-        "Let the learning rate decay, or use method='auto'."
+        "The learning rate may be too small to move it, or too large to let it settle."
         if first_order
         else "The loss may be discontinuous, or singular at the edge of its domain: add bounds, or "
         "try another start."

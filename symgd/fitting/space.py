@@ -155,7 +155,7 @@ class Space:
         self, x: np.ndarray, starts: Any, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
         """The points that `starts` lists; or x and random ones about it, from near to far."""
-        if hasattr(starts, "__len__") and not isinstance(starts, str | Mapping) and len(starts):
+        if is_listing(starts):
             for start in (Start.read(start, self.params) for start in starts):
                 if start.flat is not None and len(start.flat) != self.size:
                     raise SymgdError(
@@ -165,9 +165,14 @@ class Space:
             return
         check_count("starts", starts)
         yield x
-        spread = np.where(x == 0, self.natural_spread(), np.maximum(abs(x), 0))
+        spread = np.where(x == 0, self.natural_spread(), abs(x))
         for number in range(1, int(starts)):
             yield self.scattered(x, spread * (1, 3, 0.3, 10)[number % 4], rng)
+
+
+def is_listing(starts: Any) -> bool:
+    """Whether `starts` lists the starts themselves, and is not their count."""
+    return hasattr(starts, "__len__") and not isinstance(starts, str | Mapping) and len(starts) > 0
 
 
 def break_symmetry(

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symgd.data.values import is_sparse
 from symgd.engine.graphs import Graphs
 from symgd.errors import SymgdError
-from symgd.fitting.kinks import SMOOTHING, smoothed
+from symgd.fitting.head_start import head_start
+from symgd.fitting.kinks import smoothed
 from symgd.fitting.launch import Outcome, launch
 from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
 from symgd.fitting.space import Space
 from symgd.fitting.task import MOST_DENSE, Task
+from symgd.fitting.tightening import Tightening
 from symgd.fitting.verdict import MOST_JUDGED, Judge, Verdict
 from symgd.fitting.watcher import Watcher
 from symgd.graph.walk import dependents, topological
@@ -22,8 +23,6 @@ from symgd.progress import Progress
 from symgd.solvers import state
 
 _DEFAULT_ITERATIONS = {GD: 10_000, SGD: 200, Adam: 200, LBFGS: 10_000, Newton: 1_000, LM: 2_000}
-_SAMPLED_ROWS = 60_000  # from this many rows on, a sample is fitted first
-_LAST_WIDTH = 1e-11  # of the smoothing, against the first
 _MOST_ESCAPES = 5
 
 
@@ -116,7 +115,7 @@ class Strategy:
 
     def interrupted(self, start: np.ndarray, error: BaseException) -> Attempt:
         """The latest run's end, or the start, for a fit that Ctrl-C caught between runs."""
-        outcome = self._latest or Outcome(start, np.nan, state.RUNNING, [np.nan])
+        outcome = self._latest or Outcome(start, np.nan, state.RUNNING, np.array([np.nan]))
         judge = Judge(self.objective, self.space, start, outcome.history[0], self.task.tol)
         return Attempt(
             replace(outcome, status=state.STOPPED, error=error), self.method, self.reason, judge
@@ -163,41 +162,15 @@ class Strategy:
             return not self.objective.kink_scale(outcome.x)
         return (
             isinstance(task.method, LM)
-            and task.radius < np.inf
+            and not task.is_linear
             and (outcome.iterations < 2 or self.objective.is_cheap("normal"))
         )
 
     def _head_start(self, start: np.ndarray) -> Outcome | None:
-        """Fit a sample of many rows first. That counts as one step, and saves most others."""
-        problem, size = self.objective.problem, self.space.size
-        dataset, plain = problem.dataset, self.options.max_iter is None and self.options.tol > 0
-        every = min(dataset.rows // (200 * size), dataset.rows // 4000, 61) | 1
-        suitable = dataset.rows >= _SAMPLED_ROWS and every >= 7
-        if (
-            not (self.automatic and plain and suitable)
-            or self.task.radius == np.inf
-            or self.watcher.is_active
-        ):
+        plain = self.automatic and self.options.max_iter is None and self.options.tol > 0
+        if not plain or self.task.is_linear or self.watcher.is_active:
             return None
-        if any(map(is_sparse, dataset.columns.values())):
-            return None
-        evaluator = problem.sample(self.task.evaluator, every)
-        rough = launch(
-            replace(self.task, evaluator=evaluator, tol=1e-3, max_iter=50),
-            start,
-            None,
-            self.progress,
-        )
-        if rough.error:
-            raise rough.error
-        if rough.status != state.CONVERGED or rough.singular:
-            return None
-        first = self.task.evaluator.run("value", start)[0] + self.task.l1 @ abs(start)
-        return (
-            Outcome(rough.x, rough.loss, state.RUNNING, [first, rough.loss])
-            if rough.loss < first < np.inf
-            else None
-        )
+        return head_start(self.objective.problem, self.task, start)
 
     def _persist(self, attempt: Attempt, start: np.ndarray) -> Attempt:
         """Step off saddles, then try other ways, until one converges no higher than the rest."""
@@ -216,15 +189,13 @@ class Strategy:
         return attempt
 
     def _is_final(self, attempt: Attempt) -> bool:
-        status, limited = (
-            attempt.outcome.status,
-            self.options.max_iter is not None or self.options.tol == 0,
-        )
+        status = attempt.outcome.status
+        limited = self.options.max_iter is not None or self.options.tol == 0
         if status in (state.BAD_START, state.STOPPED) or (status == state.LIMIT and limited):
             return True
         # A singular end of a nonlinear least-squares fit is often a dead end, not its answer.
         suspect = (
-            isinstance(self.method, LM) and self.task.radius < np.inf and attempt.outcome.singular
+            attempt.outcome.singular and isinstance(self.method, LM) and not self.task.is_linear
         )
         if attempt.converged:
             return not suspect or attempt.outcome.loss <= 1e-20 * attempt.outcome.history[0]
@@ -255,55 +226,18 @@ class Strategy:
         yield replace(task, method=Newton(), radius=1.0), first.outcome, failed + "Newton went on"
 
     def _kinked(self, start: np.ndarray) -> Attempt:
-        """Round the kinks off, and follow the minimum as they are sharpened again."""
         objective, graphs = self.objective, smoothed(self.objective.graphs)
-        reason = "the loss has kinks, which were smoothed and then tightened"
         if graphs is None:
             return replace(self._attempt(self.task, start, self.reason), kinked=True)
-        method = Newton() if self.automatic and isinstance(self.method, LM) else self.method
-        width = objective.kink_scale(start) or 1.0
-        total = Outcome(start, objective.value(start), state.RUNNING, [objective.value(start)])
-        self.watcher.note_start(total)
-        path = [start]
-        while total.status in (
-            state.RUNNING,
-            state.CONVERGED,
-            state.STALLED,
-        ) and not self._is_tight(path, width):
-            evaluator = objective.problem.with_constants({SMOOTHING: width}).bind(
-                graphs, objective.sizes
-            )
-            task = replace(
-                self.task, evaluator=evaluator, method=method, tol=min(self.task.tol, 1e-7)
-            )
-            total = self._stage(task, path, total)
-            width /= 10
-        judge = Judge(objective, self.space, start, total.history[0], self.task.tol)
-        return Attempt(total, method, reason if self.automatic else self.reason, judge, kinked=True)
-
-    def _is_tight(self, path: list[np.ndarray], width: float) -> bool:
-        if len(path) < 3:
-            return False
-        first, now = (
-            self.objective.kink_scale(path[0]) or 1.0,
-            self.objective.kink_distance(path[-1]),
-        )
-        return width < _LAST_WIDTH * max(min(first, now), 1e-4 * first)
-
-    def _stage(self, task: Task, path: list[np.ndarray], total: Outcome) -> Outcome:
-        """One width. The minimum moves in proportion to it, which predicts the next start."""
-        guess = path[-1] if len(path) < 3 else path[-1] + (path[-1] - path[-2]) / 10
-        guess = np.where(path[-1] * guess > 0, np.clip(guess, task.lower, task.upper), path[-1])
-        stage = self._launch(task, guess, replace(total, history=list(total.history)))
-        path.append(stage.x)
-        loss = self.objective.value(stage.x)
-        # The history shows the true loss, which is known at the end of each stage only.
-        stage.history[len(total.history) :] = [total.history[-1]] * (
-            stage.iterations - total.iterations
-        )
-        if not loss <= total.loss + 1e-13 * abs(total.loss):
-            stage.x, loss = total.x, total.loss
-        stage.loss = stage.history[-1] = loss
-        if stage.status == state.STALLED and total.status == state.CONVERGED and len(path) > 7:
-            stage.status = state.CONVERGED  # so narrow a width is within rounding of the kink
-        return stage
+        method, reason = self.method, self.reason
+        if self.automatic:
+            method = Newton() if isinstance(method, LM) else method
+            reason = "the loss has kinks, which were smoothed and then tightened"
+        loss = objective.value(start)
+        outcome = Outcome(start, loss, state.RUNNING, np.array([loss]))
+        self.watcher.note_start(outcome)
+        outcome = Tightening(
+            objective, graphs, replace(self.task, method=method), self._launch
+        ).run(outcome)
+        judge = Judge(objective, self.space, start, loss, self.task.tol)
+        return Attempt(outcome, method, reason, judge, kinked=True)

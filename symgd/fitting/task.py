@@ -58,6 +58,11 @@ class Task:
     relative: bool = False
 
     @property
+    def is_linear(self) -> bool:
+        """Whether the residuals are linear, so that the first step needs no limit."""
+        return self.radius == np.inf
+
+    @property
     def solver(self) -> int:
         """The address of the method's solver."""
         return solver_address(*_ROUTINES[type(self.method)])

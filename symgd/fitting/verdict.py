@@ -59,12 +59,12 @@ class Curvature:
         gained, accuracy = max(first_loss - self.loss, 0), max(100 * tol, 1e-6)
         if self.gain() <= accuracy**2 * max(min(abs(self.loss), gained), 1e-3 * abs(self.loss)):
             return True
-        reach = np.maximum(abs(self.x), 0.1 * abs(start))[self.free] * self.scales
+        # A loss whose minimum is 0 never gains little against itself, so the step must tell.
         step = np.linalg.norm(self.pulls / np.maximum(abs(self.values), _FLAT))
-        return bool(
-            (step <= accuracy * np.linalg.norm(reach) and self.gain() <= accuracy * gained + 1e-300)
-            or step <= 1e-14 * np.linalg.norm(reach)
-        )
+        size = np.linalg.norm(self.x[self.free] * self.scales)
+        reach = max(size, 0.1 * np.linalg.norm(start[self.free] * self.scales))
+        near = step <= accuracy * reach and self.gain() <= accuracy * min(gained, 1)
+        return bool(step <= 1e-14 * size or (near and self.kind() in ("minimum", "degenerate")))
 
     def kind(self) -> str:
         """What the eigenvalues make of a critical point."""
@@ -151,6 +151,8 @@ class Judge:
         fading = self._is_fading(here)
         if (kind == "minimum" and not fading) or self._has_full_rank(here):
             return Verdict(kind)
+        if self._has_left_for_good(here):
+            return Verdict(None, runaway=True)
         flats = [here.spread(row) for row in np.eye(len(here.values))[here.flat][:8]]
         directions = [*flats, sum(flats, 0 * here.x), here.newton_step, here.x - self.start]
         lower = self._lower_along(here, [d for d in directions if d.any()])
@@ -181,6 +183,19 @@ class Judge:
         stretch = 1e3 * np.max(size[outward] / abs(step[outward]))
         far = here.x + np.where(outward, stretch * step, 0)
         return self._value(far) <= here.loss + 1e-13 * abs(here.loss)
+
+    def _has_left_for_good(self, here: Curvature) -> bool:
+        """Whether a direction is flat only because the parameters have gone so far along it.
+
+        Where they are just not identifiable, the loss is as flat on the way back to the start.
+        """
+        if self.objective.has_switches or not here.flat.any():
+            return False
+        travel = here.vectors.T @ ((here.x - self.start)[here.free] * here.scales)
+        away = here.spread(np.where(here.flat, travel, 0))
+        rounding = 1e-9 * abs(here.loss) + 1e-12 * (self.first_loss - here.loss)
+        flat_beyond = self._value(here.x + 10 * away) <= here.loss + rounding
+        return flat_beyond and self._value(here.x - away) > here.loss + 1e3 * rounding
 
     def _is_fading(self, here: Curvature) -> bool:
         """At a regular minimum the Hessian hardly changes over the last step; at x^4's it does."""

@@ -56,4 +56,4 @@ class Watcher:
         outcome.seen = self._seen
         cut_short = outcome.status == state.STOPPED or (outcome.status == state.LIMIT and tol > 0)
         if self._best is not None and cut_short and outcome.error is None:
-            outcome.x, outcome.loss = self._best[2], outcome.history[self._best[1]]
+            outcome.x, outcome.loss = self._best[2], float(outcome.history[self._best[1]])

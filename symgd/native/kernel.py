@@ -8,15 +8,14 @@ from symgd.loops.expand import expand
 from symgd.loops.form import Output
 from symgd.loops.outputs import Result
 from symgd.loops.schedule import schedule
-from symgd.native import jit, routines
+from symgd.native import builtin, jit, routines
 from symgd.native.elementwise import NATIVE
 from symgd.native.kernel_module import FACTORISE, KernelModule
 from symgd.native.signature import Signature
 
 _LONGEST_NEST = 300  # LLVM's time grows faster than linearly in the length of a block
-_EXPORTS = ("kernel", "on_arrays")
+_EXPORTS = ("kernel", builtin.ENTRY)
 _ON_ADDRESSES = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 8)
-_ON_ARRAYS = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 4)
 _PIPELINE = Path(jit.__file__).read_text("utf-8")
 
 
@@ -37,16 +36,16 @@ class Kernel:
         outputs = [Output(nodes[2 * k], nodes[2 * k + 1], o.axes) for k, o in enumerate(outputs)]
         self.schedule = schedule(outputs, _LONGEST_NEST)
         built = KernelModule(self.schedule, signature, jit.lanes())
-        self.length, self._externals = result.length, built.externals
+        self.length = result.length
         self.row_cost, self.fixed_cost = built.cost(per_row=True), built.cost(per_row=False)
         self._text = str(built.module)
-        imports = dict(built.externals.addresses)
+        imports = built.externals.addresses | builtin.IMPORTS
         if FACTORISE in built.module.parts:
             imports[FACTORISE] = routines.address("symgd.native.factorise", "factorise")
         self._library = jit.load(_PIPELINE + self._text, lambda: self._text, _EXPORTS, imports)
         self.address: int = self._library["kernel"]
         self.on_addresses = _ON_ADDRESSES(self.address)
-        self.on_arrays = _ON_ARRAYS(self._library["on_arrays"])
+        self.on_arrays = builtin.as_builtin(self._library, built.externals)
 
     @cached_property
     def assembly(self) -> str:

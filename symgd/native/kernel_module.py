@@ -7,7 +7,7 @@ a row, it comes from memory once.
 from symgd.graph.build import ROW, add_all, in_order, mul_all
 from symgd.graph.node import ONE, ZERO, Array, Node, const
 from symgd.loops.form import BLOCK, Factorise, Nest, Schedule, Step, capacity, is_ragged
-from symgd.native import prefetch
+from symgd.native import builtin, prefetch
 from symgd.native.externals import Externals
 from symgd.native.ir import Module, Value, Writer, integer, real
 from symgd.native.memory import Memory
@@ -47,7 +47,7 @@ class KernelModule:
         self.values = self._values(self.code)
         self.values.reads_buffers = False
         self._write_entry()
-        _write_python_entry(self.module)
+        builtin.write_entry(self.module)
 
     def cost(self, per_row: bool) -> Node:
         """About how many instructions one row takes, or the steps outside the rows."""
@@ -246,16 +246,3 @@ class KernelModule:
 
 def _points_per_row(nest: Nest) -> Node:
     return mul_all(capacity(axis) for axis in in_order(nest.axes - {ROW}))
-
-
-def _write_python_entry(module: Module) -> None:
-    """An entry for all rows that takes NumPy arrays, as asking one for its address is slow."""
-    code = Writer(module)
-    names = ("frame", "x", "v", "out")
-    data = [
-        code.load(code.offset(Value(f"%{n}", "ptr"), integer(object.__basicsize__), "i8"), "ptr")
-        for n in names
-    ]
-    arguments = [*data, integer(0), code.slot(data[0], 0), Value("null", "ptr"), integer(0)]
-    code.do(f"ret {code.call('kernel', arguments, 'i32')}")
-    code.finish("on_arrays", f"i32 @on_arrays({', '.join(f'ptr %{n}' for n in names)}) nounwind")

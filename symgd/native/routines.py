@@ -17,6 +17,9 @@ from symgd.native import jit
 
 _PACKAGE = Path(__file__).parent.parent
 _SHARED = ("native/routines.py", "native/pointers.py")
+# Python and the solvers must agree on the layout of these, so it may not change under a process.
+_RECORDS = _PACKAGE / "solvers" / "state.py"
+_RECORDS_AT_IMPORT = _RECORDS.read_bytes()
 
 
 def address(module: str, name: str) -> int:
@@ -29,6 +32,8 @@ def address(module: str, name: str) -> int:
 def _load(module: str, name: str) -> Any:
     folder = _PACKAGE.parent.joinpath(*module.split(".")[:-1])
     files = [*sorted(folder.glob("*.py")), *(_PACKAGE / file for file in _SHARED)]
+    if _RECORDS.read_bytes() != _RECORDS_AT_IMPORT:
+        raise SymgdError("symgd has been upgraded or edited while running. Restart Python.")
     identity = "".join([module, name, *(file.read_text("utf-8") for file in files)])
     return jit.load(identity, lambda: _compile_apart(module, name), ("entry",), thorough=True)
 

@@ -1,4 +1,4 @@
-"""L-BFGS. Bounds and L1 terms are met by working, at each step, in the box that `steepest` gives."""
+"""L-BFGS. Bounds and L1 terms are met by taking each step in the box that `steepest` gives."""
 
 import math
 from typing import Any
@@ -15,6 +15,7 @@ from symgd.solvers.objective import (
     count_step,
     dot,
     end,
+    fall,
     loss_scale,
     may_step,
     steepest,
@@ -71,7 +72,7 @@ def lbfgs(run_address: int) -> int:
 @routine
 def _is_negligible(run: Any, gain: float, loss: float) -> bool:
     """A loss whose minimum is 0 is measured against where it began."""
-    return bool(gain <= run.tol**2 * max(loss_scale(run, loss), 1e-12 * (run.first_loss - loss)))
+    return bool(gain <= run.tol**2 * max(loss_scale(run, loss), 1e-12 * fall(run, loss)))
 
 
 @routine

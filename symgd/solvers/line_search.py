@@ -19,7 +19,7 @@ def search(run: Any, at: Any, step: Any, length: float, flatness: float, trial: 
     the result. Where the loss is too flat to compare, the slope alone decides. Returns the length,
     or 0 if there is none.
     """
-    x, out, slope, box = at
+    x, out, _, box = at
     point, found = trial
     short, long = 0.0, math.inf
     for attempt in range(_MOST_TRIALS):

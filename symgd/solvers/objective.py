@@ -126,6 +126,12 @@ def loss_scale(run: Any, loss: float) -> float:
 
 
 @routine
+def fall(run: Any, loss: float) -> float:
+    """How far the loss has come down, but at most 1: a dreadful start must not excuse the end."""
+    return float(min(run.first_loss - loss, 1.0))
+
+
+@routine
 def steepest(run: Any, x: Any, gradient: Any, slope: Any, box: Any) -> None:
     """The slope of the whole objective that can be descended, and the box in which it holds.
 

@@ -19,6 +19,7 @@ from symgd.solvers.objective import (
     dot,
     end,
     evaluate,
+    fall,
     is_finite,
     loss_scale,
     may_step,
@@ -125,7 +126,7 @@ def _curvature(run: Any, out: Any, k: int) -> float:
 
 @routine
 def _prepare(run: Any, x: Any, out: Any, vectors: Any, squares: Any) -> bool:
-    """Find the slope, the box and the scales at a new point. Returns whether the model is a factor."""
+    """Find the slope, box and scales at a new point. Returns whether the model is a factor."""
     n = len(x)
     steepest(run, x, out[1 : 1 + n], vectors[_SLOPE], vectors[_BOX : _BOX + 2])
     for k in range(1 + n, len(out)):
@@ -172,7 +173,7 @@ def _has_converged(run: Any, gain: float, rate: float, vectors: Any) -> bool:
     if gain <= max(_UNSEEN_GAIN * scale, run.tol**2 * scale, run.noise):
         return bool(rate > 0.9 or gain * rate <= run.tol**2 * scale)
     # A loss whose minimum is 0 never gains little against itself.
-    tiny = gain <= run.tol**2 * 1e-8 * (run.first_loss - run.loss)
+    tiny = gain <= run.tol**2 * 1e-8 * fall(run, run.loss)
     x = view(run.x, (run.size,), np.float64)
     settled = True
     for k in range(run.size):
