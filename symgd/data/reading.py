@@ -74,7 +74,7 @@ def _refuse_whole_columns(
         if only_numbers and value.shape == (rows,) and rows > 4:
             warnings.warn(
                 f"{name!r} has a value for each of the {rows} rows, but is read as one constant "
-                f"vector. If it varies by row, use it as a number, or give it the shape ({rows}, 1).",
+                f"vector. If it varies by row, use it as a number, or reshape it to ({rows}, 1).",
                 stacklevel=6,
             )
         if only_numbers and value.ndim == 2 and value.shape[0] == rows != value.shape[1]:

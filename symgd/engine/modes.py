@@ -217,8 +217,14 @@ def _on_diagonal(term: Term) -> Term:
     """The part of a Hessian's term whose two places are one."""
     for position in range(len(term.places[0].indices)):
         row, column = (place.indices[position] for place in term.places)
-        if row.op == column.op == "axis" and extent(row) is extent(column):
-            term = _substituted(term, {column: row})
+        # Distinct points of an axis, or of a sparse row, are distinct entries.
+        own, other = (index.axes - {ROW} for index in (row, column))
+        if len(own) == len(other) == 1 and (
+            row.op == "axis" or (row.op == "load" and row.attr.int32)
+        ):
+            merged = dict(zip(other, own, strict=True))
+            if substitute(column, merged) is row and extent(*own) is extent(*other):
+                term = _substituted(term, merged)
     same = TRUE
     for row, column in zip(*(place.indices for place in term.places), strict=True):
         same = both(same, TRUE if row is column else eq(row, column))

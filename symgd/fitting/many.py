@@ -148,7 +148,7 @@ class _Work:
         for name, value in start.stacked(params).items():
             x[:, self.space.spans.get(name, slice(None))] = value.reshape(count, -1)
         # A start that is not finite fails its own problem; one out of bounds is moved inside.
-        return np.clip(x, self.space.lower, self.space.upper)
+        return np.clip(x, self.space.lower, self.space.upper) if start.stacked(params) else x
 
     def _solve(self, task: Task, x: np.ndarray, chosen: np.ndarray | None = None) -> np.ndarray:
         batch = Batch(task, self.problems, self.scales, self.options.threads)

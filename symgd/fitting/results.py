@@ -62,7 +62,7 @@ def _status(attempt: Attempt, objective: Objective, options: Options) -> tuple[s
     steps = f"{outcome.iterations} iteration{'s' * (outcome.iterations != 1)}"
     if attempt.converged and (stuck := objective.immovable(options.fixed)):
         return "plateau", (
-            f"The loss changes with {listing(stuck)} only in jumps, which no derivative can follow. "
+            f"The loss changes with {listing(stuck)} only in jumps, which have no slope. "
             "Smooth the step, with a sigmoid say, or try values one by one with fixed=."
         )
     if attempt.converged:

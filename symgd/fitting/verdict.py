@@ -62,9 +62,11 @@ class Curvature:
         # A loss whose minimum is 0 never gains little against itself, so the step must tell.
         step = np.linalg.norm(self.pulls / np.maximum(abs(self.values), _FLAT))
         size = np.linalg.norm(self.x[self.free] * self.scales)
-        reach = max(size, 0.1 * np.linalg.norm(start[self.free] * self.scales))
+        reach = size
+        if self.kind() in ("minimum", "degenerate"):  # it may lie at 0
+            reach = max(size, 0.1 * np.linalg.norm(start[self.free] * self.scales))
         near = step <= accuracy * reach and self.gain() <= accuracy * min(gained, 1)
-        return bool(step <= 1e-14 * size or (near and self.kind() in ("minimum", "degenerate")))
+        return bool(near or step <= 1e-14 * size)
 
     def kind(self) -> str:
         """What the eigenvalues make of a critical point."""

@@ -11,12 +11,19 @@ import numpy as np
 
 from symgd.native.pointers import address, routine, view
 from symgd.solvers import state
-from symgd.solvers.objective import add_multiple, evaluate
+from symgd.solvers.objective import evaluate
 
 _DEPENDENT = 1e-14  # a pivot this small against its diagonal entry is rounding
 _DEPENDENT_COLUMN = 1e-13  # likewise for a factor's diagonal against its column's length
 _SHIFT = 1e-13
-_WELL_CONDITIONED = 1e-7
+WELL_CONDITIONED = 1e-7
+
+
+@routine
+def _subtract_from(first: Any, factor: float, source: Any, into: Any) -> None:
+    """into[first:] -= factor * source[first:]. An unsigned index needs no test for sign."""
+    for k in range(first, np.uint64(len(into))):
+        into[k] -= factor * source[k]
 
 
 @routine
@@ -33,7 +40,7 @@ def cholesky(matrix: Any, damping: Any, upper: Any) -> float:
         row[i] += damping[i]
         whole = abs(row[i])
         for k in range(i):
-            add_multiple(-upper[k, i], upper[k, i:], row[i:])
+            _subtract_from(np.uint64(i), upper[k, i], upper[k], row)
         if not row[i] >= -1e3 * _DEPENDENT * whole:
             return -1.0
         root = math.sqrt(row[i]) if row[i] > _DEPENDENT * whole else math.inf
@@ -85,7 +92,7 @@ def solve_lower(upper: Any, vector: Any) -> None:
     """vector <- U⁻ᵀ vector."""
     for i in range(len(vector)):
         vector[i] /= upper[i, i]
-        add_multiple(-vector[i], upper[i, i + 1 :], vector[i + 1 :])
+        _subtract_from(np.uint64(i + 1), vector[i], upper[i], vector)
 
 
 @routine
@@ -102,7 +109,7 @@ def solve_upper(upper: Any, vector: Any) -> None:
 
 @routine
 def refine(run: Any, x: Any, normal: Any, squares: Any, spare: Any) -> bool:
-    """If the normal equations lose too many digits, find J's factor R in full, in squares[0].
+    """Find J's factor R to full accuracy, in squares[0]. Returns whether that worked.
 
     A slightly shifted Cholesky factor is good enough to precondition J, and the normal equations of
     the preconditioned J then correct it (shifted CholeskyQR).
@@ -111,10 +118,6 @@ def refine(run: Any, x: Any, normal: Any, squares: Any, spare: Any) -> bool:
     factor, upper, inverse = squares[0], squares[1], squares[2]
     out = view(address(squares[3]), (1 + n + n * n,), np.float64)
     gram = view(address(out) + 8 * (1 + n), (n, n), np.float64)
-    for k in range(n):
-        spare[k] = 0.0 if normal[k, k] > 0 else math.inf
-    if cholesky(normal, spare, upper) > _WELL_CONDITIONED:
-        return False
     for k in range(n):
         spare[k] = _SHIFT * n * normal[k, k] if normal[k, k] > 0 else 1.0
     if cholesky(normal, spare, factor) <= 0:
@@ -130,7 +133,7 @@ def refine(run: Any, x: Any, normal: Any, squares: Any, spare: Any) -> bool:
         _multiply_into(upper, factor)
         for k in range(n):
             least = min(least, upper[k, k] ** 2 if normal[k, k] > 0 else 1.0)
-        if least > _WELL_CONDITIONED:
+        if least > WELL_CONDITIONED:
             break
     for k in range(n):
         factor[k, k] = factor[k, k] if normal[k, k] > 0 else 0.0
@@ -154,4 +157,4 @@ def _multiply_into(left: Any, right: Any) -> None:
         for j in range(i, len(left)):
             right[i, j] *= left[i, i]
         for k in range(i + 1, len(left)):
-            add_multiple(left[i, k], right[k], right[i])
+            _subtract_from(np.uint64(k), -left[i, k], right[k], right[i])

@@ -10,7 +10,7 @@ from typing import Any
 
 from symgd.native.pointers import address, routine
 from symgd.solvers import state
-from symgd.solvers.factors import cholesky, damp_factor, solve_lower, solve_upper
+from symgd.solvers.factors import WELL_CONDITIONED, cholesky, damp_factor, solve_lower, solve_upper
 from symgd.solvers.objective import add_multiple, dot, evaluate, scaled_norm
 
 NO_MINIMUM, SINGULAR, ILL_CONDITIONED, REGULAR = range(4)
@@ -55,7 +55,7 @@ def free_step(run: Any, model: Any, radius: float, upper: Any, room: Any, step: 
         return _conjugate_gradients(run, model, radius, room, step)
     least = _damped(model, 0.0, upper, room, step)
     if least != 0:
-        return REGULAR if least > 1e-7 else ILL_CONDITIONED if least > 0 else NO_MINIMUM
+        return REGULAR if least > WELL_CONDITIONED else ILL_CONDITIONED if least > 0 else NO_MINIMUM
     # A direction without curvature is harmless only if it has no slope either.
     for i in range(len(step)):
         if upper[i, i] == math.inf and room[0, i] == 0 and not is_factor:

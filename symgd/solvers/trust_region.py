@@ -31,6 +31,7 @@ from symgd.solvers.objective import (
 from symgd.solvers.subproblem import (
     ILL_CONDITIONED,
     NO_MINIMUM,
+    REGULAR,
     SINGULAR,
     bounded_step,
     free_step,
@@ -71,13 +72,15 @@ def trust_region(run_address: int) -> int:
         return 0
     radius, last_gain, last_rate, idle, runaway = -1.0, math.inf, 0.0, 0, 0
     while run.status == state.RUNNING:
-        is_factor = _prepare(run, x, out, vectors, squares)
-        matrix = view(
-            address(squares) if is_factor else address(out) + 8 + 8 * n, (side, side), np.float64
-        )
-        model = (x, vectors[_SLOPE], matrix, vectors[_SCALES], is_factor)
+        _prepare(run, x, out, vectors)
+        matrix = view(address(out) + 8 + 8 * n, (side, side), np.float64)
+        model = (x, vectors[_SLOPE], matrix, vectors[_SCALES], False)
         radius = radius if radius > 0 else _first_radius(run, x, vectors[_SCALES])
         kind = _free_step_in_box(run, model, radius, squares[1], vectors)
+        refinable = kind != REGULAR and run.curvature == state.NORMAL and not run.penalty_frame
+        if refinable and refine(run, x, matrix, squares, step):
+            model = (x, vectors[_SLOPE], squares[0], vectors[_SCALES], True)
+            kind = _free_step_in_box(run, model, radius, squares[1], vectors)
         gain = -dot(vectors[_SLOPE], free) / 2 if kind != NO_MINIMUM else math.inf
         run.singular = kind == SINGULAR or _has_flattened(run, out, vectors)
         run.ill_conditioned = kind == ILL_CONDITIONED
@@ -125,8 +128,8 @@ def _curvature(run: Any, out: Any, k: int) -> float:
 
 
 @routine
-def _prepare(run: Any, x: Any, out: Any, vectors: Any, squares: Any) -> bool:
-    """Find the slope, box and scales at a new point. Returns whether the model is a factor."""
+def _prepare(run: Any, x: Any, out: Any, vectors: Any) -> None:
+    """Find the slope, the box and the scales at a new point."""
     n = len(x)
     steepest(run, x, out[1 : 1 + n], vectors[_SLOPE], vectors[_BOX : _BOX + 2])
     for k in range(1 + n, len(out)):
@@ -139,10 +142,6 @@ def _prepare(run: Any, x: Any, out: Any, vectors: Any, squares: Any) -> bool:
         if run.relative and x[k] != 0:
             scale = root / max(abs(x[k]), 1e-3 * vectors[_REACH, k])
         vectors[_SCALES, k] = scale
-    if run.curvature != state.NORMAL or run.penalty_frame:
-        return False
-    normal = view(address(out) + 8 + 8 * n, (n, n), np.float64)
-    return refine(run, x, normal, squares, vectors[_STEP])
 
 
 @routine
