@@ -6,11 +6,13 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
+import scipy.stats
 import sympy as sp
 from scipy.special import expit, logsumexp, softmax
 
 import symgd as sg
 from symgd.data.points import split
+from symgd.graph.walk import topological
 
 ENTROPY = "p = 1/(1 + exp(-dot(w, x))); -y*log(p) - (1 - y)*log(1 - p)"
 LOGISTIC = sg.Loss(ENTROPY, "w")
@@ -244,3 +246,16 @@ def test_explain_shows_derivatives_rewrites_and_loops():
         word in text for word in ("sigmoid", "softplus", "Rewrites:", "for each block of rows")
     )
     assert LOGISTIC._repr_latex_().startswith("$$")
+
+
+def test_a_fit_computes_data_only_parts_once():
+    y = np.arange(6.0)
+    fit = sg.Likelihood("y*s - exp(s) - loggamma(y + 1)", "s").fit({"y": y})
+    evaluator = fit.evidence.objective.evaluator
+    assert "loggamma" not in {node.op for node in topological(evaluator.graphs.roots)}
+    assert fit.loss == pytest.approx(-scipy.stats.poisson.logpmf(y, 2.5).mean())
+
+
+def test_a_column_that_is_read_as_one_vector_is_pointed_out():
+    with pytest.warns(UserWarning, match="'x' has a value for each of the 6 rows"):
+        sg.LeastSquares("y - dot(w, x)", "w").bind({"x": np.ones(6), "y": np.ones(6)})

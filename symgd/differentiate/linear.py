@@ -15,6 +15,8 @@ def unguarded(node: Node) -> tuple[Node, Node]:
 
 def times(a: Node, b: Node) -> Node:
     """a * b, which is 0 wherever either is guarded off, even if the other is NaN there."""
+    if a.op != "when" and b.op != "when":
+        return a * b
     (guard_a, a), (guard_b, b) = unguarded(a), unguarded(b)
     return when(both(guard_a, guard_b), a * b)
 
@@ -31,7 +33,7 @@ def plus(a: Node, b: Node) -> Node:
 
 def total(node: Node, axes: Iterable[Node]) -> Node:
     """The sum over some axes, with the factors that do not vary taken outside."""
-    for index in _innermost_first(axes):
+    for index in _innermost_first(axes) if axes else ():
         guard, value = unguarded(node)
         outside, inside = _split(value, index, _SPLIT_DEPTH)
         if index in guard.axes:

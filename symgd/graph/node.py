@@ -6,6 +6,7 @@ moves signs outward, so that equal formulas meet as one node.
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import threading
@@ -109,13 +110,14 @@ if hasattr(os, "register_at_fork"):
 
 def make(op: str, args: tuple[Node, ...] = (), attr: Any = None) -> Node:
     """Return the one node with this structure, without simplifying it."""
-    key = (op, args, attr, type(attr))
+    # Hashing a Fraction takes a modular inverse, which would be most of the time spent here.
+    key = (op, args, (attr.numerator, attr.denominator) if type(attr) is Fraction else attr)
     node = _interned.get(key)
     if node is not None:
         return node
     node = Node()
     node.op, node.args, node.attr = op, args, attr
-    node.digest = hash((_digest(op), _digest(attr), *(arg.digest for arg in args)))
+    node.digest = hash((_text_digest(op), _digest(attr), *[arg.digest for arg in args]))
     node.axes = _free_axes(node)
     with _interning:
         return _interned.setdefault(key, node)
@@ -135,23 +137,33 @@ def _free_axes(node: Node) -> frozenset[Node]:
 
 def _digest(attr: Any) -> int:
     """Hash an attribute without Python's string hash, which changes between processes."""
+    if attr is None:
+        return _text_digest("None")
     if isinstance(attr, Node):
         return attr.digest
     if isinstance(attr, tuple):
         return hash(tuple(_digest(part) for part in attr))
     if isinstance(attr, Fraction):
-        return hash((attr.numerator, attr.denominator, attr < 0))
-    return zlib.crc32(str(getattr(attr, "name", attr)).encode(errors="replace"))
+        return hash((attr.numerator, attr.denominator, attr.numerator < 0))
+    return _text_digest(str(getattr(attr, "name", attr)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _text_digest(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def const(value: Number) -> Node:
     """A number. Floats that are short fractions become exact, so 0.5 and 1/2 are one node."""
     if isinstance(value, float) and not (abs(value) <= 2**53 and (16 * value).is_integer()):
         return make("const", attr=math.nan if math.isnan(value) else float(value))
-    exact = Fraction(value)
+    exact = value if type(value) is Fraction else _fraction(value)
     if max(exact.numerator.bit_length(), exact.denominator.bit_length()) > limits.NUMBER_BITS:
         raise _too_many_digits()
     return make("const", attr=exact)
+
+
+_fraction = functools.lru_cache(maxsize=256)(Fraction)
 
 
 def _too_many_digits() -> SymgdError:
@@ -184,10 +196,11 @@ ZERO, ONE, TWO, HALF = const(0), const(1), const(2), const(0.5)
 
 def _fold(operator: str, a: Number, b: Number) -> Node:
     """Combine two constants: exactly if both are exact or a float would overflow."""
+    if isinstance(a, Fraction) and isinstance(b, Fraction):
+        return const(getattr(a, operator)(b))
     result = getattr(as_float(a), operator)(as_float(b))
-    exact = isinstance(a, Fraction) and isinstance(b, Fraction)
     finite = all(isinstance(x, Fraction) or math.isfinite(x) for x in (a, b))
-    if exact or (finite and not 1e-300 < abs(result) < math.inf):
+    if finite and not 1e-300 < abs(result) < math.inf:
         return const(getattr(Fraction(a), operator)(Fraction(b)))
     return const(result)
 
@@ -198,7 +211,9 @@ def _ordered(a: Node, b: Node) -> tuple[Node, Node]:
 
 
 def _is_negative(node: Node) -> bool:
-    return node.op == "neg" or (node.op == "const" and node.attr < 0)
+    return node.op == "neg" or (
+        node.op == "const" and getattr(node.attr, "numerator", node.attr) < 0
+    )
 
 
 def neg(a: Node) -> Node:
@@ -224,6 +239,8 @@ def add(a: Node, b: Node) -> Node:
 
 def mul(a: Node, b: Node) -> Node:
     """a * b."""
+    if a is ONE or b is ONE:
+        return b if a is ONE else a
     a, b = _ordered(a, b)
     if b.op == "const":
         return _fold("__mul__", a.attr, b.attr)
@@ -239,8 +256,6 @@ def mul(a: Node, b: Node) -> Node:
 def _scale(factor: Node, node: Node) -> Node:
     if factor is ZERO:
         return ZERO
-    if factor is ONE:
-        return node
     if node.op == "mul" and node.args[0].op == "const":
         return mul(mul(factor, node.args[0]), node.args[1])
     return make("mul", (factor, node))

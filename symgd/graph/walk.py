@@ -23,7 +23,7 @@ def topological(roots: Iterable[Node], is_leaf: Callable[[Node], bool] | None = 
             seen.add(node)
             stack.append((node, True))
             if is_leaf is None or not is_leaf(node):
-                stack.extend((arg, False) for arg in reversed(node.args))
+                stack += [(arg, False) for arg in node.args[::-1] if arg not in seen]
     return order
 
 
@@ -32,7 +32,7 @@ def rewrite(roots: Iterable[Node], rule: Callable[[Node], Node | None]) -> list[
     roots = list(roots)
     done: dict[Node, Node] = {}
     for node in topological(roots):
-        rebuilt = with_args(node, tuple(done[arg] for arg in node.args))
+        rebuilt = with_args(node, tuple([done[arg] for arg in node.args]))
         done[node] = rule(rebuilt) or rebuilt
     return [done[root] for root in roots]
 
@@ -43,7 +43,7 @@ def replace(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list[No
     done = dict(replacements)
     for node in topological(roots, replacements.__contains__):
         if node not in done:
-            done[node] = with_args(node, tuple(done[arg] for arg in node.args))
+            done[node] = with_args(node, tuple([done[arg] for arg in node.args]))
     return [done[root] for root in roots]
 
 

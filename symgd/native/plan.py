@@ -102,6 +102,6 @@ def _tile_product(plan: Plan, kept: frozenset[Node]) -> None:
         plan.order, plan.steps = (*outer, vector), {vector: (2,)}
     elif outer:
         plan.order = (*outer[:-1], vector, outer[-1], *inner)
-        plan.steps = {vector: (3, 1), outer[-1]: (4, 2, 1)}
+        plan.steps = {vector: (3, 2, 1), outer[-1]: (4, 2, 1)}
     else:  # too few results to hide the adder's latency, so the sum itself is split
         plan.order, plan.steps = (vector, *inner), {vector: (2, 1), inner[-1]: (4, 1)}

@@ -24,6 +24,12 @@ def requests_per_point(plan: Plan, lanes: int) -> float:
     return requests / (registers * (lanes if plan.vector else 1))
 
 
+def request_line(code: Writer, address: Value) -> None:
+    """Start fetching a cache line. Any address will do, even past an array's end."""
+    hints = [integer(hint, "i32") for hint in (0, 3, 1)]  # to read; keep close; data
+    code.call("llvm.prefetch.p0", [address, *hints], "void")
+
+
 def aim(code: Writer, start: Value, stride: Value) -> None:
     """In the entry: set the cursor for one block."""
     code.store(start, code.offset(_RECORD, integer(_CURSOR)))
@@ -41,9 +47,8 @@ class Cursor:
     def advance(self, points: int) -> None:
         """Make the requests that go with so many points of work."""
         code, at = self.code, self.code.load(self.at, "ptr")
-        hints = [integer(hint, "i32") for hint in (0, 3, 1)]  # to read; keep close; data
         for _ in range(int(self.rate * points + 0.5)):
-            code.call("llvm.prefetch.p0", [at, *hints], "void")
+            request_line(code, at)
             at = code.offset(at, self.stride, "i8")
         code.store(at, self.at)
 

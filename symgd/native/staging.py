@@ -15,6 +15,7 @@ from typing import Any
 
 from symgd.native import jit
 from symgd.native.ir import Module, Value, Writer, integer, real
+from symgd.native.prefetch import request_line
 
 _ELEMENTS = {
     "float64": ("double", ""),
@@ -115,10 +116,10 @@ class _Staging:
             code.loop(_ZERO, entries, _ONE) as k,
             code.loop(_ZERO, _COUNT, _ONE) as r,
         ):
-            copy(
-                self._affine(self._row(r), row_step, code.binary("mul", k, step)),
-                self._affine(r, self.width, k),
-            )
+            at = self._affine(self._row(r), row_step, code.binary("mul", k, step))
+            copy(at, self._affine(r, self.width, k))
+            # The processor follows only a few streams by itself, and here is one for each column.
+            request_line(code, code.offset(source, self._affine(_COUNT, row_step, at), element[0]))
 
     def _sparse(self, values: Value, starts: Value, columns: Value) -> None:
         """Write rows out in full, for a formula that does not vanish at their zeros."""

@@ -1,6 +1,5 @@
 """The value of a node at one point of a nest: arithmetic, index arithmetic and memory access."""
 
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -63,14 +62,14 @@ class Values:
         self.operations = Elementwise(code, externals, inline)
         self.computed_here: set[Node] = set()
         self.reads_buffers = True  # the entry works on sizes before any buffer exists
-        self._known: ChainMap[Any, Value] = ChainMap()
+        self._known: dict[Any, Value] = {}
 
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is computed inside a loop is forgotten after it."""
-        self._known = self._known.new_child()
+        outside, self._known = self._known, dict(self._known)
         yield
-        self._known = self._known.parents
+        self._known = outside
 
     def is_read(self, node: Node) -> bool:
         """Whether the node comes from memory."""

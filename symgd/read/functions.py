@@ -7,12 +7,20 @@ from fractions import Fraction
 from functools import reduce
 
 from symgd.errors import SymgdError
-from symgd.graph.build import CONDITIONS, PI, call, eq, indicator, lt, ne, select
+from symgd.graph.build import CONDITIONS, PI, call, eq, indicator, le, lt, ne, select
 from symgd.graph.describe import describe
 from symgd.graph.node import HALF, ONE, ZERO, Node, const, is_integer, power
 from symgd.graph.operations import OPERATIONS
 
 MOST_POLYGAMMA_ORDER = 20
+RELATIONS: dict[str, Callable[[Node, Node], Node]] = {
+    "<": lt,
+    "<=": le,
+    ">": lambda a, b: lt(b, a),
+    ">=": lambda a, b: le(b, a),
+    "==": eq,
+    "!=": ne,
+}
 
 
 def as_number(node: Node) -> Node:

@@ -20,26 +20,19 @@ from symgd.errors import SymgdError
 from symgd.graph import build
 from symgd.graph.build import FALSE, TRUE, add_all, axis, call, mul_all, select
 from symgd.graph.node import ONE, ZERO, Array, Node, const, make
-from symgd.read.functions import FUNCTIONS, apply_function, as_condition, as_number, raise_to
+from symgd.read.functions import (
+    FUNCTIONS,
+    RELATIONS,
+    apply_function,
+    as_condition,
+    as_number,
+    raise_to,
+)
 from symgd.read.scope import Scope
 from symgd.read.sums import bind_index, close_sum
 from symgd.read.symbolic_matrices import MatrixReader, Maximum
 from symgd.read.tensor import Tensor, Tensors
 from symgd.read.user_functions import UserFunction, definition, is_users
-
-_RELATIONS: dict[str, Callable[[Node, Node], Node]] = {
-    "<": build.lt,
-    "<=": build.le,
-    ">": lambda a, b: build.lt(b, a),
-    ">=": lambda a, b: build.le(b, a),
-    "==": build.eq,
-    "!=": build.ne,
-}
-
-
-def _if_then_else(condition: Node, a: Node, b: Node) -> Node:
-    return build.either(build.both(condition, a), build.both(build.negate(condition), b))
-
 
 _LOGIC: dict[type, Callable[..., Node]] = {
     sp.And: lambda *parts: reduce(build.both, parts),
@@ -238,7 +231,7 @@ class SympyReader:
             )
         operands = [as_number(self.scalar(arg)) for arg in expr.args]
         if isinstance(expr, sp.Rel):
-            return _RELATIONS[expr.rel_op](*operands)
+            return RELATIONS[expr.rel_op](*operands)
         return apply_function(name, *operands) if name in FUNCTIONS else add_all(operands)
 
     def _product(self, expr: Any) -> Node:

@@ -9,7 +9,14 @@ from symgd.errors import SymgdError, suggestion
 from symgd.graph import build
 from symgd.graph.build import FALSE, PI, TRUE, call, select
 from symgd.graph.node import HALF, ZERO, Node, add, const, div, mul
-from symgd.read.functions import FUNCTIONS, apply_function, as_condition, as_number, raise_to
+from symgd.read.functions import (
+    FUNCTIONS,
+    RELATIONS,
+    apply_function,
+    as_condition,
+    as_number,
+    raise_to,
+)
 from symgd.read.parser import Program, Syntax
 from symgd.read.scope import Scope
 from symgd.read.tensor import ShapeError, Tensor, Tensors, tabulate, whole
@@ -23,12 +30,7 @@ _ARITHMETIC: dict[str, Callable[..., Node]] = {
     "^": raise_to,
     "%": partial(call, "mod"),
     "//": lambda a, b: call("floor", (a - call("mod", a, b)) / b + HALF),
-    "<": build.lt,
-    "<=": build.le,
-    ">": lambda a, b: build.lt(b, a),
-    ">=": lambda a, b: build.le(b, a),
-    "==": build.eq,
-    "!=": build.ne,
+    **RELATIONS,
 }
 _LOGIC = {"and": build.both, "&": build.both, "or": build.either, "|": build.either}
 _RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}

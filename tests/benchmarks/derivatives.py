@@ -137,6 +137,25 @@ def softmax_build(features):
     return seconds(build)
 
 
+def through_numba():
+    """Why kernels are not handed to numba as Python source."""
+    loss, at = sg.Loss("log(cosh(y - atan(b + dot(w, x))))", "w b"), np.ones(4)
+    data, module = {"x": np.eye(3), "y": np.ones(3)}, {}
+    exec(loss.source("numba"), module)
+    module["value"](at, **data)  # numba's own start-up
+    ours, theirs = (
+        seconds(lambda: loss.bind(data).gradient(at)),
+        seconds(lambda: module["gradient"](at, **data)),
+    )
+    row(
+        "Compile a small loss's gradient",
+        "",
+        f"numba, from `source`, {theirs / ours:.1f}×",
+        "",
+        shown(ours),
+    )
+
+
 def large_formulas():
     recurrence(2)  # imports
     small, large = recurrence(100), recurrence(1000)

@@ -42,7 +42,7 @@ import symgd as sg
 def peak():
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 loss = sg.Loss("{ENTROPY}", "w")
-loss.fit({{"x": x[:70_000], "y": y[:70_000]}})
+loss.fit({{"x": x[:70_000], "y": y[:70_000]}}).stderr
 open("/proc/self/clear_refs", "w").write("5")
 before = peak()
 loss.fit({{"x": x, "y": y}}).stderr

@@ -24,6 +24,7 @@ if __name__ == "__main__":
                 derivatives.calls,
                 derivatives.sparse_hessian,
                 derivatives.large_formulas,
+                derivatives.through_numba,
             ),
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]
