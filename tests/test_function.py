@@ -126,3 +126,9 @@ sys.exit(" ".join(sys.modules.keys() & set(heavy.split())) or 0)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_an_index_under_a_branch_on_data_is_kept_inside():
+    mask = sp.IndexedBase("mask")
+    f = sg.compile(sp.Sum(sp.Piecewise((W[i + 10**9 * i], mask[i] > 0), (0, True)), (i, 0, 3)), W)
+    assert list(f.gradient([5.0], {"mask": [1, 0, 0, 0]})) == [1]

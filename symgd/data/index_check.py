@@ -10,8 +10,18 @@ from symgd.data.dataset import Dataset
 from symgd.data.sizes import Sizes, size_value, structure
 from symgd.errors import SymgdError
 from symgd.graph.algebra import terms
-from symgd.graph.build import ROW, call, extent, in_order, indicator, le, lt, ne, reduction, select
-from symgd.graph.build import either as or_
+from symgd.graph.build import (
+    ROW,
+    call,
+    either,
+    extent,
+    in_order,
+    indicator,
+    le,
+    lt,
+    reduction,
+    select,
+)
 from symgd.graph.describe import describe
 from symgd.graph.evaluate import Interpreter
 from symgd.graph.indices import clip_indices, index_range
@@ -55,7 +65,7 @@ def _plainly_inside(index: Node, length: Node, dataset: Dataset, sizes: Sizes) -
 def _check_closely(
     index: Node, length: Node, entry: Node | None, dataset: Dataset, sizes: Sizes
 ) -> None:
-    outside = or_(or_(lt(index, 0), le(length, index)), lt(call("floor", index), index))
+    outside = either(either(lt(index, 0), le(length, index)), lt(call("floor", index), index))
     fault = indicator(outside)
     if entry is not None and size_value(length, sizes):
         fault = where_used(fault, entry, dataset.formula)
@@ -63,18 +73,17 @@ def _check_closely(
     needed = arrays_in([fault, by_row])
     for first, values in _blocks(dataset, needed):
         interpreter = Interpreter({**values, **sizes})
-        rows = np.flatnonzero(
-            np.any(
-                interpreter.spread(fault, (ROW, *in_order(fault.axes - {ROW}))).reshape(
-                    values["#rows"], -1
-                ),
-                axis=1,
-            )
-        )
+        rows = np.flatnonzero(_by_row(interpreter, fault).any(axis=1))
         if len(rows):
-            found = interpreter.spread(by_row, (ROW, *in_order(by_row.axes - {ROW})))[rows[0]]
+            found = _by_row(interpreter, by_row)[rows[0]]
             where = f" in row {first + rows[0]}" if ROW in fault.axes else ""
-            raise _outside(index, entry, np.ravel(found), size_value(length, sizes), where)
+            raise _outside(index, entry, found, size_value(length, sizes), where)
+
+
+def _by_row(interpreter: Interpreter, node: Node) -> np.ndarray:
+    """A node's values, with one line for each row."""
+    values = interpreter.spread(node, in_order(node.axes | {ROW}))
+    return np.asarray(values.reshape(len(values), -1))
 
 
 def _blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -97,11 +106,7 @@ def where_used(fault: Node, entry: Node, formula: Formula) -> Node:
             continue
         if node.op == "select" and node.args[0] not in varying:
             inner = [inner[0], select(node.args[0], inner[1], inner[2])]
-        faults[node] = (
-            indicator(ne(sum(inner, ZERO), 0))
-            if len(set(inner) - {ZERO}) > 1
-            else sum(set(inner), ZERO)
-        )
+        faults[node] = sum(inner, ZERO)
         for axis in node.attr if node.op in BINDERS else ():
             faults[node] = reduction("sum", faults[node], axis)
     return sum((faults.get(root, ZERO) for root in roots), ZERO)

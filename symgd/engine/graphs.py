@@ -54,7 +54,7 @@ class Graphs:
 @functools.lru_cache(maxsize=64)
 def graphs_of(formula: Formula, kind: str = "function") -> Graphs:
     """`kind` is "function", "loss", "likelihood" or "least squares"."""
-    *roots, penalty = clip_indices(stabilised(formula)[0])
+    *roots, penalty = clip_indices(stabilised(formula)[0], {p.name for p in formula.params})
     outputs = tuple(Tensor(node, t.axes) for node, t in zip(roots, formula.outputs, strict=True))
     if kind == "least squares":
         squares = add_all(sum_over(residual.node**2, *residual.axes) for residual in outputs)

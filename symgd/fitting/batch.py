@@ -65,12 +65,12 @@ class Batch:
     def solve(
         self, x: np.ndarray, progress: Progress, chosen: np.ndarray | None = None
     ) -> np.ndarray:
-        """Move each point, or the chosen ones, to its minimum. Returns `RESULT_FIELDS` for each."""
+        """Move each point, or the chosen ones, to its minimum. Returns a record of how each ended."""
         results, mode = np.zeros((len(x), len(state.RESULT_FIELDS))), self.task.curvature
         self._run(
             x, results, self.task.solver, (mode, *_FURTHER_MODES.get(mode, ())), progress, chosen
         )
-        return results
+        return results.view([(name, float) for name in state.RESULT_FIELDS])[:, 0].view(np.recarray)
 
     def evaluate(self, mode: int, x: np.ndarray) -> np.ndarray:
         """A mode's result for each problem."""

@@ -25,30 +25,19 @@ def stacked_problems(dataset: Dataset, missing: str) -> tuple[Dataset, Problems]
         told = ", ".join(f"{shown(name)!r} has {count}" for name, count in counts.items())
         raise SymgdError(f"The stacks differ in their number of problems: {told}.")
     shape = (max(counts.values()), dataset.rows)
-    complete, lacking = (
-        np.ones(shape[0], bool),
-        {n: missing_rows(v) for n, v in dataset.columns.items()},
-    )
+    complete = np.ones(shape[0], bool)
+    lacking = {name: missing_rows(value) for name, value in dataset.columns.items()}
     if missing == "drop" and any(map(len, lacking.values())):
         dataset = _with_missing_unweighted(dataset, lacking, shape)
     for name, numbers in lacking.items() if missing == "refuse" else ():
         if len(numbers) and name not in dataset.stacked:
             without_missing(replace(dataset, columns={name: dataset.columns[name]}), missing)
         complete[numbers] = False
-    weights = dataset.columns.get(WEIGHT)
-    totals = (
-        dataset.rows
-        if weights is None
-        else np.broadcast_to(weights, shape).sum(axis=1, dtype=float)
-    )
-    counted = (
-        dataset.rows
-        if weights is None
-        else np.count_nonzero(np.broadcast_to(weights, shape), axis=1)
-    )
-    return dataset, Problems(
-        np.arange(shape[0]), np.full(shape[0], totals, float), np.full(shape[0], counted), complete
-    )
+    totals, counted = np.full(shape[0], float(dataset.rows)), np.full(shape[0], dataset.rows)
+    if WEIGHT in dataset.columns:
+        weights = np.broadcast_to(dataset.columns[WEIGHT], shape)
+        totals, counted = weights.sum(axis=1, dtype=float), np.count_nonzero(weights, axis=1)
+    return dataset, Problems(np.arange(shape[0]), totals, counted, complete)
 
 
 def _with_missing_unweighted(

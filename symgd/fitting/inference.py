@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from symgd.data.dataset import Labels
-from symgd.data.sizes import size_value
 from symgd.errors import SymgdError
 from symgd.fitting import covariance
 from symgd.fitting.fit import Evidence, Spread
@@ -16,7 +15,6 @@ from symgd.fitting.objective import Objective
 from symgd.fitting.space import Space
 from symgd.fitting.strategy import Attempt
 from symgd.fitting.verdict import MOST_JUDGED
-from symgd.graph.build import mul_all
 from symgd.solvers import state
 
 MOST_COVARIED = 5_000
@@ -143,10 +141,10 @@ class Inference(Evidence):
         if kind == "sandwich":
             inverse = inverse @ evaluator.main.run("scores", x).reshape(inverse.shape) @ inverse
         elif self.objective.problem.kind == "least squares":
-            residuals = sum(
-                size_value(mul_all(r.shape), evaluator.sizes) for r in evaluator.graphs.residuals
+            freedom = (
+                self.objective.problem.counted_rows() * self.objective.residuals_in_a_row
+                - int(rank)
             )
-            freedom = self.objective.problem.counted_rows() * residuals - int(rank)
             squares = evaluator.main.run("normal", x)[0]
             inverse = inverse * covariance.residual_variance(squares, freedom)
         unknown = loose | ~free | (self.status in _NO_ESTIMATE)

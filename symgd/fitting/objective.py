@@ -9,7 +9,7 @@ import numpy as np
 
 from symgd.data.dataset import WEIGHT, Dataset
 from symgd.data.points import Shapes, split
-from symgd.data.sizes import Sizes, shapes_at
+from symgd.data.sizes import Sizes, shapes_at, size_value
 from symgd.data.values import name_of
 from symgd.differentiate.reverse import gradient
 from symgd.engine.evaluator import evaluator_for
@@ -19,7 +19,7 @@ from symgd.errors import SymgdError
 from symgd.fitting.kinks import Probe, kink_scale, switches
 from symgd.fitting.l1 import split_l1
 from symgd.fitting.not_finite import find_culprit
-from symgd.graph.build import CONDITIONS
+from symgd.graph.build import CONDITIONS, mul_all
 from symgd.graph.node import ZERO, Node
 from symgd.graph.walk import arrays_in, topological
 from symgd.problem import Problem
@@ -82,6 +82,11 @@ class Objective:
         """The parameters that the formula does not hold."""
         present = arrays_in(self.problem.graphs.roots)
         return [name for name in self.shapes if name not in present]
+
+    @property
+    def residuals_in_a_row(self) -> int:
+        """How many residuals each row has."""
+        return sum(size_value(mul_all(r.shape), self.sizes) for r in self.graphs.residuals)
 
     def immovable(self, fixed: Any) -> list[str]:
         """The parameters, not fixed, that the formula holds only in conditions and steps."""

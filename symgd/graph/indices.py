@@ -1,11 +1,11 @@
 """What can be known of an index expression before there is data."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from symgd.graph.algebra import from_terms, terms, tidy_index
-from symgd.graph.build import ROW, call, extent, with_args
+from symgd.graph.build import call, extent, with_args
 from symgd.graph.node import ZERO, Node, const
-from symgd.graph.walk import topological
+from symgd.graph.walk import dependents, topological
 
 _ENTRY_OPS = ("load", "inverse", "adjugate")
 
@@ -47,12 +47,7 @@ def always_inside(index: Node, length: Node) -> bool:
     return all(margin.op == "const" and margin.attr >= 0 for margin in margins)
 
 
-def unclipped(index: Node) -> Node:
-    """The index as the user wrote it."""
-    return index.args[0] if index.op == "clip" else index
-
-
-def clip_indices(roots: Iterable[Node]) -> list[Node]:
+def clip_indices(roots: Iterable[Node], params: Collection[str] = ()) -> list[Node]:
     """Keep inside its array each index that checking the sizes alone cannot vouch for.
 
     Kernels compute both sides of a branch, so `w[i - 1] if i > 0 else 0` reads at i = 0 too; and
@@ -60,7 +55,10 @@ def clip_indices(roots: Iterable[Node]) -> list[Node]:
     """
     roots = list(roots)
     order = topological(roots)
-    guarded = set(topological(node for node in order if _guards_indices(node)))
+    # An index under a branch on the parameters must be in range on both sides, and is checked so.
+    varying = dependents(roots, params)
+    branches = (n for n in order if n.op in ("select", "when") and n.args[0] not in varying)
+    guarded = set(topological(branches))
     done: dict[Node, Node] = {}
     for node in order:
         args = [done[arg] for arg in node.args]
@@ -71,11 +69,3 @@ def clip_indices(roots: Iterable[Node]) -> list[Node]:
                 args[position] = call("clip", args[position], length)
         done[node] = with_args(node, tuple(args))
     return [done[root] for root in roots]
-
-
-def _guards_indices(node: Node) -> bool:
-    """Whether the node is a branch on an axis or a size itself, not on what they index."""
-    if node.op not in ("select", "when"):
-        return False
-    parts = topological(node.args[:1], lambda part: part.op == "load")
-    return any(part.op in ("axis", "size") and part is not ROW for part in parts)

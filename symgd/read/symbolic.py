@@ -34,6 +34,11 @@ from symgd.read.symbolic_matrices import MatrixReader, Maximum
 from symgd.read.tensor import Tensor, Tensors
 from symgd.read.user_functions import UserFunction, definition, is_users
 
+
+def _if_then_else(condition: Node, a: Node, b: Node) -> Node:
+    return build.either(build.both(condition, a), build.both(build.negate(condition), b))
+
+
 _LOGIC: dict[type, Callable[..., Node]] = {
     sp.And: lambda *parts: reduce(build.both, parts),
     sp.Or: lambda *parts: reduce(build.either, parts),
