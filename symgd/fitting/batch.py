@@ -65,7 +65,7 @@ class Batch:
     def solve(
         self, x: np.ndarray, progress: Progress, chosen: np.ndarray | None = None
     ) -> np.ndarray:
-        """Move each point, or the chosen ones, to its minimum. Returns a record of how each ended."""
+        """Move each point, or the chosen ones, to its minimum. Returns how each run ended."""
         results, mode = np.zeros((len(x), len(state.RESULT_FIELDS))), self.task.curvature
         self._run(
             x, results, self.task.solver, (mode, *_FURTHER_MODES.get(mode, ())), progress, chosen
