@@ -8,6 +8,7 @@ import pytest
 import sympy as sp
 import xgboost as xgb
 from sklearn.base import clone
+from sklearn.model_selection import KFold
 
 from symgd import SymgdError
 from symgd.boosting import Objective
@@ -131,9 +132,12 @@ def test_starting_scores():
 def test_zero_curvature_rivals_the_built_in_quantile_loss(model, built_in, least, unit):
     model, y = clone(model).set_params(n_estimators=80, learning_rate=0.2), np.maximum(Y - least, 0)
     objective = Objective(PINBALL, {"q": 0.8})
-    ours = objective.fit(model, X[:400], y[:400] * unit).predict(X[400:]) / unit
-    theirs = model.set_params(**built_in).fit(X[:400], y[:400]).predict(X[400:])
-    assert objective.metric(y[400:], ours) < 1.2 * objective.metric(y[400:], theirs)
+    ours, theirs = np.empty((2, len(y)))
+    # Each row is held out once: on one fold, the ratio swings by a tenth with the last bits.
+    for train, held in KFold(3).split(X):
+        ours[held] = objective.fit(clone(model), X[train], y[train] * unit).predict(X[held]) / unit
+        theirs[held] = clone(model).set_params(**built_in).fit(X[train], y[train]).predict(X[held])
+    assert objective.metric(y, ours) < 1.2 * objective.metric(y, theirs)
 
 
 @pytest.mark.parametrize("model", [xgb.XGBRegressor(**XGB), lgb.LGBMRegressor(**LGB)])

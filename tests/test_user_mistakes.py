@@ -23,6 +23,7 @@ def test_a_sum_over_rows_is_refused():
         sg.Loss("sum((y - X@w)^2)", "w").fit(DATA | {"X": np.c_[X, X**2]})
 
 
+@pytest.mark.filterwarnings("ignore:.c. has a value for each")
 def test_centres_may_be_as_many_as_the_rows():
     loss = sg.LeastSquares("y - dot(a, exp(-(x - c[:])^2))", "a")
     residuals = DATA["y"] - np.exp(-(np.subtract.outer(X, X) ** 2)) @ X
