@@ -17,6 +17,7 @@ from symgd.progress import Progress
 from symgd.solvers import state
 
 _PAUSE_SECONDS = 0.05
+_PAUSE_COST = 1e8  # instructions before the first pause, which then times the rest
 _SOLVER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
@@ -106,9 +107,9 @@ class _Launch:
         main = self.evaluator.main
         if isinstance(main, Runner) and (plan := main.plan(state.MODES[mode])).is_one_call:
             self.record.link(mode)
-            self.record.set(
-                pause_every=max(1, min(self.record.fields["pause_every"], 1e8 // (plan.cost + 1)))
-            )
+            factoring = len(self.x) ** 3 if mode in (state.HESSIAN, state.NORMAL) else 1
+            every = min(self.record.fields["pause_every"], _PAUSE_COST // (plan.cost + factoring))
+            self.record.set(pause_every=max(1, every))
 
     def _answer(self, request: int, x: int, v: int, out: int) -> None:
         """The solver stops unless this gets to its last line."""
