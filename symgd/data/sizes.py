@@ -272,7 +272,9 @@ class _Solver:
         if fact.source == "the point":
             params = ", ".join(param.name for param in formula.params[:8])
             counts = f"{found} entries, but the parameters ({params}) have {needed}"
-            return f"The point has {counts}{reason}."
+            scalars = found > needed and not any(param.shape for param in formula.params)
+            advice = " Declare an array with its shape, as in 'w[n]'." if scalars else ""
+            return f"The point has {counts}{reason}.{advice}"
         return f"Lengths disagree: {found} in {fact.source}, where {needed} is needed{reason}."
 
 
