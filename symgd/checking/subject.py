@@ -8,11 +8,11 @@ import numpy as np
 
 from symgd.checking.plain import Plain
 from symgd.checking.sampling import Sample
+from symgd.data.sizes import structure
 from symgd.differentiate.terms import Calculus, Layout, Term, values, weighted_sum
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.function import Function
 from symgd.graph.node import Array, Node
-from symgd.graph.walk import topological
 from symgd.read.formula import Formula, Statement
 from symgd.read.tensor import Tensor
 from symgd.stabilise import stabilise
@@ -214,10 +214,7 @@ class Written:
 
 def size_names(formula: Formula) -> set[str]:
     """The names of all of a formula's sizes."""
-    lengths = [n for array in (*formula.params, *formula.data.values()) for n in array.shape]
-    lengths += [a.attr[0] for node in topological(formula.roots) for a in node.axes]
-    nodes = topological([*lengths, *formula.roots, *(n for p in formula.equalities for n in p)])
-    return {node.attr for node in nodes if node.op == "size"}
+    return set(structure(formula).names)
 
 
 def _stabilised(formula: Formula) -> list[Tensor]:

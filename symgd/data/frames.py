@@ -8,13 +8,14 @@ import numpy as np
 from symgd.data.levels import in_sorted_order
 from symgd.data.values import Table, as_array, as_numbers, is_missing
 from symgd.errors import SymgdError, listing
+from symgd.libraries import libraries_of
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "modin", "cudf", "narwhals")
 
 
 def is_tabular(value: Any) -> bool:
     """Whether a value is a DataFrame or a Series, without importing anything to ask."""
-    roots = {str(kind.__module__).partition(".")[0] for kind in type(value).__mro__}
+    roots = set(libraries_of(value))
     return not roots.isdisjoint(_LIBRARIES) and _wrapped(value) is not None
 
 

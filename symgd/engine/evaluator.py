@@ -123,3 +123,11 @@ def evaluator_for(
     program = program_for(modes_over(graphs, dataset, summed=reduction is not None))
     scale = scale_for(reduction, total_weight(dataset)) if reduction else 1.0
     return Evaluator(Runner(program, dataset, sizes, threads), graphs, dataset, sizes, scale)
+
+
+def each_row(
+    graphs: Graphs, dataset: Dataset, sizes: Sizes, x: np.ndarray, threads: int | None = None
+) -> np.ndarray:
+    """Each output's value in every row, flat, one output after the other."""
+    program = program_for(modes_over(graphs, dataset, summed=False))
+    return Runner(program, dataset, sizes, threads).run("each_row", x)

@@ -7,9 +7,8 @@ import numpy as np
 
 from symgd.data.dataset import Dataset
 from symgd.data.sizes import Sizes
-from symgd.engine.graphs import Graphs, lifted_modes
-from symgd.engine.program import program_for
-from symgd.engine.runner import Runner
+from symgd.engine.evaluator import each_row
+from symgd.engine.graphs import Graphs
 from symgd.graph.build import CONDITIONS, load
 from symgd.graph.node import ZERO, Array, Node
 from symgd.graph.walk import dependents, replace, topological
@@ -46,9 +45,8 @@ def hoisted(
     lean, parts = _plan(graphs, columns)
     if not parts or dataset.stacked or dataset.is_on_disk:
         return graphs, dataset
-    modes = lifted_modes(
-        Graphs((), tuple(map(Tensor, parts)), (), ZERO), columns, frozenset(), False
+    table = each_row(
+        Graphs((), tuple(map(Tensor, parts)), (), ZERO), dataset, sizes, np.empty(0), threads
     )
-    table = Runner(program_for(modes), dataset, sizes, threads).run("each_row", np.empty(0))
     extra = {f"#hoisted {k}": row for k, row in enumerate(table.reshape(len(parts), -1))}
     return lean, changed(dataset, columns={**dataset.columns, **extra})

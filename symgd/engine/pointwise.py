@@ -9,9 +9,8 @@ from symgd.data.index_check import check_indices
 from symgd.data.reading import read_dataset
 from symgd.data.sizes import find_sizes
 from symgd.differentiate.terms import Calculus
-from symgd.engine.graphs import Graphs, graphs_of, modes_over
-from symgd.engine.program import program_for
-from symgd.engine.runner import Runner
+from symgd.engine.evaluator import each_row
+from symgd.engine.graphs import Graphs, graphs_of
 from symgd.graph.build import add_all
 from symgd.graph.evaluate import Interpreter
 from symgd.graph.node import ZERO, Array
@@ -24,9 +23,8 @@ def pointwise(statement: Statement, variable: str, order: int, data: Any) -> np.
     dataset = read_dataset(statement, data)
     sizes = find_sizes(dataset)
     check_indices(dataset, sizes)
-    modes = modes_over(_derivatives(dataset.formula, variable, order), dataset, summed=False)
-    flat = Runner(program_for(modes), dataset, sizes).run("each_row", np.empty(0))
-    return flat.reshape(order + 1, -1)
+    graphs = _derivatives(dataset.formula, variable, order)
+    return each_row(graphs, dataset, sizes, np.empty(0)).reshape(order + 1, -1)
 
 
 def at_one_point(statement: Statement, variable: str, order: int, data: Any) -> np.ndarray:

@@ -13,9 +13,8 @@ from symgd.data.missing import without_missing
 from symgd.data.points import Shapes
 from symgd.data.reading import read_dataset
 from symgd.data.sizes import find_sizes, size_value
-from symgd.engine.graphs import graphs_of, modes_over
-from symgd.engine.program import program_for
-from symgd.engine.runner import Runner
+from symgd.engine.evaluator import each_row
+from symgd.engine.graphs import graphs_of
 from symgd.errors import SymgdError
 from symgd.read.declarations import Declaration
 from symgd.read.formula import Statement
@@ -36,12 +35,10 @@ def predict(
     dataset = without_missing(read_dataset(statement, given, labels=labels), "refuse")
     sizes = find_sizes(dataset, shapes)
     check_indices(dataset, sizes)
-    modes = modes_over(graphs_of(dataset.formula), dataset, summed=False)
-    flat = Runner(program_for(modes), dataset, sizes).run(
-        "each_row", np.ascontiguousarray(x, float)
-    )
+    graphs = graphs_of(dataset.formula)
+    flat = each_row(graphs, dataset, sizes, np.ascontiguousarray(x, float))
     entry_shapes = [
-        [size_value(length, sizes) for length in output.shape] for output in modes.outputs
+        [size_value(length, sizes) for length in output.shape] for output in graphs.outputs
     ]
     ends = np.cumsum([dataset.rows * math.prod(shape) for shape in entry_shapes])
     parts = [part.reshape(dataset.rows, -1) for part in np.split(flat, ends[:-1])]

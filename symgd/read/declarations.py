@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from symgd.errors import SymgdError
+from symgd.libraries import libraries_of
 from symgd.read.parser import NAME, unquoted
 
 _DECLARATION = re.compile(rf"({NAME})(?:\s*\[([^\]]*)\])?[\s,]*")
@@ -29,7 +30,7 @@ class Declaration:
 
 def is_sympy(value: Any) -> bool:
     """Whether a value is one of SymPy's, without importing SymPy to ask."""
-    return any(str(kind.__module__).startswith("sympy.") for kind in type(value).__mro__)
+    return "sympy" in libraries_of(value)
 
 
 def declarations(params: Any) -> list[Declaration]:

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import expit
 
 from symgd.errors import SymgdError, import_extra
+from symgd.libraries import libraries_of
 
 
 def library_of(value: Any) -> str | None:
     """ "xgboost" or "lightgbm" for one of their objects."""
-    roots = (str(kind.__module__).partition(".")[0] for kind in type(value).__mro__)
-    return next((root for root in roots if root in ("xgboost", "lightgbm")), None)
+    return next((root for root in libraries_of(value) if root in ("xgboost", "lightgbm")), None)
 
 
 def fit_xgboost(objective: Any, model: Any, X: Any, y: Any, options: dict[str, Any]) -> Any:
