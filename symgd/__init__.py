@@ -6,15 +6,11 @@ from typing import TYPE_CHECKING, Any
 from symgd.errors import ConvergenceWarning, SymgdError
 
 if TYPE_CHECKING:
-    from symgd.calculus import gradient, hessian, jacobian
+    from symgd.api.calculus import gradient, hessian, jacobian
+    from symgd.api.function import compile
+    from symgd.api.losses import LeastSquares, Likelihood, Loss
     from symgd.checking import check
-    from symgd.fitting.fit import Fit
-    from symgd.fitting.interrupt import Interrupted
-    from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Newton
-    from symgd.fitting.storage import load
-    from symgd.function import compile
-    from symgd.losses import LeastSquares, Likelihood, Loss
-    from symgd.read.builders import (
+    from symgd.compiler.read.builders import (
         dot,
         logsumexp,
         matrix,
@@ -24,6 +20,10 @@ if TYPE_CHECKING:
         softplus,
         vector,
     )
+    from symgd.fitting.fit import Fit
+    from symgd.fitting.interrupt import Interrupted
+    from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Newton
+    from symgd.fitting.storage import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,15 +35,15 @@ __all__ = [
 
 # Names are imported on first use, so that a script in text never waits for SymPy.
 _HOMES = {
-    "calculus": "gradient jacobian hessian",
+    "api.calculus": "gradient jacobian hessian",
     "checking": "check",
     "fitting.fit": "Fit",
     "fitting.interrupt": "Interrupted",
     "fitting.methods": "GD SGD Adam LBFGS Newton LM",
     "fitting.storage": "load",
-    "function": "compile",
-    "losses": "Loss LeastSquares Likelihood",
-    "read.builders": "vector matrix dot sigmoid softplus logsumexp normal_cdf norm1",
+    "api.function": "compile",
+    "api.losses": "Loss LeastSquares Likelihood",
+    "compiler.read.builders": "vector matrix dot sigmoid softplus logsumexp normal_cdf norm1",
 }
 
 

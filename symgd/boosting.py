@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.points import as_floats
+from symgd.api.losses import Loss
 from symgd.errors import ConvergenceWarning, SymgdError, import_extra
-from symgd.losses import Loss
+from symgd.runtime.data.points import as_floats
 from symgd.scores import boosters, meaning
 from symgd.scores.loss import ScoreLoss
 from symgd.scores.steps import require_finite, tree_targets

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.dataset import by_name
-from symgd.data.points import as_floats
-from symgd.data.values import name_of
-from symgd.engine.pointwise import at_one_point, pointwise
+from symgd.api.function import Function
+from symgd.api.losses import Loss
+from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, import_extra, listing
 from symgd.fitting.fit import Fit
-from symgd.function import Function
-from symgd.losses import Loss
-from symgd.read.formula import Statement
+from symgd.runtime.data.dataset import by_name
+from symgd.runtime.data.points import as_floats
+from symgd.runtime.data.values import name_of
+from symgd.runtime.pointwise import at_one_point, pointwise
 
 __all__ = ["curve", "history", "paths", "taylor"]
 

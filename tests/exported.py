@@ -13,11 +13,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from symgd.data.dataset import WEIGHT
-from symgd.data.reading import read_dataset
-from symgd.data.sizes import find_sizes
-from symgd.export.c import CFile
-from symgd.export.subject import Subject
+from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.targets.export.c import CFile
+from symgd.compiler.targets.export.subject import Subject
+from symgd.runtime.data.reading import read_dataset
+from symgd.runtime.data.sizes import find_sizes
 
 LANGUAGES = ("numpy", "c", "numba")
 COMPILER = shutil.which("cc") or shutil.which("gcc")

@@ -13,15 +13,15 @@ import pytest
 from processes import finish, run, start
 
 import symgd as sg
-from symgd.native import cache
+from symgd.runtime import cache
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX users and limits")
 
 COUNTING = """
-from symgd.native import jit
+from symgd.runtime import loader
 
-compiles, optimised = [], jit.optimised
-jit.optimised = lambda *given: compiles.append(1) or optimised(*given)
+compiles, optimised = [], loader.optimised
+loader.optimised = lambda *given: compiles.append(1) or optimised(*given)
 """
 CHECKING = """
 def check(rows=50, columns=3, dtype=float, c=2.0):
@@ -192,7 +192,7 @@ def test_a_pipe_in_place_of_a_file_is_not_waited_for(empty):
     (path,) = empty.iterdir()
     path.unlink()
     os.mkfifo(path)
-    assert run("from symgd.native import cache; print(cache.read('key'))") == "None"
+    assert run("from symgd.compiler.targets.llvm import cache; print(cache.read('key'))") == "None"
 
 
 def test_the_longest_unused_files_go_first_and_strangers_stay(empty, monkeypatch):

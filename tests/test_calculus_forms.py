@@ -8,9 +8,9 @@ from agreement import close
 from formulas import A, B, X, a, b, case, g, i, j, m, n, p, w, x, y
 
 import symgd as sg
-from symgd.display.report import explain_derivatives, latex_of
-from symgd.read.formula import Statement
-from symgd.stabilise import stabilise
+from symgd.compiler.read.formula import Statement
+from symgd.compiler.stabilise import stabilise
+from symgd.compiler.targets.sympy.report import explain_derivatives, latex_of
 
 squares = (y - X * x).T * (y - X * x)
 

@@ -10,9 +10,9 @@ import sympy as sp
 from formulas import A, a, b, i, n, w, x
 
 import symgd as sg
-from symgd.function import Function
-from symgd.graph.build import call
-from symgd.graph.operations import OPERATIONS
+from symgd.api.function import Function
+from symgd.compiler.graph.build import call
+from symgd.compiler.graph.operations import OPERATIONS
 
 HARD = json.loads(Path(__file__).with_name("hard_derivatives.json").read_text())
 CROSS_ENTROPY = "p = 1/(1 + exp(-dot(w, x))); -y*log(p) - (1 - y)*log(1 - p)"

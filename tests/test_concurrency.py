@@ -13,7 +13,7 @@ import pytest
 from processes import HANG_SECONDS, run
 
 import symgd as sg
-from symgd.engine.threads import thread_count
+from symgd.runtime.threads import thread_count
 
 VARIABLES = ("SYMGD_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
 LOGISTIC = sg.Loss("log(1 + exp(-y*dot(w, x)))", "w")

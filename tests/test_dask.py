@@ -109,7 +109,7 @@ def test_refusals_name_the_cause(data):
 
 
 def test_a_cluster_survives_a_killed_worker(data, monkeypatch):
-    from symgd.cluster.problem import ChunkedRows
+    from symgd.runtime.cluster.problem import ChunkedRows
 
     expected, rounds, run = LOGIT.fit(data), [], ChunkedRows.run
     settings = {

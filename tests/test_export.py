@@ -20,15 +20,15 @@ from exported import (
 from hypothesis import given, settings
 
 import symgd as sg
-from symgd.data.dataset import WEIGHT
-from symgd.differentiate.terms import Layout, Place, Term
-from symgd.export import c, jitted, nests, vectorised
-from symgd.export.subject import Routine, Subject
-from symgd.graph.build import call, load
-from symgd.graph.evaluate import Interpreter
-from symgd.graph.node import Array
-from symgd.graph.operations import OPERATIONS
-from symgd.read.formula import Statement
+from symgd.compiler.differentiate.terms import Layout, Place, Term
+from symgd.compiler.graph.build import call, load
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.node import Array
+from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.read.formula import Statement
+from symgd.compiler.targets.export import c, jitted, nests, vectorised
+from symgd.compiler.targets.export.subject import Routine, Subject
 
 HARD = json.loads(Path(__file__).with_name("hard_derivatives.json").read_text())
 TOLERANCES = {"value": 1e-9, "gradient": 1e-9, "hessian": 1e-7}

@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import symgd as sg
-from symgd.read.functions import FUNCTIONS
-from symgd.read.text import MATRIX_CALLS, VECTOR_CALLS
+from symgd.compiler.read.functions import FUNCTIONS
+from symgd.compiler.read.text import MATRIX_CALLS, VECTOR_CALLS
 
 MANY = settings(max_examples=max(150, settings().max_examples))
 ATOMS = [

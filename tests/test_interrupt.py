@@ -85,7 +85,7 @@ def test_many_fits_stop_and_resume():
 def test_ctrl_c_leaves_no_task_running_on_memory_that_is_freed():
     run("""
         import signal, threading, time
-        from symgd.engine.threads import run_tasks
+        from symgd.runtime.threads import run_tasks
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         begun, ended = threading.Event(), []

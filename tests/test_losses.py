@@ -11,8 +11,8 @@ import sympy as sp
 from scipy.special import expit, logsumexp, softmax
 
 import symgd as sg
-from symgd.data.points import split
-from symgd.graph.walk import topological
+from symgd.compiler.graph.walk import topological
+from symgd.runtime.data.points import split
 
 ENTROPY = "p = 1/(1 + exp(-dot(w, x))); -y*log(p) - (1 - y)*log(1 - p)"
 LOGISTIC = sg.Loss(ENTROPY, "w")

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from stable_cases import CASES
 
 import symgd as sg
-from symgd.read.formula import Statement
-from symgd.stabilise import PHASES, stabilise
+from symgd.compiler.read.formula import Statement
+from symgd.compiler.stabilise import PHASES, stabilise
 
 IDENTITIES = [rule.identity for rules in PHASES.values() for rule in rules]
 UNDERFLOW = 1e-300

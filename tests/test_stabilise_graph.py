@@ -9,13 +9,13 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import symgd as sg
-from symgd.graph.build import call, load
-from symgd.graph.evaluate import Interpreter
-from symgd.graph.node import Array
-from symgd.graph.operations import OPERATIONS
-from symgd.graph.walk import topological
-from symgd.read.formula import Statement
-from symgd.stabilise import stabilise
+from symgd.compiler.graph.build import call, load
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.node import Array
+from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.walk import topological
+from symgd.compiler.read.formula import Statement
+from symgd.compiler.stabilise import stabilise
 
 
 def typed(formula):

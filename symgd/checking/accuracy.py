@@ -11,7 +11,7 @@ from symgd.checking.precise import Precise, context
 from symgd.checking.report import Result
 from symgd.checking.sampling import Sample, safe_outputs
 from symgd.checking.subject import MOST_DENSE, Subject
-from symgd.graph.walk import topological
+from symgd.compiler.graph.walk import topological
 
 TOLERANCE = 1e-9
 _MOST_ENTRIES = 12

@@ -13,13 +13,13 @@ from symgd.checking.precise import Precise
 from symgd.checking.report import Convexity
 from symgd.checking.sampling import Sample, Sampler
 from symgd.checking.subject import MOST_DENSE, Subject
-from symgd.differentiate.forward import directional
-from symgd.display.tidy import is_finite_everywhere, tidy
-from symgd.graph.build import CONDITIONS, load
-from symgd.graph.indices import clip_indices
-from symgd.graph.node import Array, Node
-from symgd.graph.operations import OPERATIONS
-from symgd.graph.walk import dependents, topological
+from symgd.compiler.differentiate.forward import directional
+from symgd.compiler.graph.build import CONDITIONS, load
+from symgd.compiler.graph.indices import clip_indices
+from symgd.compiler.graph.node import Array, Node
+from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.walk import dependents, topological
+from symgd.compiler.targets.sympy.tidy import is_finite_everywhere, tidy
 
 _CHORDS = 60
 _MOST_EXACT = 30

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from symgd.graph.algebra import factors, terms
-from symgd.graph.evaluate import Interpreter
-from symgd.graph.node import ONE, Node, is_integer
-from symgd.graph.operations import OPERATIONS
-from symgd.graph.walk import dependents, topological
+from symgd.compiler.graph.algebra import factors, terms
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.node import ONE, Node, is_integer
+from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.walk import dependents, topological
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Where a formula may have no derivative."""
 
-from symgd.graph.build import COMPARISONS
-from symgd.graph.describe import describe
-from symgd.graph.node import Node
-from symgd.graph.operations import OPERATIONS
-from symgd.graph.walk import dependents, topological
-from symgd.read.formula import Formula
+from symgd.compiler.graph.build import COMPARISONS
+from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.walk import dependents, topological
+from symgd.compiler.read.formula import Formula
 
 _MOST_LISTED = 20
 

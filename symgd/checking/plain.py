@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from symgd.differentiate.terms import Layout, Term
-from symgd.graph.build import in_order
-from symgd.graph.evaluate import Interpreter
-from symgd.graph.indices import clip_indices, indexed_lengths
-from symgd.graph.node import Node
-from symgd.graph.walk import topological
+from symgd.compiler.differentiate.terms import Layout, Term
+from symgd.compiler.graph.build import in_order
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.indices import clip_indices, indexed_lengths
+from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.walk import topological
 
 # About 500 roundings: enough to cover any one function, far too little to cover a wrong formula.
 _JOLT = 1e-13

@@ -8,10 +8,10 @@ from typing import Any
 import mpmath
 import numpy as np
 
-from symgd.graph.build import COMPARISONS
-from symgd.graph.evaluate import Interpreter
-from symgd.graph.node import Node
-from symgd.read.tensor import Tensor
+from symgd.compiler.graph.build import COMPARISONS
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.node import Node
+from symgd.compiler.read.tensor import Tensor
 
 # Past this, an exponential or a wave would take mpmath longer than anyone waits.
 _LARGEST_OPERAND = 1e15

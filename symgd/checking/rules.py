@@ -9,11 +9,11 @@ from symgd.checking.accuracy import TOLERANCE, Probe, differ
 from symgd.checking.plain import Plain
 from symgd.checking.report import Result
 from symgd.checking.subject import MOST_DENSE, Subject
-from symgd.differentiate.terms import Calculus
-from symgd.graph.build import add_all, axes_for, call, fresh_axis, load, sum_over
-from symgd.graph.node import Array, Node, const
-from symgd.graph.walk import rewrite
-from symgd.read.tensor import Tensor
+from symgd.compiler.differentiate.terms import Calculus
+from symgd.compiler.graph.build import add_all, axes_for, call, fresh_axis, load, sum_over
+from symgd.compiler.graph.node import Array, Node, const
+from symgd.compiler.graph.walk import rewrite
+from symgd.compiler.read.tensor import Tensor
 
 _INNER = Array("#u", (const(2),))
 

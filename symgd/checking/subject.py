@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from symgd.api.function import Function
 from symgd.checking.plain import Plain
 from symgd.checking.sampling import Sample
-from symgd.data.sizes import structure
-from symgd.differentiate.terms import Calculus, Layout, Term, values, weighted_sum
+from symgd.compiler.differentiate.terms import Calculus, Layout, Term, values, weighted_sum
+from symgd.compiler.graph.node import Array, Node
+from symgd.compiler.read.formula import Formula, Statement
+from symgd.compiler.read.tensor import Tensor
+from symgd.compiler.stabilise import stabilise
+from symgd.compiler.structure import structure
 from symgd.errors import SymgdError, listing, suggestion
-from symgd.function import Function
-from symgd.graph.node import Array, Node
-from symgd.read.formula import Formula, Statement
-from symgd.read.tensor import Tensor
-from symgd.stabilise import stabilise
 
 MOST_DENSE = 300
 

@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the folder and its size."""
-    from symgd.native import cache
+    from symgd.runtime import cache
 
     if options.clear:
         print(f"Removed: {cache.clear()}")

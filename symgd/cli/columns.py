@@ -11,10 +11,11 @@ import numpy as np
 
 from symgd.cli.cells import Notation, numbers_in, refuse_totals
 from symgd.cli.table import Table, as_text
-from symgd.data.levels import index_symbols, only_picks_effects
+from symgd.compiler.graph.walk import topological
+from symgd.compiler.read.formula import Formula
+from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError, import_extra, listing, suggestion
-from symgd.graph.walk import topological
-from symgd.read.formula import Formula
+from symgd.runtime.data.levels import only_picks_effects
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ def run(options: argparse.Namespace) -> int:
     import numpy as np
 
     import symgd as sg
-    from symgd.display.report import explain_derivatives
-    from symgd.engine.graphs import stabilised
+    from symgd.compiler.graphs import stabilised
+    from symgd.compiler.targets.sympy.report import explain_derivatives
 
     labels = np.arange(_POINTS) % 2
     points = labels[:, None] + np.random.default_rng(0).normal(0, _NOISE, (_POINTS, 2))

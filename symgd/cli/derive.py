@@ -19,10 +19,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the formula and its gradient or Jacobian."""
-    from symgd.display.report import explain_derivatives, latex_of
-    from symgd.engine.graphs import graphs_of, stabilised
-    from symgd.engine.modes import Modes
-    from symgd.read.formula import Statement
+    from symgd.compiler.graphs import graphs_of, stabilised
+    from symgd.compiler.modes import Modes
+    from symgd.compiler.read.formula import Statement
+    from symgd.compiler.targets.sympy.report import explain_derivatives, latex_of
 
     formula = Statement(formula_text(options), options.wrt).lower()
     # The report leaves out a derivative that does not exist; asked for one, say why.

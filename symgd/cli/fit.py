@@ -116,7 +116,7 @@ def _show(text: str) -> None:
 
 
 def _loss(options: argparse.Namespace) -> Any:
-    from symgd.losses import LeastSquares, Likelihood, Loss
+    from symgd.api.losses import LeastSquares, Likelihood, Loss
 
     kinds = {
         LeastSquares: options.least_squares,

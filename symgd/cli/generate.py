@@ -23,8 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the source, or save it."""
-    from symgd.export import source
-    from symgd.read.formula import Statement
+    from symgd.compiler.read.formula import Statement
+    from symgd.compiler.targets.export import source
 
     formula = Statement(formula_text(options), options.wrt).lower()
     text = source(formula, "function", None, options.language, options.name, None)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from symgd.api.losses import Loss
 from symgd.cli.columns import Rows
 from symgd.errors import SymgdError
-from symgd.losses import Loss
 
 _FORMULA_LIKE = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symgd.engine.frame import address_of
-from symgd.engine.runner import Runner
-from symgd.engine.threads import run_tasks, thread_count
 from symgd.fitting.interrupt import Interrupts
 from symgd.fitting.task import CALLBACK, Record, Task, solver_address
 from symgd.progress import Progress
+from symgd.runtime.frame import address_of
+from symgd.runtime.runner import Runner
+from symgd.runtime.threads import run_tasks, thread_count
 from symgd.solvers import state
 
 _EACH_PROBLEM = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)

@@ -8,9 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data import points
-from symgd.data.sizes import Sizes
-from symgd.engine.evaluator import Evaluator
 from symgd.errors import ConvergenceWarning, listing
 from symgd.fitting.fit import Fit
 from symgd.fitting.interrupt import Interrupted
@@ -21,7 +18,10 @@ from symgd.fitting.space import Space, Start, break_symmetry, is_listing
 from symgd.fitting.strategy import Attempt, Strategy
 from symgd.fitting.tuning import candidates, hold_out
 from symgd.fitting.watcher import Watcher
-from symgd.problem import Problem
+from symgd.runtime.data import points
+from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.evaluator import Evaluator
+from symgd.runtime.problem import Problem
 from symgd.solvers import state
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from symgd.data.points import split
 from symgd.errors import SymgdError, import_extra
+from symgd.runtime.data.points import split
 
 if TYPE_CHECKING:
-    from symgd.problem import Problem
+    from symgd.runtime.problem import Problem
 
 
 class History(NamedTuple):

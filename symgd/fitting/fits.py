@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.points import split
 from symgd.errors import SymgdError, import_extra
+from symgd.runtime.data.points import split
 
 
 @dataclass(eq=False, repr=False)

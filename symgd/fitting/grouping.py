@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data import frames
-from symgd.data.dataset import WEIGHT, Dataset, shown
-from symgd.data.missing import without_missing
-from symgd.data.values import as_numbers, missing_rows, name_of
+from symgd.compiler.graph.rows import WEIGHT
 from symgd.errors import SymgdError, suggestion
 from symgd.fitting.batch import Problems
+from symgd.runtime.data import frames
+from symgd.runtime.data.dataset import Dataset, shown
+from symgd.runtime.data.missing import without_missing
+from symgd.runtime.data.values import as_numbers, missing_rows, name_of
 
 
 def stacked_problems(dataset: Dataset, missing: str) -> tuple[Dataset, Problems]:

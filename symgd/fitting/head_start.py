@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from symgd.data.values import is_sparse
 from symgd.fitting.launch import Outcome, launch
 from symgd.fitting.task import Task
-from symgd.problem import Problem
 from symgd.progress import Progress
+from symgd.runtime.data.values import is_sparse
+from symgd.runtime.problem import Problem
 from symgd.solvers import state
 
 _FEWEST_ROWS = 60_000

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.dataset import Labels
 from symgd.errors import SymgdError
 from symgd.fitting import covariance
 from symgd.fitting.fit import Evidence, Spread
@@ -15,6 +14,7 @@ from symgd.fitting.objective import Objective
 from symgd.fitting.space import Space
 from symgd.fitting.strategy import Attempt
 from symgd.fitting.verdict import MOST_JUDGED
+from symgd.runtime.data.dataset import Labels
 from symgd.solvers import state
 
 MOST_COVARIED = 5_000

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.dataset import Dataset
-from symgd.data.points import Shapes, split
-from symgd.data.sizes import Sizes
-from symgd.differentiate.forward import directional
-from symgd.engine.graphs import Graphs
-from symgd.graph.algebra import factors, from_factors, terms
-from symgd.graph.build import COMPARISONS, ROW, call, in_order, load
-from symgd.graph.evaluate import Interpreter
-from symgd.graph.node import HALF, ZERO, Array, Node, const
-from symgd.graph.operations import OPERATIONS
-from symgd.graph.rows import by_rows
-from symgd.graph.walk import arrays_in, dependents, rewrite, topological
+from symgd.compiler.differentiate.forward import directional
+from symgd.compiler.graph.algebra import factors, from_factors, terms
+from symgd.compiler.graph.build import COMPARISONS, ROW, call, in_order, load
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.node import HALF, ZERO, Array, Node, const
+from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.rows import by_rows
+from symgd.compiler.graph.walk import arrays_in, dependents, rewrite, topological
+from symgd.compiler.graphs import Graphs
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.points import Shapes, split
+from symgd.runtime.data.sizes import Sizes
 
 SMOOTHING = "#smoothing"
 _DISTANCE, _ALONG = load(Array("#distance", by_row=True), ROW), "#along "

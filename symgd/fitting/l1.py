@@ -4,11 +4,11 @@ import functools
 from collections.abc import Collection
 from dataclasses import replace
 
-from symgd.engine.graphs import Graphs
-from symgd.graph.build import with_args
-from symgd.graph.node import ZERO, Node
-from symgd.graph.walk import dependents, topological
-from symgd.read.tensor import Tensor
+from symgd.compiler.graph.build import with_args
+from symgd.compiler.graph.node import ZERO, Node
+from symgd.compiler.graph.walk import dependents, topological
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.read.tensor import Tensor
 
 
 @functools.lru_cache(maxsize=64)

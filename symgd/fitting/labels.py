@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from symgd.data.dataset import Dataset
-from symgd.data.points import Shapes
-from symgd.graph.node import Node
-from symgd.graph.walk import topological
+from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.walk import topological
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.points import Shapes
 
 
 class _Labelled(Protocol):

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from symgd.engine.evaluator import Evaluator
-from symgd.engine.runner import Runner, out_of_memory
 from symgd.fitting.interrupt import Interrupts
 from symgd.fitting.methods import LBFGS
 from symgd.fitting.task import CALLBACK, Record, Task
 from symgd.progress import Progress
+from symgd.runtime.evaluator import Evaluator
+from symgd.runtime.runner import Runner, out_of_memory
 from symgd.solvers import state
 
 _PAUSE_SECONDS = 0.05

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.missing import check_missing
-from symgd.data.reading import read_dataset
-from symgd.engine.graphs import Graphs
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError
 from symgd.fitting.batch import Batch, Problems
 from symgd.fitting.driver import first_point, sizes_for, warn
@@ -25,9 +24,10 @@ from symgd.fitting.space import Space, Start
 from symgd.fitting.strategy import choose_method, task_for
 from symgd.fitting.task import Task
 from symgd.fitting.tightening import next_guess, smoothed_task
-from symgd.problem import Problem
 from symgd.progress import Progress
-from symgd.read.formula import Statement
+from symgd.runtime.data.missing import check_missing
+from symgd.runtime.data.reading import read_dataset
+from symgd.runtime.problem import Problem
 from symgd.solvers import state
 
 _WORDS = {

@@ -7,12 +7,12 @@ from typing import Any
 import dask
 import numpy as np
 
-from symgd.data.dataset import by_name
-from symgd.data.values import is_dask
 from symgd.errors import SymgdError, suggestion
 from symgd.fitting.fits import Fits
 from symgd.fitting.many import ManyFits
 from symgd.fitting.space import Start
+from symgd.runtime.data.dataset import by_name
+from symgd.runtime.data.values import is_dask
 
 
 def fit_groups(job: ManyFits, data: Any, by: Any, weights: Any) -> Fits:

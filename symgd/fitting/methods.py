@@ -5,8 +5,8 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
+from symgd.compiler.read.declarations import is_sympy
 from symgd.errors import SymgdError, listing, suggestion
-from symgd.read.declarations import is_sympy
 
 
 def _check_rate(lr: Any, searchable: bool) -> None:

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from symgd.differentiate.partials import active_nodes, partials
-from symgd.engine.evaluator import Evaluator
-from symgd.engine.runner import Runner
-from symgd.graph.build import CONDITIONS, in_order
-from symgd.graph.describe import describe
-from symgd.graph.evaluate import Interpreter
-from symgd.graph.node import Node
-from symgd.graph.rows import by_rows
-from symgd.graph.walk import topological
+from symgd.compiler.differentiate.partials import active_nodes, partials
+from symgd.compiler.graph.build import CONDITIONS, in_order
+from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.rows import by_rows
+from symgd.compiler.graph.walk import topological
+from symgd.runtime.evaluator import Evaluator
+from symgd.runtime.runner import Runner
 
 
 def find_culprit(evaluator: Evaluator, x: np.ndarray, params: dict[str, Any]) -> str | None:

@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.dataset import WEIGHT, Dataset
-from symgd.data.points import Shapes, split
-from symgd.data.sizes import Sizes, shapes_at, size_value
-from symgd.data.values import name_of
-from symgd.differentiate.reverse import gradient
-from symgd.engine.evaluator import evaluator_for
-from symgd.engine.graphs import Graphs
-from symgd.engine.runner import Runner
+from symgd.compiler.differentiate.reverse import gradient
+from symgd.compiler.graph.build import CONDITIONS, mul_all
+from symgd.compiler.graph.node import ZERO, Node
+from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.graph.walk import arrays_in, topological
+from symgd.compiler.graphs import Graphs
 from symgd.errors import SymgdError
 from symgd.fitting.kinks import Probe, kink_scale, switches
 from symgd.fitting.l1 import split_l1
 from symgd.fitting.not_finite import find_culprit
-from symgd.graph.build import CONDITIONS, mul_all
-from symgd.graph.node import ZERO, Node
-from symgd.graph.walk import arrays_in, topological
-from symgd.problem import Problem
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.points import Shapes, split
+from symgd.runtime.data.sizes import Sizes, shapes_at, size_value
+from symgd.runtime.data.values import name_of
+from symgd.runtime.evaluator import evaluator_for
+from symgd.runtime.problem import Problem
+from symgd.runtime.runner import Runner
 
 _CHEAP_COST = 3e7  # instructions; below this, a few more Hessians go unnoticed
 # What can turn NaN into a number, and so hide a missing value.

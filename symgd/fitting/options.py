@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from symgd.engine.threads import checked_threads
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.fitting.methods import Method, check_count, read_method
+from symgd.runtime.threads import checked_threads
 
 DEFAULT_TOL = 1e-8
 

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from symgd.binding import uses_dask
-from symgd.data.dataset import Labels, by_name
-from symgd.data.index_check import check_indices
-from symgd.data.missing import without_missing
-from symgd.data.points import Shapes
-from symgd.data.reading import read_dataset
-from symgd.data.sizes import find_sizes, size_value
-from symgd.engine.evaluator import each_row
-from symgd.engine.graphs import graphs_of
+from symgd.compiler.graphs import graphs_of
+from symgd.compiler.read.declarations import Declaration
+from symgd.compiler.read.formula import Statement
+from symgd.compiler.read.parser import parse
 from symgd.errors import SymgdError
-from symgd.read.declarations import Declaration
-from symgd.read.formula import Statement
-from symgd.read.parser import parse
+from symgd.runtime.binding import uses_dask
+from symgd.runtime.data.dataset import Labels, by_name
+from symgd.runtime.data.index_check import check_indices
+from symgd.runtime.data.missing import without_missing
+from symgd.runtime.data.points import Shapes
+from symgd.runtime.data.reading import read_dataset
+from symgd.runtime.data.sizes import find_sizes, size_value
+from symgd.runtime.evaluator import each_row
 
 
 def predict(

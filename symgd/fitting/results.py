@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from symgd.data.points import split
 from symgd.errors import listing
 from symgd.fitting.fit import Fit, History, Optimum
 from symgd.fitting.inference import Inference
@@ -15,6 +14,7 @@ from symgd.fitting.options import Options
 from symgd.fitting.space import Space
 from symgd.fitting.strategy import Attempt
 from symgd.fitting.watcher import Watcher
+from symgd.runtime.data.points import split
 from symgd.solvers import state
 
 _NO_MINIMUM = (

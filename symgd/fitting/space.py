@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data import points
-from symgd.data.points import Shapes
+from symgd.compiler.graph.node import Array
 from symgd.errors import SymgdError
 from symgd.fitting.methods import check_count
 from symgd.fitting.options import Options
-from symgd.graph.node import Array
+from symgd.runtime.data import points
+from symgd.runtime.data.points import Shapes
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from symgd import limits
-from symgd.data.dataset import Labels
-from symgd.data.points import split
 from symgd.errors import SymgdError
 from symgd.fitting.covariance import DEFAULT_KIND, KINDS, read_kind
 from symgd.fitting.fit import Evidence, Fit, History, Optimum, Spread
+from symgd.runtime.data.dataset import Labels
+from symgd.runtime.data.points import split
 
 FORMAT, VERSION = "symgd fit", 1
 _MOST_SAVED_COVARIANCE = 1_000  # parameters; beyond this it is saved only if already computed

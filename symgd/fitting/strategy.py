@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from symgd.engine.graphs import Graphs
+from symgd.compiler.graph.walk import dependents, topological
+from symgd.compiler.graphs import Graphs
 from symgd.errors import SymgdError
 from symgd.fitting.head_start import head_start
 from symgd.fitting.kinks import smoothed
@@ -18,7 +19,6 @@ from symgd.fitting.task import MOST_DENSE, Task
 from symgd.fitting.tightening import Tightening
 from symgd.fitting.verdict import MOST_JUDGED, Judge, Verdict
 from symgd.fitting.watcher import Watcher
-from symgd.graph.walk import dependents, topological
 from symgd.progress import Progress
 from symgd.solvers import state
 

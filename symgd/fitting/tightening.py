@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from symgd.data.sizes import Sizes
-from symgd.engine.graphs import Graphs
+from symgd.compiler.graphs import Graphs
 from symgd.fitting.kinks import SMOOTHING
 from symgd.fitting.launch import Outcome
 from symgd.fitting.objective import Objective
 from symgd.fitting.task import Task
-from symgd.problem import Problem
+from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.problem import Problem
 from symgd.solvers import state
 
 _LAST_WIDTH = 1e-11  # against the distance to the kinks

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from symgd.binding import bind_loss
-from symgd.data import points
-from symgd.data.dataset import by_name
-from symgd.data.sizes import Sizes, shapes_at
 from symgd.errors import SymgdError, suggestion
 from symgd.fitting.options import Options
-from symgd.problem import Problem
+from symgd.runtime.binding import bind_loss
+from symgd.runtime.data import points
+from symgd.runtime.data.dataset import by_name
+from symgd.runtime.data.sizes import Sizes, shapes_at
+from symgd.runtime.problem import Problem
 
 
 def hold_out(problem: Problem, options: Options, sizes: Sizes) -> tuple[Problem, Problem | None]:

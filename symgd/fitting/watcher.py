@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symgd.engine.evaluator import Evaluator
 from symgd.fitting.launch import Outcome
+from symgd.runtime.evaluator import Evaluator
 from symgd.solvers import state
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
 
+from symgd.api.losses import Loss
 from symgd.errors import SymgdError
-from symgd.losses import Loss
 from symgd.scores.loss import ScoreLoss
 
 
@@ -84,7 +84,7 @@ class LinearModel:
             raise SymgdError("Give a loss of a vector s as text, such as 'logsumexp(s) - s[y]'.")
         import sympy
 
-        from symgd.read.builders import dot, vector
+        from symgd.compiler.read.builders import dot, vector
 
         size = sympy.Symbol("features_", integer=True)
         score = dot(vector("coef_", size), vector("X_", size)) + sympy.Symbol("intercept_")

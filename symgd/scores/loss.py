@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from symgd.data.values import name_of
-from symgd.engine.pointwise import pointwise
+from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, listing, suggestion
-from symgd.read.formula import Statement
+from symgd.runtime.data.values import name_of
+from symgd.runtime.pointwise import pointwise
 
 
 @functools.lru_cache(maxsize=64)

@@ -7,9 +7,9 @@ The wrong reading would still fit, and predict nonsense.
 import numpy as np
 from scipy.special import softmax
 
-from symgd.engine.pointwise import pointwise
+from symgd.api.function import compile
 from symgd.errors import SymgdError
-from symgd.function import compile
+from symgd.runtime.pointwise import pointwise
 from symgd.scores.loss import ScoreLoss, statement_of
 
 _SCORES = np.array([-2.7, -1.3, -0.6, -0.2, 0.2, 0.6, 1.3, 2.7])

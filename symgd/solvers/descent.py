@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from symgd.native.pointers import address, call, record, routine, view
 from symgd.solvers import state
 from symgd.solvers.line_search import search
 from symgd.solvers.objective import (
@@ -20,6 +19,7 @@ from symgd.solvers.objective import (
     steepest,
     take,
 )
+from symgd.solvers.pointers import address, call, record, routine, view
 
 _PATIENCE = 20  # iterations without a gain, after which the descent has come to rest
 

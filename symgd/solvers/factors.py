@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from symgd.native.pointers import address, routine, view
 from symgd.solvers import state
 from symgd.solvers.objective import evaluate
+from symgd.solvers.pointers import address, routine, view
 
 _DEPENDENT = 1e-14  # a pivot this small against its diagonal entry is rounding
 _DEPENDENT_COLUMN = 1e-13  # likewise for a factor's diagonal against its column's length

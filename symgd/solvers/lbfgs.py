@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from symgd.native.pointers import record, routine, view
 from symgd.solvers import state
 from symgd.solvers.line_search import search
 from symgd.solvers.objective import (
@@ -21,6 +20,7 @@ from symgd.solvers.objective import (
     steepest,
     take,
 )
+from symgd.solvers.pointers import record, routine, view
 
 
 @routine

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from symgd.native.pointers import routine
 from symgd.solvers import state
 from symgd.solvers.objective import evaluate, is_finite, move
+from symgd.solvers.pointers import routine
 
 _MOST_TRIALS = 100
 _ROUNDING = 1e-13

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from symgd.native.pointers import call, record, routine, view
 from symgd.solvers import state
 from symgd.solvers.objective import evaluate
+from symgd.solvers.pointers import call, record, routine, view
 
 
 @routine

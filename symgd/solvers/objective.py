@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from symgd.native.pointers import address, call, routine, summing_routine, view
 from symgd.solvers import state
+from symgd.solvers.pointers import address, call, routine, summing_routine, view
 
 _MODES = len(state.MODES)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from symgd.native.pointers import routine, view
 from symgd.solvers import state
 from symgd.solvers.objective import (
     copy,
@@ -14,6 +13,7 @@ from symgd.solvers.objective import (
     move,
     scaled_norm,
 )
+from symgd.solvers.pointers import routine, view
 from symgd.solvers.region_stopping import (
     UNSEEN_GAIN,
     is_small,

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from symgd.native.pointers import routine, view
 from symgd.solvers import state
 from symgd.solvers.objective import (
     count_step,
@@ -15,6 +14,7 @@ from symgd.solvers.objective import (
     move,
     scaled_norm,
 )
+from symgd.solvers.pointers import routine, view
 from symgd.solvers.region_vectors import (
     BOX,
     FREE,

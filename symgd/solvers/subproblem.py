@@ -8,10 +8,10 @@ the triangular factor of that; or it is empty, and products with the Hessian sta
 import math
 from typing import Any
 
-from symgd.native.pointers import address, routine
 from symgd.solvers import state
 from symgd.solvers.factors import WELL_CONDITIONED, cholesky, damp_factor, solve_lower, solve_upper
 from symgd.solvers.objective import add_multiple, dot, evaluate, scaled_norm
+from symgd.solvers.pointers import address, routine
 
 NO_MINIMUM, SINGULAR, ILL_CONDITIONED, REGULAR = range(4)
 

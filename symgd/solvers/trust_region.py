@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from symgd.native.pointers import address, record, routine, view
 from symgd.solvers import state
 from symgd.solvers.factors import refine
 from symgd.solvers.objective import (
@@ -23,6 +22,7 @@ from symgd.solvers.objective import (
     steepest,
     take,
 )
+from symgd.solvers.pointers import address, record, routine, view
 from symgd.solvers.region_steps import advance, free_step_in_box
 from symgd.solvers.region_stopping import (
     finish,

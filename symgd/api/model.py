@@ -1,0 +1,86 @@
+"""What functions and losses have in common: a statement that can be shown and exported."""
+
+from symgd.compiler.graph.walk import arrays_in
+from symgd.compiler.graphs import graphs_of, lifted_modes, stabilised
+from symgd.compiler.loops.listing import list_loops
+from symgd.compiler.read.formula import Formula, Statement
+from symgd.compiler.read.tensor import ShapeError
+from symgd.errors import SymgdError
+
+
+class Model:
+    """A formula with its parameters."""
+
+    def __init__(self, statement: Statement, kind: str, reduction: str | None) -> None:
+        self.statement, self.kind, self.reduction = statement, kind, reduction
+        try:
+            statement.lower()
+        except ShapeError:
+            # The data may yet show that a name in the text is an array.
+            if not (statement.open_names and statement.needs_arrays):
+                raise
+
+    def _formula(self) -> Formula:
+        return self.statement.lower()
+
+    def _columns(self) -> frozenset[str] | None:
+        """The symbols that vary by row, once data has told."""
+        return None
+
+    def source(self, language: str, name: str = "f") -> str:
+        """Return stand-alone code for the value and its derivatives.
+
+        Parameters
+        ----------
+        language : {"numba", "numpy", "c"}
+        name : str
+            What the C functions' names begin with.
+
+        Returns
+        -------
+        str
+            One file, whose header gives the formula and the layout of the arguments.
+        """
+        from symgd.compiler.targets.export import source
+
+        return source(self._formula(), self.kind, self.reduction, language, name, self._columns())
+
+    def explain(self) -> str:
+        """Return, as text, the derivative formulas, the rewrites applied and the loops.
+
+        Returns
+        -------
+        str
+        """
+        from symgd.compiler.targets.sympy.report import explain_derivatives
+
+        formula = self._formula()
+        roots, rules = stabilised(formula)
+        rewrites = "\n".join(f"  {rule}" for rule in rules) or "  none"
+        return (
+            f"{explain_derivatives(formula, roots)}\nRewrites:\n{rewrites}\nLoops:\n{self._loops()}"
+        )
+
+    def _loops(self) -> str:
+        formula, columns = self._formula(), self._columns()
+        summed = self.reduction is not None
+        if columns is None:
+            constants = arrays_in([formula.penalty]) if summed else formula.data
+            columns = frozenset(formula.data.keys() - constants.keys())
+        modes = lifted_modes(graphs_of(formula, self.kind), columns, frozenset(), summed)
+        return list_loops(modes.gradient() if summed or formula.is_scalar else modes.jacobian())
+
+    def __repr__(self) -> str:
+        names = " ".join(declaration.name for declaration in self.statement.declared)
+        text = self.statement.text()
+        text = text if len(text) < 200 else text[:190] + " ..."
+        return f"{type(self).__name__}({text!r}, {names!r})"
+
+    def _repr_latex_(self) -> str | None:
+        from symgd.compiler.targets.sympy.report import latex_of
+
+        try:
+            formula = self._formula()
+        except SymgdError:
+            return None
+        return f"$${latex_of(formula, stabilised(formula)[0])}$$"

@@ -1,0 +1,1 @@
+"""A formula in; code out. Nothing here sees data. `pipeline` calls the stages in order."""

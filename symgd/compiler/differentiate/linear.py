@@ -1,0 +1,73 @@
+"""The arithmetic of the chain rule: products and sums that keep `when` guards outermost."""
+
+from collections.abc import Iterable
+
+from symgd.compiler.graph.build import (
+    TRUE,
+    both,
+    either,
+    extent,
+    in_order,
+    indicator,
+    lt,
+    reduction,
+    when,
+)
+from symgd.compiler.graph.node import ONE, ZERO, Node
+
+_SPLIT_DEPTH = 8
+
+
+def unguarded(node: Node) -> tuple[Node, Node]:
+    """A node as (condition, value)."""
+    return (node.args[0], node.args[1]) if node.op == "when" else (TRUE, node)
+
+
+def times(a: Node, b: Node) -> Node:
+    """a * b, which is 0 wherever either is guarded off, even if the other is NaN there."""
+    if a.op != "when" and b.op != "when":
+        return a * b
+    (guard_a, a), (guard_b, b) = unguarded(a), unguarded(b)
+    return when(both(guard_a, guard_b), a * b)
+
+
+def plus(a: Node, b: Node) -> Node:
+    """a + b, guarded off where both are."""
+    if a is ZERO or b is ZERO:
+        return a + b
+    (guard_a, value_a), (guard_b, value_b) = unguarded(a), unguarded(b)
+    if guard_a is guard_b:
+        return when(guard_a, value_a + value_b)
+    return when(either(guard_a, guard_b), a + b)
+
+
+def total(node: Node, axes: Iterable[Node]) -> Node:
+    """The sum over some axes, with the factors that do not vary taken outside."""
+    for index in _innermost_first(axes) if axes else ():
+        guard, value = unguarded(node)
+        outside, inside = _split(value, index, _SPLIT_DEPTH)
+        if index in guard.axes:
+            # The sum is dead only if every term is; `outside` may be NaN just then.
+            inside = when(guard, inside)
+            guard = lt(0, reduction("sum", indicator(guard), index))
+        node = when(guard, outside * reduction("sum", inside, index))
+    return node
+
+
+def _innermost_first(axes: Iterable[Node]) -> list[Node]:
+    """An axis whose length varies goes before what it varies with, and the rows go last."""
+    last_first = in_order(axes)[::-1]  # the sort keeps this order among equals
+    return sorted(last_first, key=lambda index: not extent(index).axes)
+
+
+def _split(node: Node, index: Node, depth: int) -> tuple[Node, Node]:
+    """A product as (what is the same along the axis, what varies)."""
+    if index not in node.axes:
+        return node, ONE
+    if node.op == "neg":
+        outside, inside = _split(node.args[0], index, depth)
+        return -outside, inside
+    if node.op != "mul" or depth == 0:
+        return ONE, node
+    (outside_a, inside_a), (outside_b, inside_b) = (_split(a, index, depth - 1) for a in node.args)
+    return outside_a * outside_b, inside_a * inside_b

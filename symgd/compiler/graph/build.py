@@ -1,0 +1,240 @@
+"""Constructors for everything but arithmetic: leaves, conditions, branches and reductions."""
+
+import math
+import operator
+from collections.abc import Iterable
+from functools import reduce
+
+from symgd.compiler.graph.node import (
+    ONE,
+    REDUCTIONS,
+    ZERO,
+    Array,
+    Node,
+    Operand,
+    add,
+    div,
+    make,
+    mul,
+    neg,
+    power,
+    wrap,
+)
+
+TRUE, FALSE = make("truth", attr=True), make("truth", attr=False)
+COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
+CONDITIONS = ("truth", *COMPARISONS, "and", "or", "not")
+
+
+def named(name: str, value: float) -> Node:
+    """A constant that prints under SymPy's name for it."""
+    return make("named", attr=(name, value))
+
+
+PI = named("pi", math.pi)
+
+
+def size(name: str) -> Node:
+    """A whole number that is known only once there is data: an array's length, a sum's limit."""
+    return make("size", attr=name)
+
+
+def axis(extent: Node, level: int | str = 0) -> Node:
+    """An index that runs from 0 to extent - 1. `level` tells apart axes of one extent."""
+    return make("axis", attr=(extent, level))
+
+
+def extent(index: Node) -> Node:
+    """The length of an axis."""
+    length: Node = index.attr[0]
+    return length
+
+
+ROW_COUNT = size("#rows")
+ROW = axis(ROW_COUNT)
+
+
+def fresh_axis(length: Node, taken: Iterable[Node], level: int = 0) -> Node:
+    """The first axis of this length, from `level` on, that is not taken."""
+    taken = set(taken)
+    while axis(length, level) in taken:
+        level += 1
+    return axis(length, level)
+
+
+def axes_for(shape: Iterable[Node], taken: Iterable[Node] = ()) -> tuple[Node, ...]:
+    """One distinct axis for each dimension of a shape."""
+    chosen: list[Node] = []
+    taken = list(taken)
+    for length in shape:
+        chosen.append(fresh_axis(length, taken + chosen))
+    return tuple(chosen)
+
+
+def in_order(axes: Iterable[Node]) -> tuple[Node, ...]:
+    """Axes in an order that is the same in every process, with the rows first."""
+    return tuple(sorted(axes, key=lambda a: (a is not ROW, str(a.attr[1]), a.digest)))
+
+
+def load(array: Array, *indices: Node) -> Node:
+    """One entry of an array."""
+    return make("load", indices, array)
+
+
+def compare(op: str, a: Operand, b: Operand) -> Node:
+    """The condition a < b ("lt"), a <= b ("le"), a == b ("eq") or a != b ("ne")."""
+    a, b = wrap(a), wrap(b)
+    if a.op == b.op == "const":
+        return TRUE if COMPARISONS[op](a.attr, b.attr) else FALSE
+    return make(op, (a, b))
+
+
+def lt(a: Operand, b: Operand) -> Node:
+    """a < b."""
+    return compare("lt", a, b)
+
+
+def le(a: Operand, b: Operand) -> Node:
+    """a <= b."""
+    return compare("le", a, b)
+
+
+def eq(a: Operand, b: Operand) -> Node:
+    """a == b."""
+    return compare("eq", a, b)
+
+
+def ne(a: Operand, b: Operand) -> Node:
+    """a != b, which holds for NaN."""
+    return compare("ne", a, b)
+
+
+def negate(a: Node) -> Node:
+    """not a."""
+    if a.op == "truth":
+        return FALSE if a is TRUE else TRUE
+    return a.args[0] if a.op == "not" else make("not", (a,))
+
+
+def _connect(op: str, neutral: Node, a: Node, b: Node) -> Node:
+    if a is neutral or a is b or (b.op == op and a in b.args):
+        return b
+    if b is neutral or (a.op == op and b in a.args):
+        return a
+    if negate(neutral) in (a, b) or negate(a) is b:
+        return negate(neutral)
+    return make(op, (a, b) if a.digest <= b.digest else (b, a))
+
+
+def both(a: Node, b: Node) -> Node:
+    """a and b."""
+    return _connect("and", TRUE, a, b)
+
+
+def either(a: Node, b: Node) -> Node:
+    """a or b."""
+    if a.op == b.op == "and":
+        for shared, other in (a.args, a.args[::-1]):
+            if set(b.args) == {shared, negate(other)}:
+                return shared
+    return _connect("or", FALSE, a, b)
+
+
+def select(condition: Node, if_true: Operand, if_false: Operand) -> Node:
+    """A branch. Both sides may be computed; the untaken one never reaches the result."""
+    if_true, if_false = wrap(if_true), wrap(if_false)
+    if condition.op == "truth" or if_true is if_false:
+        return if_true if condition is TRUE else if_false
+    if condition.op == "not":
+        return select(condition.args[0], if_false, if_true)
+    return make("select", (condition, if_true, if_false))
+
+
+def when(condition: Node, value: Operand) -> Node:
+    """The value where the condition holds, and elsewhere a zero that even infinity cannot spoil.
+
+    The chain rule multiplies inside this guard, so a dead branch never gives 0 * NaN.
+    """
+    value = wrap(value)
+    if condition is FALSE or value is ZERO:
+        return ZERO
+    if value.op == "when":
+        return when(both(condition, value.args[0]), value.args[1])
+    return value if condition is TRUE else make("when", (condition, value))
+
+
+def indicator(condition: Node) -> Node:
+    """1 where the condition holds, else 0."""
+    return select(condition, ONE, ZERO)
+
+
+def reduction(op: str, body: Node, index: Node) -> Node:
+    """The "sum", "product" or "maximum" of a body over one axis."""
+    if index in body.axes:
+        return make(op, (body,), (index,))
+    if op == "maximum":
+        return body
+    return mul(extent(index), body) if op == "sum" else power(body, extent(index))
+
+
+def sum_over(body: Node, *axes: Node) -> Node:
+    """The sum of a body over some axes, the last one innermost."""
+    return reduce(lambda node, index: reduction("sum", node, index), reversed(axes), body)
+
+
+def matrix(body: Node, row: Node, column: Node) -> Node:
+    """A square matrix, as the first operand of "inverse", "adjugate", "det" and "logabsdet"."""
+    return make("matrix", (body,), (row, column))
+
+
+def add_all(nodes: Iterable[Node]) -> Node:
+    """The sum of nodes, from left to right."""
+    return reduce(add, nodes, ZERO)
+
+
+def mul_all(nodes: Iterable[Node]) -> Node:
+    """The product of nodes, from left to right."""
+    return reduce(mul, nodes, ONE)
+
+
+_SIMPLIFYING = {
+    "add": add,
+    "mul": mul,
+    "div": div,
+    "neg": neg,
+    "pow": power,
+    "and": both,
+    "or": either,
+    "not": negate,
+    "select": select,
+    "when": when,
+}
+_EXACT_VALUES = {
+    ("exp", ZERO): ONE,
+    ("cos", ZERO): ONE,
+    ("sin", ZERO): ZERO,
+    ("log", ONE): ZERO,
+    ("abs", ZERO): ZERO,
+}
+
+
+def call(op: str, *operands: Operand) -> Node:
+    """Apply an operation of the table by name."""
+    args = tuple(wrap(operand) for operand in operands)
+    if op in _SIMPLIFYING:
+        built: Node = _SIMPLIFYING[op](*args)  # type: ignore[operator]
+        return built
+    if op in COMPARISONS:
+        return compare(op, *args)
+    if op == "abs" and args[0].op == "neg":
+        args = args[0].args
+    return _EXACT_VALUES.get((op, args[0])) or make(op, args)
+
+
+def with_args(node: Node, args: tuple[Node, ...]) -> Node:
+    """The same operation on other operands."""
+    if args == node.args:
+        return node
+    if node.op in REDUCTIONS:
+        return reduction(node.op, args[0], node.attr[0])
+    return call(node.op, *args) if node.attr is None else make(node.op, args, node.attr)

@@ -1,0 +1,71 @@
+"""What can be known of an index expression before there is data."""
+
+from collections.abc import Collection, Iterable
+
+from symgd.compiler.graph.algebra import from_terms, terms, tidy_index
+from symgd.compiler.graph.build import call, extent, with_args
+from symgd.compiler.graph.node import ZERO, Node, const
+from symgd.compiler.graph.walk import dependents, topological
+
+_ENTRY_OPS = ("load", "inverse", "adjugate")
+
+
+def reads_data(node: Node) -> bool:
+    """Whether the node depends on any symbol but sizes."""
+    return any(part.op == "load" for part in topological([node]))
+
+
+def index_range(index: Node) -> tuple[Node, Node] | None:
+    """The least and greatest value, in sizes, of an index that is linear in its axes."""
+    least = greatest = ZERO
+    for term, weight in terms(index).items():
+        if term.op == "axis":
+            reach = const(weight) * (extent(term) - 1)
+            least, greatest = (least, greatest + reach) if weight > 0 else (least + reach, greatest)
+        elif term.axes or reads_data(term):
+            return None
+        else:
+            least, greatest = (bound + from_terms({term: weight}) for bound in (least, greatest))
+    return tidy_index(least), tidy_index(greatest)
+
+
+def indexed_lengths(node: Node) -> list[tuple[Node, Node]]:
+    """Each index of an entry, the row aside, with the length that it must stay under."""
+    if node.op == "load":
+        return list(zip(node.args[node.attr.by_row :], node.attr.shape, strict=True))
+    if node.op in _ENTRY_OPS:
+        return [(index, extent(node.args[0].attr[0])) for index in node.args[1:]]
+    return []
+
+
+def always_inside(index: Node, length: Node) -> bool:
+    """Whether the index is within the length whatever the sizes turn out to be."""
+    bounds = index_range(index)
+    if bounds is None:
+        return False
+    margins = (bounds[0], tidy_index(length - 1 - bounds[1]))
+    return all(margin.op == "const" and margin.attr >= 0 for margin in margins)
+
+
+def clip_indices(roots: Iterable[Node], params: Collection[str] = ()) -> list[Node]:
+    """Keep inside its array each index that checking the sizes alone cannot vouch for.
+
+    Kernels compute both sides of a branch, so `w[i - 1] if i > 0 else 0` reads at i = 0 too; and
+    a column of indices may be changed after it was checked.
+    """
+    roots = list(roots)
+    order = topological(roots)
+    # An index under a branch on the parameters must be in range on both sides, and is checked so.
+    varying = dependents(roots, params)
+    branches = (n for n in order if n.op in ("select", "when") and n.args[0] not in varying)
+    guarded = set(topological(branches))
+    done: dict[Node, Node] = {}
+    for node in order:
+        args = [done[arg] for arg in node.args]
+        lengths = indexed_lengths(node)
+        for position, (index, length) in enumerate(lengths, len(args) - len(lengths)):
+            doubtful = node in guarded or index_range(index) is None
+            if doubtful and index.op != "clip" and not always_inside(index, length):
+                args[position] = call("clip", args[position], length)
+        done[node] = with_args(node, tuple(args))
+    return [done[root] for root in roots]

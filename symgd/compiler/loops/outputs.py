@@ -1,0 +1,50 @@
+"""Lay a derivative's terms out in one flat result."""
+
+from collections.abc import Sequence
+
+from symgd.compiler.differentiate.terms import Layout, Term
+from symgd.compiler.graph.build import ROW, in_order, size
+from symgd.compiler.graph.node import ONE, ZERO, Node
+from symgd.compiler.loops.form import FIRST_ROW, Output, capacity
+
+ALL_ROWS = size("#all rows")
+
+
+class Result:
+    """A flat result, built from parts that are laid end to end."""
+
+    def __init__(self) -> None:
+        self.outputs: list[Output] = []
+        self.length = ZERO
+
+    def dense(self, terms: Sequence[Term], *layouts: Layout) -> "Result":
+        """Add an array, stored by rows, with one layout for each place of the terms."""
+        for term in terms:
+            position = ZERO
+            for place, layout in zip(term.places, layouts, strict=True):
+                position = position * layout.size + layout.position(place)
+            self._add(position, term.value, term.axes)
+        entries = ONE
+        for layout in layouts:
+            entries = entries * layout.size
+        self.length = self.length + entries
+        return self
+
+    def per_row(self, values: Sequence[tuple[Node, tuple[Node, ...]]]) -> "Result":
+        """Add, one after the other, each value at every point of its axes, which may hold `ROW`."""
+        for value, axes in values:
+            position, entries = ZERO, ONE
+            for axis in axes:
+                room, index = (ALL_ROWS, FIRST_ROW + ROW) if axis is ROW else (capacity(axis), axis)
+                position, entries = position * room + index, entries * room
+            self._add(position, value, frozenset(axes))
+            self.length = self.length + entries
+        return self
+
+    def triplets(self, terms: Sequence[Term], values: Sequence[Node]) -> "Result":
+        """Add one value for each point of each term, as a sparse matrix is built from."""
+        return self.per_row([(v, in_order(t.axes)) for t, v in zip(terms, values, strict=True)])
+
+    def _add(self, position: Node, value: Node, axes: frozenset[Node]) -> None:
+        if value is not ZERO:
+            self.outputs.append(Output(self.length + position, value, axes))

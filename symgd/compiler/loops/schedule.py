@@ -1,0 +1,163 @@
+"""Group the nodes of a graph into loop nests.
+
+A node is computed in a nest over exactly its own axes, which hoists whatever does not vary. Nodes
+with the same axes share a nest unless a sum must finish between them. Only what crosses from one
+nest to another is kept in memory.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from symgd.compiler.graph.build import ROW
+from symgd.compiler.graph.node import BINDERS, REDUCTIONS, Node
+from symgd.compiler.graph.walk import topological
+from symgd.compiler.loops.form import MATRIX_READS, Factorise, Nest, Output, Schedule, Step, Write
+
+_BEFORE, _ROWS, _AFTER = range(3)
+_INDEX_ARITHMETIC = ("add", "mul", "neg", "clip")
+Job = Node | Output
+
+
+class _Slot(NamedTuple):
+    """When and where a job runs. `depth` counts the sums that must finish first."""
+
+    phase: int
+    depth: int
+    axes: frozenset[Node]
+
+
+def schedule(outputs: Sequence[Output], longest_nest: int | None = None) -> Schedule:
+    """Arrange the work. Nests of more than `longest_nest` operations are cut into several."""
+    return _Scheduler(outputs).arrange(longest_nest)
+
+
+class _Scheduler:
+    def __init__(self, outputs: Sequence[Output]) -> None:
+        self.order: list[Job] = []
+        seen: set[Node] = set()
+        for output in outputs:
+            nodes = topological(_operands(output), seen.__contains__)
+            self.order += [*(node for node in nodes if node not in seen), output]
+            seen.update(nodes)
+        self.users: dict[Node, list[Job]] = {job: [] for job in self.order if isinstance(job, Node)}
+        for job in self.order:
+            for operand in _operands(job):
+                self.users[operand].append(job)
+        self.inline = self._inline_nodes()
+        self.needs = self._needs()
+        self.jobs = [job for job in self.order if job not in self.inline]
+        self.slots = self._earliest_slots()
+        self._postpone()
+
+    def _inline_nodes(self) -> set[Node]:
+        """Nodes that cost less to repeat than to keep, and inner parts of multiple sums."""
+        inline: set[Node] = set()
+        indices: set[Node] = set()
+        for job in reversed(self.order):
+            if isinstance(job, Output):
+                indices.add(job.position)
+            elif job.op in ("load", *MATRIX_READS) or (
+                job in indices and job.op in _INDEX_ARITHMETIC
+            ):
+                inline.add(job)
+                indices.update(job.args)
+            elif not job.args or job.op == "neg" or self._is_inner_sum(job):
+                inline.add(job)
+        inline.update([node for node in self.users if self._is_plain_product(node, inline)])
+        return inline
+
+    def _is_inner_sum(self, node: Node) -> bool:
+        users = self.users[node]
+        sole = users[0] if len(users) == 1 else None
+        return node.op in REDUCTIONS and isinstance(sole, Node) and sole.op == node.op
+
+    def _is_plain_product(self, node: Node, inline: set[Node]) -> bool:
+        """The body of a matrix product: two things in memory, multiplied and at once summed."""
+        if node.op != "mul" or len(node.axes) < 2:
+            return False
+        at_hand = all(a in inline or a.op in BINDERS or a.axes != node.axes for a in node.args)
+        return at_hand and all(isinstance(u, Output) or u.op == "sum" for u in self.users[node])
+
+    def _needs(self) -> dict[Job, dict[Node, None]]:
+        """For each job, the other jobs that it reads, seen through inline nodes."""
+        needs: dict[Job, dict[Node, None]] = {}
+        for job in self.order:
+            needs[job] = {}
+            for operand in _operands(job):
+                needs[job].update(needs[operand] if operand in self.inline else {operand: None})
+        return needs
+
+    def _write(self, job: Job) -> tuple[Write, frozenset[Node]]:
+        """A job's write, and the axes of its nest."""
+        if isinstance(job, Output):
+            return Write("sum", job.value, job), job.axes
+        if job.op not in BINDERS:
+            return Write("store", job, job), job.axes
+        body, axes = job.args[0], job.axes.union(job.attr)
+        while body.op in REDUCTIONS and body in self.inline:
+            body, axes = body.args[0], axes.union(body.attr)
+        return Write("store" if job.op == "matrix" else job.op, body, job), axes
+
+    def _earliest_slots(self) -> dict[Job, _Slot]:
+        slots: dict[Job, _Slot] = {}
+        for job in self.jobs:
+            axes = self._write(job)[1]
+            late = any(slots[need].phase != _BEFORE for need in self.needs[job])
+            phase = _ROWS if ROW in axes else _AFTER if late else _BEFORE
+            unfinished = any(
+                ROW not in n.axes and slots[n].phase != _BEFORE for n in self.needs[job]
+            )
+            assert not (phase == _ROWS and unfinished), "a row cannot use a sum over all rows"
+            waits = (
+                slots[need].depth + (need.op in BINDERS)
+                for need in self.needs[job]
+                if slots[need].phase == phase
+            )
+            slots[job] = _Slot(phase, max(waits, default=0), axes)
+        return slots
+
+    def _postpone(self) -> None:
+        """Move each element-wise node up to its first reader, to spare it a buffer."""
+        first_read: dict[Node, int] = {}
+        for job in reversed(self.jobs):
+            if isinstance(job, Node) and job.op not in BINDERS and job in first_read:
+                self.slots[job] = self.slots[job]._replace(depth=first_read[job])
+            slot = self.slots[job]
+            for need in self.needs[job]:
+                if self.slots[need].phase == slot.phase:
+                    first_read[need] = min(slot.depth, first_read.get(need, slot.depth))
+
+    def _homes(self, longest_nest: int | None) -> dict[Job, tuple[_Slot, object]]:
+        """Which nest each job is in. A matrix product gets its own, to have its own loop order."""
+        homes: dict[Job, tuple[_Slot, object]] = {}
+        counts: Counter[_Slot] = Counter()
+        for job in self.jobs:
+            slot = self.slots[job]
+            sums = isinstance(job, Output) or job.op == "sum"
+            if sums and len(slot.axes) > 1 and all(self.slots[n] != slot for n in self.needs[job]):
+                homes[job] = slot, job
+            else:
+                homes[job] = slot, counts[slot] // longest_nest if longest_nest else 0
+                counts[slot] += 1
+        return homes
+
+    def arrange(self, longest_nest: int | None) -> Schedule:
+        homes = self._homes(longest_nest)
+        crossing = {n for job in self.jobs for n in self.needs[job] if homes[n] != homes[job]}
+        nests = {home: Nest(home[0].axes) for home in homes.values()}
+        for job in self.jobs:
+            if isinstance(job, Output) or job in crossing:
+                nests[homes[job]].writes.append(self._write(job)[0])
+        phases: tuple[list[Step], ...] = ([], [], [])
+        buffered: dict[Node, None] = {}
+        for home in sorted(nests, key=lambda home: (*home[0][:2], len(home[0].axes))):
+            targets = [w.target for w in nests[home].writes if isinstance(w.target, Node)]
+            buffered.update(dict.fromkeys(targets))
+            phases[home[0].phase].append(nests[home])
+            phases[home[0].phase].extend(Factorise(t) for t in targets if t.op == "matrix")
+        return Schedule(phases[_BEFORE], phases[_ROWS], phases[_AFTER], buffered)
+
+
+def _operands(job: Job) -> tuple[Node, ...]:
+    return (job.value, job.position) if isinstance(job, Output) else job.args

@@ -1,0 +1,55 @@
+"""How a kernel is called. Every kernel is
+
+    int kernel(int64 *frame, double *x, double *v, double *out,
+               int64 start, int64 stop, int64 *order, int64 problem)
+
+It adds to `out` what rows `start` to `stop` contribute at the parameters `x`. `v` is a direction,
+`order` an optional list that the row numbers are looked up in, and `problem` picks one of a stack
+of data sets. It returns 0, or 1 if memory ran out.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from symgd.compiler.differentiate.terms import Layout
+from symgd.compiler.graph.node import Array
+from symgd.compiler.loops.outputs import ALL_ROWS
+
+DIRECTION = "#direction"  # the name of any array that is read from `v`
+STAGE_SLOT = 1
+# A column's slots: its address if it can be read in place, or 0; the bytes from one problem to the
+# next; and the description that the staging routine copies any other column from.
+IN_PLACE, PROBLEM_STRIDE, DESCRIPTION = range(3)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What the frame holds, in 8-byte slots.
+
+    First come the number of rows and the staging routine; then each size; then each scalar's
+    value, each constant array's address and each column's three slots.
+    """
+
+    params: tuple[Array, ...]
+    sizes: tuple[str, ...]
+    data: tuple[Array, ...]
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Where each parameter lies in `x`."""
+        return Layout([param.shape for param in self.params])
+
+    @cached_property
+    def blocks(self) -> dict[str, int]:
+        """Each parameter's position in the layout."""
+        return {param.name: block for block, param in enumerate(self.params)}
+
+    @cached_property
+    def slots(self) -> dict[str, int]:
+        """The first slot of each size and symbol. The key "" holds the frame's length."""
+        slots = {ALL_ROWS.attr: 0, **{name: 2 + k for k, name in enumerate(self.sizes)}}
+        position = 2 + len(self.sizes)
+        for array in self.data:
+            slots[array.name] = position
+            position += 3 if array.by_row else 1
+        return {**slots, "": position}

@@ -1,0 +1,255 @@
+"""What each kernel of a formula computes. Results are flat, with their parts end to end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from symgd.compiler.differentiate import forward
+from symgd.compiler.differentiate.linear import plus, times, total
+from symgd.compiler.differentiate.terms import (
+    Calculus,
+    Layout,
+    Place,
+    Term,
+    over_rows,
+    values,
+    weighted_sum,
+)
+from symgd.compiler.graph.build import (
+    ROW,
+    TRUE,
+    axis,
+    both,
+    eq,
+    extent,
+    in_order,
+    ne,
+    sum_over,
+    when,
+)
+from symgd.compiler.graph.node import ONE, TWO, ZERO, Array, Node
+from symgd.compiler.graph.walk import substitute
+from symgd.compiler.loops.outputs import Result
+from symgd.compiler.loops.signature import DIRECTION
+from symgd.compiler.read.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Modes:
+    """One method for each kernel.
+
+    Attributes
+    ----------
+    outputs : the value. With `summed`, it is one row's, and kernels give the sum over rows.
+    residuals : for least squares, what the value is the sum of squares of.
+    weight : a row's weight.
+    """
+
+    params: tuple[Array, ...]
+    outputs: tuple[Tensor, ...]
+    summed: bool = False
+    residuals: tuple[Tensor, ...] = ()
+    weight: Node = ONE
+
+    @cached_property
+    def calculus(self) -> Calculus:
+        """Derivatives in the parameters."""
+        return Calculus(self.params)
+
+    @cached_property
+    def inputs(self) -> Layout:
+        """The flat order of the parameters."""
+        return self.calculus.layout
+
+    @cached_property
+    def results(self) -> Layout:
+        """The flat order of the value."""
+        return Layout([output.shape for output in self.outputs])
+
+    @cached_property
+    def totals(self) -> tuple[Tensor, ...]:
+        """The value that kernels give."""
+        if not self.summed:
+            return self.outputs
+        row = self._weighted(self.outputs[0].node)
+        # `total` would guard the sum by a count over all rows, which no row can know in time.
+        return (Tensor(sum_over(row, ROW) if row.op == "when" else total(row, [ROW])),)
+
+    @cached_property
+    def slopes(self) -> list[Term]:
+        """The gradient's terms."""
+        return self.calculus.gradient(self.totals[0].node)
+
+    @cached_property
+    def curvatures(self) -> list[Term]:
+        """The Hessian's terms."""
+        if self.summed and self.calculus.picks_by_row(self.outputs[0].node):
+            # An entry that the row picks must meet the sum over rows last.
+            per_row = self.calculus.hessian(self._weighted(self.outputs[0].node), per_row=True)
+            return [over_rows(term) for term in per_row]
+        return self.calculus.hessian(self.totals[0].node)
+
+    def _weighted(self, node: Node) -> Node:
+        """A row of weight 0 does not count, even if its loss is not finite."""
+        return times(when(ne(self.weight, 0), self.weight), node)
+
+    def value(self) -> Result:
+        """The value."""
+        return Result().dense(values(self.totals), self.results)
+
+    def gradient(self) -> Result:
+        """The value and the gradient."""
+        return self.value().dense(self.slopes, self.inputs)
+
+    def hessian(self) -> Result:
+        """The value, the gradient and the Hessian."""
+        return self.gradient().dense(self.curvatures, self.inputs, self.inputs)
+
+    def diagonal(self) -> Result:
+        """The value, the gradient and the Hessian's diagonal."""
+        terms = [_on_diagonal(t) for t in self.curvatures if t.places[0].block == t.places[1].block]
+        return self.gradient().dense(terms, self.inputs)
+
+    def hvp(self) -> Result:
+        """The Hessian times `v`."""
+        return Result().dense(self.calculus.along(self.slopes, self._direction(1)), self.inputs)
+
+    def jacobian(self) -> Result:
+        """The Jacobian."""
+        return Result().dense(self.entries("jacobian"), self.results, self.inputs)
+
+    def jvp(self) -> Result:
+        """The Jacobian times `v`."""
+        terms = self.calculus.along(values(self.totals), self._direction(1))
+        return Result().dense(terms, self.results)
+
+    def vjp(self) -> Result:
+        """`v` times the Jacobian."""
+        root = weighted_sum(self.totals, Array(DIRECTION, (self.results.size,)))
+        return Result().dense(self.calculus.gradient(root), self.inputs)
+
+    def normal(self) -> Result:
+        """The value, the gradient and 2 JᵀJ: the Hessian but for the residuals' curvature."""
+        if not self.residuals:
+            return self.hessian()
+        jacobian = self.calculus.jacobian(self.residuals)
+        products = self._gram(jacobian, self.residuals, TWO)
+        return self.gradient().dense(products, self.inputs, self.inputs)
+
+    def whitened(self) -> Result:
+        """As `normal`, with J V in place of J, for the square matrix V in `v`.
+
+        If V is near the inverse of J's triangular factor, J V is well conditioned, so its normal
+        equations lose no digits; and unlike a QR factorisation they are still a sum over rows.
+        """
+        column = axis(self.inputs.size, forward.free_level([r.node for r in self.residuals]))
+        slopes = self.calculus.along(values(self.residuals), self._direction(2), column)
+        jacobian = [Term((*t.places, Place(0, (column,))), t.value) for t in slopes]
+        gradient = [
+            self._over_outputs(Term(t.places[1:], times(TWO * r.node, t.value)), r)
+            for t, r in zip(jacobian, self.residuals, strict=True)
+        ]
+        flat = Layout([(self.inputs.size,)])
+        result = self.value().dense(self._over_rows(gradient), flat)
+        return result.dense(self._gram(jacobian, self.residuals, TWO), flat, flat)
+
+    def scores(self) -> Result:
+        """The sum over rows of the outer product of each row's weighted gradient with itself."""
+        terms = self._gram(self.calculus.jacobian(self.outputs), self.outputs, self.weight)
+        return Result().dense(terms, self.inputs, self.inputs)
+
+    def each_row(self) -> Result:
+        """Each output for every row, one output after the other."""
+        return Result().per_row([(output.node, (ROW, *output.axes)) for output in self.outputs])
+
+    def entries(self, matrix: str) -> list[Term]:
+        """The terms of the "jacobian" or the "hessian"."""
+        return self.curvatures if matrix == "hessian" else self.calculus.jacobian(self.totals)
+
+    def sparse_values(self, matrix: str) -> Result:
+        """A value for each point of each term."""
+        terms = self.entries(matrix)
+        return Result().triplets(terms, [term.value for term in terms])
+
+    def sparse_places(self, matrix: str) -> Result:
+        """For each of those values, 1 + its position in the dense matrix; or 0 for padding."""
+        terms = self.entries(matrix)
+        rows = self.inputs if matrix == "hessian" else self.results
+        places = [
+            1 + rows.position(t.places[0]) * self.inputs.size + self.inputs.position(t.places[1])
+            for t in terms
+        ]
+        return Result().triplets(terms, places)
+
+    def _direction(self, rank: int) -> Array:
+        return Array(DIRECTION, (self.inputs.size,) * rank)
+
+    def _gram(self, jacobian: list[Term], outputs: Sequence[Tensor], factor: Node) -> list[Term]:
+        """factor * JᵀJ, summed over weighted rows. Each product is formed once, for both sides."""
+        level = forward.free_level([n for t in jacobian for n in (t.value, *t.axes)])
+        by_output: dict[int, list[Term]] = {}
+        for term in jacobian:
+            by_output.setdefault(term.places[0].block, []).append(term)
+        products = []
+        for block, terms in by_output.items():
+            copies = [_renamed(term, {ROW, *outputs[block].axes}, level) for term in terms]
+            for a in terms:
+                for b in copies:
+                    if a.places[1].block <= b.places[1].block:
+                        product = Term((a.places[1], b.places[1]), times(a.value, b.value))
+                        products.append(self._over_outputs(product, outputs[block]))
+        upper = [Term(t.places, times(factor, t.value)) for t in _merged(products)]
+        upper = self._over_rows(upper)
+        lower = (
+            Term(t.places[::-1], t.value) for t in upper if t.places[0].block != t.places[1].block
+        )
+        return [*upper, *lower]
+
+    @staticmethod
+    def _over_outputs(term: Term, output: Tensor) -> Term:
+        placed = frozenset().union(*(place.axes for place in term.places))
+        return Term(term.places, total(term.value, set(output.axes) - placed))
+
+    def _over_rows(self, terms: Sequence[Term]) -> list[Term]:
+        return [over_rows(Term(t.places, self._weighted(t.value))) for t in _merged(terms)]
+
+
+def _merged(terms: Sequence[Term]) -> list[Term]:
+    merged: dict[tuple[Place, ...], Node] = {}
+    for term in terms:
+        merged[term.places] = plus(merged.get(term.places, ZERO), term.value)
+    return [Term(places, value) for places, value in merged.items()]
+
+
+def _substituted(term: Term, indices: dict[Node, Node]) -> Term:
+    places = (Place(p.block, tuple(substitute(i, indices) for i in p.indices)) for p in term.places)
+    return Term(tuple(places), substitute(term.value, indices))
+
+
+def _renamed(term: Term, shared: set[Node], level: int) -> Term:
+    """The term over axes of its own, but for the shared ones."""
+    own = in_order(term.axes - shared)
+    return _substituted(term, {a: axis(extent(a), level + k) for k, a in enumerate(own)})
+
+
+def _on_diagonal(term: Term) -> Term:
+    """The part of a Hessian's term whose two places are one."""
+    for position in range(len(term.places[0].indices)):
+        row, column = (place.indices[position] for place in term.places)
+        # Distinct points of an axis, or of a sparse row, are distinct entries.
+        own, other = (index.axes - {ROW} for index in (row, column))
+        if len(own) == len(other) == 1 and (
+            row.op == "axis" or (row.op == "load" and row.attr.int32)
+        ):
+            merged = dict(zip(other, own, strict=True))
+            if substitute(column, merged) is row and extent(*own) is extent(*other):
+                term = _substituted(term, merged)
+    same = TRUE
+    for row, column in zip(*(place.indices for place in term.places), strict=True):
+        same = both(same, TRUE if row is column else eq(row, column))
+    value = total(when(same, term.value), term.axes - term.places[0].axes - {ROW})
+    return (
+        Term(term.places[:1], value)
+        if ROW not in term.axes
+        else over_rows(Term(term.places[:1], value))
+    )

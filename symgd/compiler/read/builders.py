@@ -1,0 +1,184 @@
+"""Conveniences that build plain SymPy expressions."""
+
+from typing import Any
+
+import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
+
+from symgd.compiler.read.scope import open_size_names
+from symgd.errors import SymgdError
+
+
+class Vector(sp.MatrixSymbol):
+    """A column that takes one index, symbolic or not."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(key if isinstance(key, tuple) else (key, 0))
+
+
+def _length(given: Any, default: str) -> Any:
+    if given is None or isinstance(given, str):
+        return sp.Symbol(given or default, integer=True, positive=True)
+    return given
+
+
+def vector(name: str, size: Any = None) -> Any:
+    """Make a vector symbol.
+
+    Parameters
+    ----------
+    name : str
+    size : int, str or Symbol, optional
+        Its length. Left open, the length comes from the data or from `start`.
+
+    Returns
+    -------
+    MatrixSymbol
+        A column, whose entries are `v[j]`.
+    """
+    return Vector(name, _length(size, open_size_names(name, 1)[0]), 1)
+
+
+def matrix(name: str, rows: Any = None, cols: Any = None) -> Any:
+    """Make a matrix symbol.
+
+    Parameters
+    ----------
+    name : str
+    rows, cols : int, str or Symbol, optional
+        Its shape. Left open, a length comes from the data or from `start`.
+
+    Returns
+    -------
+    MatrixSymbol
+    """
+    return sp.MatrixSymbol(name, *map(_length, (rows, cols), open_size_names(name, 2)))
+
+
+def _column(value: Any) -> Any:
+    """A vector in any of SymPy's spellings, as a column."""
+    if isinstance(value, sp.IndexedBase):
+        length = value.shape[0] if value.shape else _length(None, f"len({value.name})")
+        i, j = sp.Dummy("i"), sp.Dummy("j")
+        return sp.FunctionMatrix(length, 1, sp.Lambda((i, j), value[i]))
+    if isinstance(value, list | tuple):
+        return sp.ImmutableMatrix([_expression(item) for item in value])
+    if not getattr(value, "is_Matrix", False) or 1 not in value.shape:
+        raise SymgdError(f"{value!r} is not a vector. Make one with sg.vector(name).")
+    return value if value.cols == 1 else value.T
+
+
+def _expression(value: Any) -> Any:
+    try:
+        return sp.sympify(value, strict=True)
+    except sp.SympifyError:
+        raise SymgdError(
+            f"{value!r} is not a SymPy expression. In text, call the builder by its name."
+        ) from None
+
+
+def _total(function: Any, values: Any) -> Any:
+    """The sum of a function over all entries of an array."""
+    values = values if getattr(values, "is_Matrix", False) else _column(values)
+    if isinstance(values, sp.MatrixBase):
+        return sp.Add(*(function(entry) for entry in values))
+    at = [0 if length == 1 else sp.Dummy("i", integer=True) for length in values.shape]
+    spans = [(i, 0, length - 1) for i, length in zip(at, values.shape, strict=True) if length != 1]
+    entry = function(MatrixElement(values, *at))
+    return sp.Sum(entry, *spans) if spans else entry
+
+
+def _entrywise(function: Any, value: Any) -> Any:
+    if getattr(value, "is_Matrix", False):
+        entry = sp.Dummy("d", real=True)
+        return value.applyfunc(sp.Lambda(entry, function(entry)))
+    return function(_expression(value))
+
+
+def dot(a: Any, b: Any) -> Any:
+    """Return the dot product of two vectors, as a scalar expression.
+
+    Parameters
+    ----------
+    a, b : SymPy vectors of one length
+
+    Returns
+    -------
+    Expr
+    """
+    a, b = _column(a), _column(b)
+    if sp.S(a.rows - b.rows).is_Integer and a.rows != b.rows:
+        raise SymgdError(f"dot needs vectors of one length, not {a.rows} and {b.rows}.")
+    if isinstance(a, sp.MatrixBase) and isinstance(b, sp.MatrixBase):
+        return a.dot(b)
+    return MatrixElement(sp.MatMul(a.T, b), 0, 0)
+
+
+def sigmoid(x: Any) -> Any:
+    """Return 1/(1 + exp(-x)).
+
+    Parameters
+    ----------
+    x : Expr or matrix expression, taken entry by entry
+
+    Returns
+    -------
+    Expr or matrix expression
+    """
+    return _entrywise(lambda s: 1 / (1 + sp.exp(-s)), x)
+
+
+def softplus(x: Any) -> Any:
+    """Return log(1 + exp(x)).
+
+    Parameters
+    ----------
+    x : Expr or matrix expression, taken entry by entry
+
+    Returns
+    -------
+    Expr or matrix expression
+    """
+    return _entrywise(lambda s: sp.log(1 + sp.exp(s)), x)
+
+
+def normal_cdf(x: Any) -> Any:
+    """Return the standard normal distribution function.
+
+    Parameters
+    ----------
+    x : Expr or matrix expression, taken entry by entry
+
+    Returns
+    -------
+    Expr or matrix expression
+    """
+    return _entrywise(lambda s: sp.erfc(-s / sp.sqrt(2), evaluate=False) / 2, x)
+
+
+def logsumexp(values: Any, *more: Any) -> Any:
+    """Return the logarithm of the sum of the exponentials.
+
+    Parameters
+    ----------
+    values, *more : one vector or list, or several scalars
+
+    Returns
+    -------
+    Expr
+    """
+    return sp.log(_total(sp.exp, [values, *more] if more else values))
+
+
+def norm1(values: Any) -> Any:
+    """Return the sum of the absolute values.
+
+    Parameters
+    ----------
+    values : vector, matrix or list
+
+    Returns
+    -------
+    Expr
+    """
+    return _total(lambda entry: sp.Abs(entry, evaluate=False), values)

@@ -1,0 +1,265 @@
+"""What the user stated, and the graph that it lowers to."""
+
+import functools
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from symgd import limits
+from symgd.compiler.graph.algebra import tidy_index
+from symgd.compiler.graph.build import mul_all
+from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.node import ZERO, Array, Node, const
+from symgd.compiler.graph.walk import topological
+from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
+from symgd.compiler.read.functions import as_number
+from symgd.compiler.read.parser import Program, parse
+from symgd.compiler.read.ranks import array_operands, rank_candidates
+from symgd.compiler.read.scope import Scope, open_size_names
+from symgd.compiler.read.tensor import ShapeError, Tensor
+from symgd.compiler.read.text import TextReader
+from symgd.errors import SymgdError
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A formula as a graph.
+
+    Attributes
+    ----------
+    outputs : its value: one scalar or array, or one for each item of a list.
+    listed : whether it was given as a list.
+    penalty : a scalar, `ZERO` if there is none.
+    params : the parameters, in flat order.
+    data : every other symbol but the sizes, by name.
+    equalities : pairs of lengths that must be equal, each aliased size among them.
+    entries : pairs of an index and the length that it must stay under.
+    originals : the user's own SymPy object for each name that has one.
+    """
+
+    outputs: tuple[Tensor, ...]
+    listed: bool
+    penalty: Node
+    params: tuple[Array, ...]
+    data: Mapping[str, Array]
+    equalities: tuple[tuple[Node, Node], ...]
+    entries: tuple[tuple[Node, Node], ...]
+    originals: Mapping[str, Any]
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether the value is one number."""
+        return not self.listed and not self.outputs[0].rank
+
+    @property
+    def roots(self) -> list[Node]:
+        """The outputs' nodes, then the penalty."""
+        return [*(output.node for output in self.outputs), self.penalty]
+
+    @property
+    def shape(self) -> tuple[Node, ...]:
+        """The shape of the value. The items of a list are laid end to end."""
+        if not self.listed:
+            return self.outputs[0].shape
+        return (tidy_index(sum((mul_all(output.shape) for output in self.outputs), ZERO)),)
+
+
+class Statement:
+    """A formula, its parameters and its penalty, as the user gave them.
+
+    Parameters
+    ----------
+    per_row : whether this is one row's loss, where `X @ w` most likely means a dot product.
+    scalar : whether the value must be one number.
+    """
+
+    def __init__(
+        self,
+        formula: Any,
+        params: Any,
+        penalty: Any = None,
+        *,
+        per_row: bool = False,
+        scalar: bool = False,
+    ) -> None:
+        self.formula, self.penalty = formula, penalty
+        self.per_row, self.scalar = per_row, scalar
+        self.declared = [] if params is None else declarations(params)
+        items = _items(formula)
+        self._listed = items is not None
+        self._sources = [_source(item) for item in ([formula] if items is None else items)]
+        self._sources.append(_source(0 if penalty is None else penalty))
+        self._lowered: dict[frozenset[tuple[str, int]], Formula] = {}
+        self._programs = [source for source in self._sources if isinstance(source, Program)]
+        pieces = [piece for program in self._programs for piece in program.pieces]
+        # The names in text whose number of axes data may tell.
+        self.open_names = {piece.text for piece in pieces if piece.kind == "name"}.difference(
+            (piece.text for piece in pieces if piece.kind == "step"),
+            (declaration.name for declaration in self.declared),
+        )
+        self.needs_arrays = any(map(array_operands, pieces))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        restate = functools.partial(Statement, per_row=self.per_row, scalar=self.scalar)
+        return restate, (self.formula, self.declared or None, self.penalty)
+
+    def text(self, penalty: bool = False) -> str:
+        """The formula, or the penalty, as the user would recognise it."""
+        sources = self._sources[-1:] if penalty else self._sources[:-1]
+        texts = ", ".join(map(_text_of, sources))
+        return f"[{texts}]" if self._listed and not penalty else texts
+
+    def symbol_names(self) -> set[str]:
+        """The data that the SymPy parts of the formula use. Those of text are `open_names`."""
+        return set(self.lower().data) if any(map(is_sympy, self._sources)) else set()
+
+    def steps(self) -> dict[str, tuple[str, list[str]]]:
+        """Each named step of the text: as it was typed, and the names that it uses."""
+        found, names = dict[str, tuple[str, list[str]]](), list[str]()
+        for program in self._programs:
+            for piece in program.pieces:
+                names += [piece.text] * (piece.kind == "name")
+                if piece.kind == "step":
+                    key = piece.text
+                    while key in found:  # a name that is assigned again; no name holds a backtick
+                        key += "`"
+                    found[key], names = (program.text[piece.start : piece.end], names), []
+        return found
+
+    def lower(self, ranks: Mapping[str, int] | None = None) -> Formula:
+        """The graph. `ranks` tells the number of axes of names that the text leaves open."""
+        key = frozenset((ranks or {}).items())
+        if key not in self._lowered:
+            self._lowered[key] = self._first_that_fits(dict(key))
+        return self._lowered[key]
+
+    def _first_that_fits(self, known: dict[str, int]) -> Formula:
+        known |= {d.name: len(d.lengths) for d in self.declared if d.lengths is not None}
+        errors = []
+        for ranks in rank_candidates(self._programs, known, capitals_are_matrices=not self.per_row):
+            try:
+                return self._settle(ranks)
+            except ShapeError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _settle(self, ranks: Mapping[str, int]) -> Formula:
+        scope = Scope()
+        while True:
+            formula = self._read(scope, ranks)
+            if not scope.learnt:
+                break
+            scope.begin()
+        if len(topological(formula.roots)) > limits.GRAPH_NODES:
+            raise SymgdError(
+                f"The formula has more than {limits.GRAPH_NODES:,} operations, which is the limit. "
+                "Use arrays and data in place of repeated terms."
+            )
+        return formula
+
+    def _read(self, scope: Scope, ranks: Mapping[str, int]) -> Formula:
+        results = self._read_sources(scope, ranks)
+        penalty = results.pop()
+        if isinstance(penalty, list) or penalty.rank:
+            raise ShapeError(
+                "The penalty must be one number. Sum it, as in sum(w**2) or dot(w, w)."
+            )
+        listed = self._listed or isinstance(results[0], list)
+        outputs = [
+            t for result in results for t in (result if isinstance(result, list) else [result])
+        ]
+        if self.scalar and (listed or outputs[0].rank):
+            raise ShapeError(
+                "The formula must be one number for each row, but it is an array. Sum it, or use "
+                "LeastSquares for a list of residuals."
+            )
+        params = tuple(_parameter(scope, d.name, ranks.get(d.name, 0)) for d in self.declared)
+        names = {param.name for param in params}
+        return Formula(
+            outputs=tuple(Tensor(as_number(t.node), t.axes) for t in outputs),
+            listed=listed,
+            penalty=as_number(penalty.node),
+            params=params,
+            data={name: array for name, array in scope.arrays.items() if name not in names},
+            equalities=(*scope.aliases.items(), *scope.equalities),
+            entries=tuple(scope.entries),
+            originals=scope.originals,
+        )
+
+    def _read_sources(self, scope: Scope, ranks: Mapping[str, int]) -> list[Tensor | list[Tensor]]:
+        """SymPy goes first, as it knows shapes that text leaves open."""
+        for declaration in self.declared:
+            if declaration.lengths is not None:
+                _declare_from_text(scope, declaration)
+        results: dict[int, Tensor | list[Tensor]] = {}
+        symbols = [d.symbol for d in self.declared if d.symbol is not None]
+        if symbols or any(map(is_sympy, self._sources)):
+            from symgd.compiler.read.symbolic import SympyReader
+
+            reader = SympyReader(scope)
+            for symbol in symbols:
+                scope.own(str(symbol.name), symbol)
+                if getattr(symbol, "shape", None) is not None:
+                    reader.declare(symbol)
+            results = {k: reader.formula(s) for k, s in enumerate(self._sources) if is_sympy(s)}
+        for position, source in enumerate(self._sources):
+            if isinstance(source, Program):
+                results[position] = TextReader(source, scope, ranks).read()
+            elif isinstance(source, Node):
+                results[position] = Tensor(source)
+        return [results[position] for position in range(len(self._sources))]
+
+
+def _items(formula: Any) -> list[Any] | None:
+    """The entries of a formula given as a list or as an explicit matrix."""
+    explicit = is_sympy(formula) and (
+        hasattr(formula, "tolist") or type(formula).__name__ == "Tuple"
+    )
+    if not (explicit or isinstance(formula, list | tuple)):
+        return None
+    items = list(formula)
+    if not items:
+        raise SymgdError("The formula is an empty list. Give at least one expression.")
+    return items
+
+
+def _source(item: Any) -> Any:
+    if isinstance(item, str):
+        return parse(item)
+    if is_sympy(item) and hasattr(item, "args"):
+        return item
+    if isinstance(item, numbers.Real):
+        return const(Fraction(item) if isinstance(item, numbers.Rational) else float(item))
+    raise SymgdError(
+        f"A formula is text, a SymPy expression or a list of them, not a {type(item).__name__}."
+    )
+
+
+def _text_of(source: Any) -> str:
+    if isinstance(source, Program):
+        return source.text.strip()
+    if isinstance(source, Node):
+        return describe(source)
+    from symgd.compiler.read.symbolic import brief
+
+    return brief(source, most=50_000)
+
+
+def _declare_from_text(scope: Scope, declaration: Declaration) -> None:
+    lengths = declaration.lengths or ()
+    defaults = open_size_names(declaration.name, len(lengths))
+    shape = [
+        const(int(given)) if given.isdigit() else scope.size(given or default)
+        for given, default in zip(lengths, defaults, strict=True)
+    ]
+    scope.array(declaration.name, shape)
+
+
+def _parameter(scope: Scope, name: str, rank: int) -> Array:
+    if name in scope.size_names:
+        raise SymgdError(f"{name!r} is a size or the limit of a sum, so it cannot be a parameter.")
+    if name == "pi" and name not in scope.arrays:
+        raise SymgdError("pi is the constant 3.14159..., so it cannot be a parameter. Rename it.")
+    return scope.arrays.get(name) or scope.array(name, scope.open_shape(name, rank))

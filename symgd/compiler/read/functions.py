@@ -1,0 +1,177 @@
+"""The element-wise functions that a formula may call, by the names that users know."""
+
+import inspect
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import reduce
+
+from symgd.compiler.graph.build import CONDITIONS, PI, call, eq, indicator, le, lt, ne, select
+from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const, is_integer, power
+from symgd.compiler.graph.operations import OPERATIONS
+from symgd.errors import SymgdError
+
+MOST_POLYGAMMA_ORDER = 20
+RELATIONS: dict[str, Callable[[Node, Node], Node]] = {
+    "<": lt,
+    "<=": le,
+    ">": lambda a, b: lt(b, a),
+    ">=": lambda a, b: le(b, a),
+    "==": eq,
+    "!=": ne,
+}
+
+
+def as_number(node: Node) -> Node:
+    """A condition counts as 1 or 0 in arithmetic."""
+    return indicator(node) if node.op in CONDITIONS else node
+
+
+def as_condition(node: Node) -> Node:
+    """A number counts as true unless it is 0."""
+    return node if node.op in CONDITIONS else ne(node, 0)
+
+
+def _log(x: Node, base: Node | None = None) -> Node:
+    return call("log", x) if base is None else call("log", x) / call("log", base)
+
+
+def _factorial(x: Node) -> Node:
+    return call("gamma", x + 1)
+
+
+def _binomial(n: Node, k: Node) -> Node:
+    return _factorial(n) / (_factorial(k) * _factorial(n - k))
+
+
+def _heaviside(x: Node, at_zero: Node = HALF) -> Node:
+    return select(eq(x, 0), at_zero, (call("sign", x) + 1) / 2)
+
+
+def _polygamma(order: Node, x: Node) -> Node:
+    if not (is_integer(order) and 0 <= order.attr <= MOST_POLYGAMMA_ORDER):
+        raise SymgdError(
+            f"The order of polygamma must be a whole number from 0 to {MOST_POLYGAMMA_ORDER}, "
+            f"not {describe(order)}."
+        )
+    return call("polygamma", order, x)
+
+
+def _lambertw(x: Node, branch: Node = ZERO) -> Node:
+    if branch not in (ZERO, -ONE):
+        raise SymgdError(f"LambertW is real on the branches 0 and -1, not {describe(branch)}.")
+    return call("lambertw", x, branch)
+
+
+def _direct(op: str) -> Callable[..., Node]:
+    if OPERATIONS[op].arity == 2:
+        return lambda a, b: call(op, a, b)
+    return lambda x: call(op, x)
+
+
+def _chained(op: str) -> Callable[..., Node]:
+    return lambda first, *rest: reduce(lambda a, b: call(op, a, b), rest, first)
+
+
+def _reciprocal(op: str) -> Callable[..., Node]:
+    return lambda x: 1 / call(op, x)
+
+
+def _of_reciprocal(op: str) -> Callable[..., Node]:
+    return lambda x: call(op, 1 / x)
+
+
+_OWN_NAMES = (
+    "expm1",
+    "log1p",
+    "cbrt",
+    "hypot",
+    "softplus",
+    "sigmoid",
+    "logaddexp",
+    "xlogy",
+    "erfcx",
+)
+_RECIPROCALS = {
+    "cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"
+}  # fmt: skip
+_SYNONYMS = {
+    "abs": "Abs", "max": "Max", "min": "Min", "maximum": "Max", "minimum": "Min", "ln": "log",
+    "ceil": "ceiling", "expit": "sigmoid", "lgamma": "loggamma", "gammaln": "loggamma",
+    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "arcsinh": "asinh",
+    "arccosh": "acosh", "arctanh": "atanh", "Sqrt": "sqrt", "pow": "Pow",
+}  # fmt: skip
+
+FUNCTIONS: dict[str, Callable[..., Node]] = {
+    **{entry.sympy: _direct(op) for op, entry in OPERATIONS.items() if entry.sympy},
+    **{op: _direct(op) for op in _OWN_NAMES},
+    **{name: _reciprocal(op) for name, op in _RECIPROCALS.items()},
+    **{f"a{name}": _of_reciprocal(f"a{op}") for name, op in _RECIPROCALS.items()},
+    "log": _log,
+    "log2": lambda x: _log(x, const(2)),
+    "log10": lambda x: _log(x, const(10)),
+    "exp2": lambda x: power(const(2), x),
+    "sqrt": lambda x: x**HALF,
+    "root": lambda x, n: x ** (1 / n),
+    "Pow": power,
+    "Rational": lambda p, q: p / q,
+    "Max": _chained("max"),
+    "Min": _chained("min"),
+    "Heaviside": _heaviside,
+    "KroneckerDelta": lambda i, j: indicator(eq(i, j)),
+    "ceiling": lambda x: -call("floor", -x),
+    "frac": lambda x: x - call("floor", x),
+    "re": lambda x: x,
+    "im": lambda x: ZERO,
+    "conjugate": lambda x: x,
+    "arg": lambda x: select(lt(x, 0), PI, 0),
+    "sinc": lambda x: call("sinc_derivative", 0, x),
+    "normal_cdf": lambda x: call("erfc", -x / const(2) ** HALF) / 2,
+    "factorial": _factorial,
+    "binomial": _binomial,
+    "beta": lambda a, b: call("gamma", a) * call("gamma", b) / call("gamma", a + b),
+    "polygamma": _polygamma,
+    "digamma": lambda x: call("polygamma", 0, x),
+    "trigamma": lambda x: call("polygamma", 1, x),
+    "lowergamma": lambda s, x: call("gamma", s) * call("gammainc", s, x),
+    "uppergamma": lambda s, x: call("gamma", s) * call("gammaincc", s, x),
+    "LambertW": _lambertw,
+}
+FUNCTIONS.update({synonym: FUNCTIONS[name] for synonym, name in _SYNONYMS.items()})
+
+
+def apply_function(name: str, *operands: Node) -> Node:
+    """Call a function of `FUNCTIONS`."""
+    function = FUNCTIONS[name]
+    try:
+        node = function(*map(as_number, operands))
+    except TypeError:
+        wanted = ", ".join(inspect.signature(function).parameters)
+        raise SymgdError(f"{name} takes ({wanted}), not {len(operands)} operands.") from None
+    return _fold_beyond_floats(node)
+
+
+def _fold_beyond_floats(node: Node) -> Node:
+    """Compute a function of an exact number now, if rounding that number first would spoil it."""
+    operand = node.args[0] if node.args else node
+    exact = operand.op == "const" and isinstance(operand.attr, Fraction) and operand is not ZERO
+    if not exact or 1e-300 < abs(operand.attr) <= 2**53:
+        return node
+    import mpmath
+
+    with mpmath.workprec(128 + abs(operand.attr.numerator).bit_length()):
+        x = mpmath.mpf(operand.attr.numerator) / operand.attr.denominator
+        if node.op == "pow" and node.args[1] is HALF:
+            value = mpmath.sqrt(x)
+        elif node.op in ("log", "sin", "cos", "tan"):
+            value = getattr(mpmath, node.op)(x)
+        else:
+            return node
+        real = isinstance(value, mpmath.mpf) and math.isfinite(value)
+        return const(float(value)) if real else node
+
+
+def raise_to(base: Node, exponent: Node) -> Node:
+    """base ** exponent, as typed."""
+    return apply_function("Pow", base, exponent)

@@ -1,0 +1,198 @@
+"""Array notation lowered to entries: an array is the formula of its general entry."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from symgd.compiler.graph import build
+from symgd.compiler.graph.algebra import tidy_index
+from symgd.compiler.graph.build import axes_for, call, extent, fresh_axis, lt, reduction, select
+from symgd.compiler.graph.indices import indexed_lengths
+from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const
+from symgd.compiler.graph.walk import topological
+from symgd.compiler.read.scope import Scope
+from symgd.errors import SymgdError
+
+
+class ShapeError(SymgdError):
+    """An operand has the wrong number of axes."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An array whose entry at `axes` is `node`. A scalar has no axes."""
+
+    node: Node
+    axes: tuple[Node, ...] = ()
+
+    @property
+    def shape(self) -> tuple[Node, ...]:
+        """The length of each axis."""
+        return tuple(extent(index) for index in self.axes)
+
+    @property
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self.axes)
+
+    def squeezed(self) -> "Tensor":
+        """The same entries without the axes of length 1 that SymPy's matrices carry."""
+        kept = tuple(a for a in self.axes if extent(a) is not ONE or a in self.node.axes)
+        return Tensor(self.node, kept)
+
+    def transposed(self) -> "Tensor":
+        """The axes in reverse order."""
+        return Tensor(self.node, self.axes[::-1])
+
+
+def tabulate(shape: Sequence[Node], entry: Callable[..., Node]) -> Tensor:
+    """The array of this shape whose entries a function of the indices gives."""
+    axes = axes_for(shape)
+    return Tensor(entry(*(ZERO if extent(a) is ONE else a for a in axes)), axes)
+
+
+def whole(array: Array) -> Tensor:
+    """All of a symbol."""
+    return tabulate(array.shape, lambda *indices: build.load(array, *indices))
+
+
+class Tensors:
+    """Operations on arrays. Lengths that must agree are reported to the scope."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+
+    def entry(self, tensor: Tensor, *indices: Node) -> Node:
+        """One entry of an array."""
+        for index, own in zip(indices, tensor.axes, strict=True):
+            if not _is_checked_by_a_load(tensor.node, own):
+                self.scope.inside(index, extent(own))
+        return self.scope.substitute(tensor.node, dict(zip(tensor.axes, indices, strict=True)))
+
+    def elementwise(self, function: Callable[..., Node], *operands: Tensor) -> Tensor:
+        """Apply a function entry by entry, with shapes lined up from the right as in NumPy."""
+        shape = max((operand.shape for operand in operands), key=len)
+        if not shape:
+            return Tensor(function(*(operand.node for operand in operands)))
+        for operand in operands:
+            for a, b in zip(operand.shape[::-1], shape[::-1], strict=False):
+                self.scope.equal(a, b)
+        return tabulate(
+            shape,
+            lambda *at: function(*(self._at(t, at[len(at) - t.rank :]) for t in operands)),
+        )
+
+    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        """The product of vectors and matrices, as NumPy's `@`."""
+        if not (1 <= left.rank <= 2 and 1 <= right.rank <= 2):
+            raise ShapeError("needs a vector or a matrix on each side")
+        self.scope.equal(left.shape[-1], right.shape[0])
+
+        def entry(*at: Node) -> Node:
+            rows, columns = at[: left.rank - 1], at[left.rank - 1 :]
+            taken = {*at, *self._outer_axes(left), *self._outer_axes(right)}
+            return self._reduce(
+                "sum",
+                left.shape[-1],
+                taken,
+                lambda k: self._at(left, (*rows, k)) * self._at(right, (k, *columns)),
+            )
+
+        return tabulate(left.shape[:-1] + right.shape[1:], entry)
+
+    def reduce(self, op: str, tensor: Tensor) -> Tensor:
+        """The sum, product or maximum of all entries."""
+        if not tensor.rank:
+            raise ShapeError("needs an array")
+        node = tensor.node
+        for index in reversed(tensor.axes):
+            node = reduction(op, node, index)
+        return Tensor(node)
+
+    def trace(self, tensor: Tensor) -> Tensor:
+        """The sum of the diagonal."""
+        return self.reduce("sum", self.diagonal(tensor))
+
+    def diagonal(self, tensor: Tensor) -> Tensor:
+        """The diagonal of a square matrix."""
+        return tabulate([self._side(tensor)], lambda i: self._at(tensor, (i, i)))
+
+    def diagonal_matrix(self, vector: Tensor) -> Tensor:
+        """The square matrix with a vector on its diagonal."""
+        return tabulate(
+            vector.shape * 2, lambda i, j: select(build.eq(i, j), self._at(vector, (i,)), 0)
+        )
+
+    def det(self, tensor: Tensor) -> Tensor:
+        """The determinant."""
+        return Tensor(call("det", self._matrix(tensor)))
+
+    def inverse(self, tensor: Tensor) -> Tensor:
+        """The inverse."""
+        square = self._matrix(tensor)
+        return tabulate(tensor.shape, lambda i, j: call("inverse", square, i, j))
+
+    def part(self, tensor: Tensor, spans: Sequence[Node | tuple[Node, Node]]) -> Tensor:
+        """Index the leading axes, each by one index or by a span (start, stop)."""
+        spans = [*spans, *((ZERO, length) for length in tensor.shape[len(spans) :])]
+
+        def entry(*at: Node) -> Node:
+            offsets = iter(at)
+            indices = (s if isinstance(s, Node) else s[0] + next(offsets) for s in spans)
+            return self.entry(tensor, *indices)
+
+        return tabulate([tidy_index(s[1] - s[0]) for s in spans if isinstance(s, tuple)], entry)
+
+    def stack(self, items: Sequence[Tensor]) -> Tensor:
+        """An array from the list of its entries or rows."""
+        if any(item.rank != items[0].rank for item in items):
+            raise ShapeError("mixes entries of different shapes")
+        for item in items:
+            for a, b in zip(item.shape, items[0].shape, strict=True):
+                self.scope.equal(a, b)
+        return tabulate(
+            (const(len(items)), *items[0].shape),
+            lambda i, *at: _choose(i, [self._at(item, at) for item in items], 0),
+        )
+
+    def _at(self, tensor: Tensor, indices: Sequence[Node]) -> Node:
+        return self.scope.substitute(tensor.node, dict(zip(tensor.axes, indices, strict=True)))
+
+    def _reduce(
+        self, op: str, length: Node, taken: set[Node], body: Callable[[Node], Node]
+    ) -> Node:
+        if length is ONE:
+            return body(ZERO)
+        index = fresh_axis(length, taken)
+        return reduction(op, body(index), index)
+
+    def _side(self, tensor: Tensor) -> Node:
+        if tensor.rank != 2:
+            raise ShapeError("needs a square matrix")
+        self.scope.equal(*tensor.shape)
+        return tensor.shape[0]
+
+    def _matrix(self, tensor: Tensor) -> Node:
+        row, column = axes_for([self._side(tensor)] * 2, self._outer_axes(tensor))
+        return build.matrix(self._at(tensor, (row, column)), row, column)
+
+    @staticmethod
+    def _outer_axes(tensor: Tensor) -> frozenset[Node]:
+        return tensor.node.axes.difference(tensor.axes)
+
+
+def _is_checked_by_a_load(entry: Node, index: Node) -> bool:
+    """Whether an axis indexes a symbol of its own length, whose check also heeds branches."""
+    parts = topological([entry], lambda node: index not in node.axes or node.op == "select")
+    return any((index, extent(index)) in indexed_lengths(node) for node in parts)
+
+
+def _choose(index: Node, options: Sequence[Node], first: int) -> Node:
+    """Pick an option by halving, so that a constant index folds to it at once."""
+    if len(options) == 1:
+        return options[0]
+    half = len(options) // 2
+    lower, upper = (
+        _choose(index, options[:half], first),
+        _choose(index, options[half:], first + half),
+    )
+    return select(lt(index, first + half), lower, upper)

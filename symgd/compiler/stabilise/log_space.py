@@ -1,0 +1,261 @@
+"""Any node as a `Scaled`: products become sums of exponents, and sums share one shift.
+
+Each "frozen" node here is a shift or a switch that cancels out: 0 in its place gives the same
+function, only without the protection.
+"""
+
+import math
+from fractions import Fraction
+from functools import reduce
+
+from symgd.compiler.graph.algebra import terms
+from symgd.compiler.graph.build import add_all, call, eq, indicator, lt, ne, reduction, select
+from symgd.compiler.graph.node import ONE, ZERO, Node, Number, const, is_integer
+from symgd.compiler.stabilise.intervals import interval
+from symgd.compiler.stabilise.scaled import (
+    Scaled,
+    choose,
+    is_small,
+    sign_of_determinant,
+    sign_of_gamma,
+    sign_of_logistic,
+)
+from symgd.compiler.stabilise.signs import Fact, is_nonnegative, is_positive
+from symgd.compiler.stabilise.views import (
+    exact,
+    exponent_of,
+    log_of,
+    multiplicands,
+    number,
+    product,
+    summands,
+    with_op,
+)
+
+# How fast a node can leave the range of floats. A sum is worth shifting only with a STEEP term.
+FLAT, MILD, STEEP = range(3)
+_STEEP_OPS = (
+    "sigmoid", "logistic", "logistic_share", "cosh", "sech_squared", "gamma",
+    "erfc", "erfcx", "erfc_hazard",
+)  # fmt: skip
+_MILD_OPS = ("expm1", "inverse_expm1", "sinh", "softplus", "det")
+
+
+def _operands(node: Node) -> tuple[Node, ...]:
+    if node.op in ("add", "neg", "mul", "div", "sum", "product"):
+        return node.args
+    return node.args[:1] if node.op == "pow" else node.args[1:] if node.op == "select" else ()
+
+
+def _steepness(node: Node) -> int:
+    inner = [steepness(part) for part in _operands(node)]
+    if node.op in ("add", "sum"):
+        return STEEP if STEEP in inner or interval(node) else FLAT
+    if _is_shifted(node) or _is_squared_residual(node):
+        return FLAT
+    if node.op in ("mul", "div"):
+        return min(sum(inner), STEEP) or (MILD if _is_long(node) else FLAT)
+    if exponent_of(node):
+        return STEEP
+    if node.op == "product" or (node.op == "pow" and not is_small(node.args[1])):
+        return min(inner[0] + MILD, STEEP)
+    if node.op == "const":
+        return STEEP if (value := exact(node)) and not 1e-300 < abs(value) < 1e300 else FLAT
+    return STEEP if node.op in _STEEP_OPS else MILD if node.op in _MILD_OPS else max([0, *inner])
+
+
+def _is_long(node: Node) -> bool:
+    """Whether the node is a product of so many factors that it could leave the floats."""
+    return node.op in ("mul", "div") and node in multiplicands(node)[1]
+
+
+def _is_shifted(node: Node) -> bool:
+    parts = node.args[0].args if node.op == "exp" and node.args[0].op == "add" else node.args
+    return node.op == "exp" and any((-part).op == "frozen" for part in parts)
+
+
+def _is_squared_residual(node: Node) -> bool:
+    """Robust losses take logarithms of these, and a shift there would only cost time."""
+    if node.op != "pow" or not is_integer(node.args[1]) or not 0 < node.args[1].attr <= 2:
+        return False
+    return not all(map(is_nonnegative, with_op(multiplicands(node)[1], "add", "sum")))
+
+
+steepness = Fact(_operands, _steepness)
+
+
+def scaled(node: Node) -> Scaled:
+    """The node as sign * weight * exp(exponent)."""
+    return _scaled(node) if steepness(node) else Scaled(node)
+
+
+def _terms(node: Node) -> dict[Node, Number]:
+    """Only the brackets round steep terms are opened, so that 1 - q keeps its digits.
+
+    A long sum is taken a pair at a time: a running total may be under a logarithm at every step.
+    """
+    if node in summands(node):
+        return terms(node, lambda n: n is not node)
+    return terms(node, lambda n: steepness(n) != STEEP or (n is not node and bool(interval(n))))
+
+
+def _needs(node: Node) -> tuple[Node, ...]:
+    parts = tuple(_terms(node)) if node.op == "add" else _operands(node)
+    return tuple(filter(steepness, parts))
+
+
+def _derive(node: Node) -> Scaled:
+    match node.op, node.args:
+        case "neg", (a,):
+            return -scaled(a)
+        case "mul" | "div", (a, b):
+            joined = scaled(a) * scaled(b) if node.op == "mul" else scaled(a) / scaled(b)
+            return _share(node) or (joined.unweighted() if _is_long(joined.weight) else joined)
+        case "pow", (base, k):
+            return scaled(base) ** k
+        case "select", (condition, a, b):
+            return choose(condition, scaled(a), scaled(b))
+        case "add", _:
+            return _of_interval(node) or _of_sum(node)
+        case "sum", (body,):
+            return _over_axis(scaled(body), node.attr[0])
+        case "product", (body,):
+            flat, index = scaled(body).unweighted(), node.attr[0]
+            exponent = reduction("sum", flat.exponent, index)
+            return Scaled(ONE, exponent, reduction("product", flat.sign, index), flat.singular)
+        case "const", _:
+            return Scaled(const(1 if node.attr > 0 else -1), log_of(abs(Fraction(node.attr))))
+        case "logistic", (c, d, u):
+            return _share(node) or Scaled() / _mixture([Scaled(c), Scaled(d, u)])
+        case "logistic_share", (d, u):
+            return scaled(d * call("logistic", d, ONE, -u))
+    return _of_function(node.op, node.args[0])
+
+
+_scaled = Fact(_needs, _derive)
+
+
+def _of_function(op: str, u: Node) -> Scaled:
+    match op:
+        case "exp":
+            return Scaled(ONE, u)
+        case "sigmoid":
+            return Scaled(ONE, -call("softplus", -u))
+        case "softplus":
+            return Scaled(ONE, call("log_softplus", u))
+        case "cosh":
+            return Scaled(ONE, call("logcosh", u))
+        case "sech_squared":
+            return Scaled(ONE, -2 * call("logcosh", u))
+        case "erfc":
+            return Scaled(const(2), call("log_half_erfc", u))
+        case "erfcx":
+            return Scaled(ONE, call("log_erfcx", u))
+        case "erfc_hazard":
+            return Scaled(const(2 / math.sqrt(math.pi)), -call("log_erfcx", u))
+        case "gamma":
+            return Scaled(ONE, call("loggamma", u), sign_of_gamma(u), not is_positive(u))
+        case "det":
+            return Scaled(ONE, call("logabsdet", u), sign_of_determinant(u), True)
+        case "sinh":
+            return _of_function("expm1", 2 * u) * Scaled(const(0.5), -u)
+        case "inverse_expm1":
+            return Scaled() / _of_function("expm1", u)
+    assert op == "expm1"
+    above = _switch(lt(0, u))  # there, expm1(u) = -exp(u)*expm1(-u)
+    flip = 1 - 2 * above
+    return Scaled(flip * call("expm1", flip * u), call("times_or_zero", above, u))
+
+
+def _switch(condition: Node) -> Node:
+    return call("frozen", indicator(condition))
+
+
+def _share(node: Node) -> Scaled | None:
+    """c/(c + d*exp(u)) as 1/(1 + (d/c)*exp(u)), whose logarithm keeps its digits near 0."""
+    coefficient, powers = multiplicands(node)
+    found = with_op(powers, "logistic")
+    if len(found) != 1 or powers[found[0]] != 1:
+        return None
+    c, d, u = found[0].args
+    rest = product(coefficient, powers, (found[0], -1), (c, -1))
+    if rest.op != "const":
+        return None
+    odds = product(Fraction(1), {}, (d, 1), (c, -1))
+    exponent = -call("log1p_scaled_exp", odds, u)
+    if is_nonnegative(odds):
+        return Scaled(rest, exponent, ONE, not is_positive(c))
+    return Scaled(rest, exponent, sign_of_logistic(odds, u), True)
+
+
+def _of_sum(node: Node) -> Scaled:
+    weights = _terms(node)
+    order = sorted(weights, key=lambda term: term.digest)
+    steep = [Scaled(const(weights[t])) * scaled(t) for t in order if steepness(t) == STEEP]
+    rest = add_all(const(weights[t]) * t for t in order if steepness(t) != STEEP)
+    if not steep or rest is ZERO:
+        return _mixture(steep) if steep else Scaled(rest)
+    if rest.op == "const" and is_positive(rest) and all(map(_is_exponential, steep)):
+        excess = (_mixture(steep) / Scaled(rest)).log()
+        return Scaled(rest, call("softplus", excess))
+    return _mixture([Scaled(rest), *steep])
+
+
+def _is_exponential(part: Scaled) -> bool:
+    """Whether a term is just an exponential, so that its logarithm is finite and costs nothing."""
+    constant = part.weight.op == "const" and part.weight.attr > 0
+    return constant and part.sign is ONE and not part.singular
+
+
+def _mixture(parts: list[Scaled]) -> Scaled:
+    """A sum, with the largest exponent taken out."""
+    if len(parts) == 1:
+        return parts[0]
+    if len(parts) == 2 and all(map(_is_exponential, parts)):
+        return Scaled(ONE, call("logaddexp", *(part.log() for part in parts)))
+    shift = _shift(reduce(lambda a, b: call("max", a, b), map(_counted, parts)))
+    return Scaled(add_all(_shifted(part, shift) for part in parts), shift)
+
+
+def _over_axis(body: Scaled, index: Node) -> Scaled:
+    shift = _shift(reduction("maximum", _counted(body), index))
+    return Scaled(reduction("sum", _shifted(body, shift), index), shift)
+
+
+def _counted(part: Scaled) -> Node:
+    """A term of weight 0 must not set the shift, or all the others could underflow."""
+    if is_positive(part.weight) or is_positive(-part.weight):
+        return part.exponent
+    return select(ne(part.weight, 0), part.exponent, -math.inf)
+
+
+def _shift(largest: Node) -> Node:
+    return call("frozen", select(lt(call("abs", largest), math.inf), largest, 0))
+
+
+def _shifted(part: Scaled, shift: Node) -> Node:
+    size = call("exp", part.exponent - shift)
+    if _counted(part) is part.exponent:
+        return part.signed_weight * size
+    return call("times_or_zero", part.signed_weight, size)
+
+
+def _finite(end: Node) -> Node:
+    """An open end of an interval as a distant constant, whose slope is 0 and not 0*inf."""
+    is_open = ne(_switch(eq(call("abs", end), math.inf)), 0)
+    return select(is_open, 1e100 * call("sign", end), end)
+
+
+def _of_interval(node: Node) -> Scaled | None:
+    """The probability of an interval, mirrored into the tail in which both ends are small."""
+    found = interval(node)
+    if found is None:
+        return None
+    scale, tail, a, b = found
+    flip = 1 - 2 * _switch(lt(-b, a) if tail == "sigmoid" else lt(a, -b))
+    ends = [_of_function(tail, flip * _finite(a)), -_of_function(tail, flip * _finite(b))]
+    tails = Scaled(number(scale) * flip) * _mixture(ends)
+    if not any(term.op == "erf" for term in summands(node)):
+        return tails
+    central = ne(_switch(lt(call("abs", a) + call("abs", b), 1)), 0)  # where erf has more digits
+    return choose(central, Scaled(number(scale) * (call("erf", b) - call("erf", a))), tails)

@@ -1,0 +1,137 @@
+"""What an exported file computes, and from which arguments, in any language."""
+
+from dataclasses import dataclass, field, replace
+
+from symgd.compiler.differentiate.linear import unguarded
+from symgd.compiler.differentiate.terms import Layout, Place, Term, values
+from symgd.compiler.graph.build import ROW, ROW_COUNT, indicator, lt, sum_over
+from symgd.compiler.graph.node import ONE, Array, Node
+from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.graph.walk import arrays_in, topological
+from symgd.compiler.graphs import graphs_of, lifted_modes
+from symgd.compiler.modes import Modes
+from symgd.compiler.read.formula import Formula
+from symgd.compiler.read.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Routine:
+    """One function, whose result is `terms / divisor + penalty`.
+
+    Attributes
+    ----------
+    layouts : one for each axis of the result, and so for each place of a term.
+    """
+
+    name: str
+    summary: str
+    layouts: tuple[Layout, ...]
+    terms: list[Term]
+    divisor: Node = ONE
+    penalty: list[Term] = field(default_factory=list)
+
+    @classmethod
+    def scalar(cls, name: str, summary: str, value: Node) -> "Routine":
+        """A function that gives one number."""
+        return cls(name, summary, (), [Term((), value)])
+
+    @property
+    def shape(self) -> tuple[Node, ...]:
+        """The shape of the result."""
+        return tuple(layout.size for layout in self.layouts)
+
+    @property
+    def summands(self) -> list[Term]:
+        """Terms that add up to the result."""
+        if self.divisor is ONE:
+            return [*self.terms, *self.penalty]
+        return [*(Term(t.places, t.value / self.divisor) for t in self.terms), *self.penalty]
+
+    def indices(self, term: Term) -> list[Node]:
+        """Where in the result a term goes."""
+        return [a.position(place) for a, place in zip(self.layouts, term.places, strict=True)]
+
+
+class Subject:
+    """A function or a loss to export.
+
+    Attributes
+    ----------
+    clipped : each index, with its length, that the sizes alone cannot vouch for.
+    columns : the symbols that vary by row. Without data, all that the penalty does not use.
+    is_unbound : whether that was assumed.
+    data : the arguments after the point: by name, with the weights last.
+    """
+
+    def __init__(
+        self, formula: Formula, kind: str, reduction: str | None, columns: frozenset[str] | None
+    ) -> None:
+        self.formula, self.kind, self.reduction = formula, kind, reduction
+        self.graphs = graphs_of(formula, kind)
+        self.clipped = {n.args for n in topological(self.graphs.roots) if n.op == "clip"}
+        self.is_loss = kind != "function"
+        self.is_unbound = self.is_loss and columns is None
+        if self.is_unbound:
+            columns = frozenset(formula.data).difference(arrays_in([formula.penalty]))
+        self.columns = columns or frozenset()
+        arrays = [formula.data[name] for name in sorted(formula.data)]
+        arrays += [Array(WEIGHT)] * (WEIGHT in self.columns)
+        self.data = [replace(array, by_row=array.name in self.columns) for array in arrays]
+        self.modes = lifted_modes(self.graphs, self.columns, frozenset(), bool(self.columns))
+
+    def routines(self) -> list[Routine]:
+        """The value, and then the gradient and the Hessian, or the Jacobian."""
+        if self.is_loss or self.formula.is_scalar:
+            return self._of_scalar()
+        modes = self.modes
+        layouts = (modes.results, modes.inputs)
+        jacobian = Routine("jacobian", "the Jacobian", layouts, modes.entries("jacobian"))
+        return [self._array_value(), jacobian]
+
+    def _of_scalar(self) -> list[Routine]:
+        main, penalty = self.modes, Modes(self.graphs.params, (Tensor(self.graphs.penalty),))
+        divisor, value = ONE, main.totals[0].node
+        if self.columns and self.reduction == "mean":
+            divisor = ROW_COUNT if main.weight is ONE else sum_over(main.weight, ROW)
+            value = value / divisor
+        slopes = list(map(_without_idle_guard, main.slopes))
+        curvatures = list(map(_without_idle_guard, main.curvatures))
+        flat, square = (main.inputs,), (main.inputs, main.inputs)
+        return [
+            Routine.scalar("value", "the value", value + self.graphs.penalty),
+            Routine("gradient", "the gradient", flat, slopes, divisor, penalty.slopes),
+            Routine("hessian", "the Hessian", square, curvatures, divisor, penalty.curvatures),
+        ]
+
+    def _array_value(self) -> Routine:
+        outputs = self.modes.outputs
+        if self.formula.listed:
+            return Routine("value", "the value", (self.modes.results,), values(outputs))
+        (output,) = outputs
+        layouts = tuple(Layout([(length,)]) for length in output.shape)
+        term = Term(tuple(Place(0, (index,)) for index in output.axes), output.node)
+        return Routine("value", "the value", layouts, [term])
+
+
+def full_shape(array: Array) -> tuple[Node, ...]:
+    """A symbol's shape, with the rows."""
+    return (ROW_COUNT, *array.shape) if array.by_row else array.shape
+
+
+def split_scale(node: Node) -> tuple[Node, Node]:
+    """A node as a constant factor and the rest."""
+    if node.op == "neg":
+        factor, rest = split_scale(node.args[0])
+        return -factor, rest
+    is_scaled = node.op == "mul" and node.args[0].op == "const"
+    return (node.args[0], node.args[1]) if is_scaled else (ONE, node)
+
+
+def _without_idle_guard(term: Term) -> Term:
+    """A sum whose terms are all guarded off is 0 already, so a result need not count them."""
+    guard, value = unguarded(term.value)
+    total = split_scale(value)[1]
+    if total.op != "sum":
+        return term
+    count = sum_over(indicator(unguarded(total.args[0])[0]), *total.attr)
+    return Term(term.places, value) if guard is lt(0, count) else term

@@ -1,0 +1,37 @@
+"""Bind a loss to data, wherever that lies."""
+
+from typing import Any
+
+from symgd.compiler.read.formula import Statement
+from symgd.runtime.data.dataset import Labels, by_name
+from symgd.runtime.data.missing import without_missing
+from symgd.runtime.data.reading import read_dataset
+from symgd.runtime.data.values import is_dask
+from symgd.runtime.problem import Problem
+
+
+def uses_dask(data: Any, *others: Any) -> bool:
+    """Whether any of the data is a Dask collection."""
+    return is_dask(data) or any(map(is_dask, [*others, *by_name(data).values()]))
+
+
+def bind_loss(
+    statement: Statement,
+    kind: str,
+    reduction: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    missing: str | None = "refuse",
+    labels: Labels | None = None,
+    threads: int | None = None,
+) -> Problem:
+    """Bind a loss to data, here or in Dask. With `missing=None` the caller will look for NaN."""
+    if uses_dask(data, weights):
+        from symgd.runtime.cluster.problem import bind_collections
+
+        return bind_collections(statement, kind, reduction, data, weights, missing, labels, threads)
+    dataset = read_dataset(statement, data, weights=weights, labels=labels)
+    if missing is not None:
+        dataset = without_missing(dataset, missing)
+    return Problem(statement, kind, reduction, dataset, threads, unscanned=missing is None)

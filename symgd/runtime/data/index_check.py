@@ -1,0 +1,104 @@
+"""Refuse any index that falls outside its array, before a kernel runs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from symgd.compiler.graph.algebra import terms
+from symgd.compiler.graph.build import (
+    ROW,
+    call,
+    either,
+    extent,
+    in_order,
+    indicator,
+    le,
+    lt,
+)
+from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.indices import clip_indices, index_range
+from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.rows import by_rows
+from symgd.compiler.graph.walk import arrays_in
+from symgd.compiler.structure import structure, where_used
+from symgd.errors import SymgdError
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.sizes import Sizes, size_value
+
+_ROWS_AT_ONCE = 1 << 14
+
+
+def check_indices(dataset: Dataset, sizes: Sizes) -> None:
+    """Raise unless every index that is really used is whole and in range."""
+    params = {param.name for param in dataset.formula.params}
+    for index, length, entry in structure(dataset.formula).entries:
+        if index.op == "axis" and extent(index) is length:
+            continue
+        if not params.isdisjoint(arrays_in([index])):
+            raise SymgdError(
+                f"The index {describe(index)} depends on a parameter, which it may not."
+            )
+        if size_value(length, sizes) == 0 or not _plainly_inside(index, length, dataset, sizes):
+            _check_closely(index, length, entry, dataset, sizes)
+
+
+def _plainly_inside(index: Node, length: Node, dataset: Dataset, sizes: Sizes) -> bool:
+    if index.op == "load":
+        values = {**dataset.constants, **dataset.columns}[index.attr.name]
+        if not isinstance(values, np.ndarray) or values.dtype.kind == "f":
+            return False
+        return bool(values.min() >= 0 and values.max() < size_value(length, sizes))
+    bounds = index_range(index)
+    if bounds is None or any(weight != int(weight) for weight in terms(index).values()):
+        return False
+    if any(size_value(extent(axis), sizes) == 0 for axis in index.axes):
+        return True
+    least, greatest = (size_value(bound, sizes) for bound in bounds)
+    return isinstance(least, int) and least >= 0 and greatest < size_value(length, sizes)
+
+
+def _check_closely(
+    index: Node, length: Node, entry: Node | None, dataset: Dataset, sizes: Sizes
+) -> None:
+    outside = either(either(lt(index, 0), le(length, index)), lt(call("floor", index), index))
+    fault = indicator(outside)
+    if entry is not None and size_value(length, sizes):
+        fault = where_used(fault, entry, dataset.formula)
+    fault, by_row = by_rows(clip_indices([fault, index]), dataset.columns)
+    needed = arrays_in([fault, by_row])
+    for first, values in _blocks(dataset, needed):
+        interpreter = Interpreter({**values, **sizes})
+        rows = np.flatnonzero(_by_row(interpreter, fault).any(axis=1))
+        if len(rows):
+            found = _by_row(interpreter, by_row)[rows[0]]
+            where = f" in row {first + rows[0]}" if ROW in fault.axes else ""
+            raise _outside(index, entry, found, size_value(length, sizes), where)
+
+
+def _by_row(interpreter: Interpreter, node: Node) -> np.ndarray:
+    """A node's values, with one line for each row."""
+    values = interpreter.spread(node, in_order(node.axes | {ROW}))
+    return np.asarray(values.reshape(len(values), -1))
+
+
+def _blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    columns = {name: value for name, value in dataset.columns.items() if name in needed}
+    problems = max((len(columns[name]) for name in dataset.stacked & columns.keys()), default=1)
+    for problem in range(problems):
+        own = replace(dataset, columns=columns).unstacked(problem)
+        for first in range(0, dataset.rows if columns else 1, _ROWS_AT_ONCE):
+            yield dataset.first_row + first, own.values_at(slice(first, first + _ROWS_AT_ONCE))
+
+
+def _outside(
+    index: Node, entry: Node | None, found: np.ndarray, length: int, where: str
+) -> SymgdError:
+    bad = found[(found < 0) | (found >= length) | (found != np.floor(found))]
+    return SymgdError(
+        f"The index {describe(index)}{f' of {describe(entry)}' if entry else ''} is "
+        f"{bad[0]:g}{where}, but must be a whole number from 0 to {length - 1}. "
+        "Indices count from 0, and the upper limit of a Sum is included."
+    )

@@ -1,0 +1,59 @@
+"""Missing values: refused by row and column, or dropped."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from symgd.errors import SymgdError, listing
+from symgd.runtime.data.dataset import Dataset, Labels, shown
+from symgd.runtime.data.levels import kindred_indices
+from symgd.runtime.data.values import (
+    dense_rows,
+    missing_rows,
+)
+
+
+def check_missing(missing: str) -> None:
+    """Refuse an unknown policy for missing values."""
+    if missing not in ("refuse", "drop"):
+        raise SymgdError(f"missing must be 'refuse' or 'drop', not {missing!r}.")
+
+
+def without_missing(dataset: Dataset, missing: str) -> Dataset:
+    """Refuse the first missing value, or with `missing="drop"` leave out the rows that have any."""
+    check_missing(missing)
+    found = {name: missing_rows(value) for name, value in dataset.columns.items()}
+    found = {name: rows for name, rows in found.items() if len(rows)}
+    if not found:
+        return dataset
+    if missing == "refuse":
+        raise _missing_value(dataset, *next(iter(found.items())))
+    kept = np.setdiff1d(np.arange(dataset.rows), np.concatenate(list(found.values())))
+    if not len(kept):
+        raise SymgdError(f"Every row lacks a value in one of {listing(map(shown, found))}.")
+    return _without_unused_levels(replace(dataset.take(kept), dropped=dataset.rows - len(kept)))
+
+
+def _without_unused_levels(dataset: Dataset) -> Dataset:
+    columns, levels = dict(dataset.columns), dict(dataset.labels.levels)
+    for group in kindred_indices(dataset.formula):
+        if levels.keys() & columns.keys() >= set(group):
+            used = np.unique(np.concatenate([columns[name].ravel() for name in group]))
+            for name in group:
+                columns[name] = np.searchsorted(used, columns[name])
+                levels[name] = [levels[name][int(number)] for number in used]
+    return replace(dataset, columns=columns, labels=Labels(dataset.labels.columns, levels))
+
+
+def _missing_value(dataset: Dataset, name: str, rows: np.ndarray) -> SymgdError:
+    entry = dense_rows(dataset.columns[name], rows[:1])[0]
+    where = f"row {dataset.first_row + rows[0]}"
+    if entry.ndim == 1:
+        position = int(np.argmax(np.isnan(entry)))
+        labels = dataset.labels.columns.get(name)
+        where += f", column {labels[position] if labels else position!r}"
+    others = f" (and in {len(rows) - 1} more)" if len(rows) > 1 else ""
+    return SymgdError(
+        f"{shown(name)!r} is NaN or missing in {where}{others}, counting from 0. "
+        "Fill it in, or pass missing='drop' to leave such rows out."
+    )

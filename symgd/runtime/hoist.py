@@ -1,0 +1,52 @@
+"""Compute once, before a fit, the costly parts of a loss that depend on the data alone."""
+
+import functools
+from dataclasses import replace as changed
+
+import numpy as np
+
+from symgd.compiler.graph.build import CONDITIONS, load
+from symgd.compiler.graph.node import ZERO, Array, Node
+from symgd.compiler.graph.walk import dependents, replace, topological
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.read.tensor import Tensor
+from symgd.compiler.targets.llvm.elementwise import is_routine
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.evaluator import each_row
+
+_CHEAP = ("max", "min", "sign", "frozen", "domain")
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(graphs: Graphs, columns: frozenset[str]) -> tuple[Graphs, list[Node]]:
+    """The graphs with a column in place of each such part, and those parts."""
+    roots = graphs.roots
+    by_row, moving = dependents(roots, columns), dependents(roots, {p.name for p in graphs.params})
+
+    def is_fixed_number(node: Node) -> bool:
+        return node not in moving and not node.axes and node.op not in (*CONDITIONS, "matrix")
+
+    def is_costly(part: Node) -> bool:
+        return any(
+            n in by_row and is_routine(n) and n.op not in _CHEAP for n in topological([part])
+        )
+
+    parts = [n for n in topological(roots, is_fixed_number) if is_fixed_number(n) and is_costly(n)]
+    stand_ins = {part: load(Array(f"#hoisted {number}")) for number, part in enumerate(parts)}
+    return graphs.with_roots(replace(roots, stand_ins)), parts
+
+
+def hoisted(
+    graphs: Graphs, dataset: Dataset, sizes: Sizes, threads: int | None
+) -> tuple[Graphs, Dataset]:
+    """The same loss on more columns, such as loggamma(y + 1). Data on disk gets none."""
+    columns = frozenset(dataset.columns)
+    lean, parts = _plan(graphs, columns)
+    if not parts or dataset.stacked or dataset.is_on_disk:
+        return graphs, dataset
+    table = each_row(
+        Graphs((), tuple(map(Tensor, parts)), (), ZERO), dataset, sizes, np.empty(0), threads
+    )
+    extra = {f"#hoisted {k}": row for k, row in enumerate(table.reshape(len(parts), -1))}
+    return lean, changed(dataset, columns={**dataset.columns, **extra})

@@ -1,0 +1,108 @@
+"""A statement bound to data. Sizes that the data leaves open are settled by each point."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.graphs import Graphs, graphs_of
+from symgd.compiler.read.formula import Formula, Statement
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.index_check import check_indices
+from symgd.runtime.data.missing import without_missing
+from symgd.runtime.data.points import Shapes
+from symgd.runtime.data.sizes import Sizes, find_sizes
+from symgd.runtime.evaluator import Evaluator, evaluator_for
+from symgd.runtime.hoist import hoisted
+from symgd.runtime.runner import Runner
+
+Found = TypeVar("Found")
+
+
+@dataclass(eq=False)
+class Problem:
+    """A function or a loss with data that is in this process.
+
+    Attributes
+    ----------
+    kind : "function", "loss", "least squares" or "likelihood".
+    reduction : "mean" or "sum"; None for a function.
+    unscanned : whether the data has yet to be searched for missing values.
+    """
+
+    statement: Statement
+    kind: str
+    reduction: str | None
+    dataset: Dataset
+    threads: int | None = None
+    unscanned: bool = False
+    _evaluators: dict[Any, Evaluator] = field(default_factory=dict, init=False)
+    is_local: ClassVar[bool] = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_evaluators": {}}
+
+    @property
+    def formula(self) -> Formula:
+        """The graph as read, with the ranks that the data settled."""
+        return self.dataset.formula
+
+    @property
+    def graphs(self) -> Graphs:
+        """The graphs that get compiled."""
+        return graphs_of(self.formula, self.kind)
+
+    def sizes(self, shapes: Shapes | None = None, flat_length: int | None = None) -> Sizes:
+        """Every size, with all indices checked against them."""
+        sizes = find_sizes(self.dataset, shapes, flat_length)
+        check_indices(self.dataset, sizes)
+        return sizes
+
+    def evaluator(self, shapes: Shapes | None = None, flat_length: int | None = None) -> Evaluator:
+        """The formula as stated, for points of these shapes or this length."""
+        key = tuple((shapes or {}).items()), flat_length
+        if key not in self._evaluators:
+            self._evaluators[key] = self.bind(self.graphs, self.sizes(shapes, flat_length))
+        return self._evaluators[key]
+
+    def bind(self, graphs: Graphs, sizes: Sizes, hoist: bool = False) -> Evaluator:
+        """Any graphs in the same symbols, on this data. `hoist` suits many evaluations."""
+        dataset = self.dataset
+        if hoist:
+            graphs, dataset = hoisted(graphs, dataset, sizes, self.threads)
+        return evaluator_for(graphs, dataset, sizes, self.reduction, self.threads)
+
+    def with_constants(self, values: dict[str, Any]) -> "Problem":
+        """The same problem with other, or further, constants."""
+        constants = {name: np.asarray(value, float) for name, value in values.items()}
+        return replace(
+            self, dataset=replace(self.dataset, constants=self.dataset.constants | constants)
+        )
+
+    def counted_rows(self) -> int:
+        """The rows whose weight is not 0."""
+        weights = self.dataset.columns.get(WEIGHT)
+        return self.dataset.rows if weights is None else int(np.count_nonzero(weights))
+
+    def first_finding(self, search: Callable[[Dataset], Found | None]) -> Found | None:
+        """The first thing that a search finds, wherever the rows are."""
+        return search(self.dataset)
+
+    def scan(self) -> None:
+        """Refuse any missing value, if that has not been done."""
+        if self.unscanned:
+            self.first_finding(_refuse_missing)
+            self.unscanned = False
+
+    def sample(self, evaluator: Evaluator, every: int) -> Evaluator:
+        """The same objective, estimated from every so many rows."""
+        dataset = evaluator.dataset.take(slice(None, None, every))
+        main = Runner(evaluator.main.program, dataset, evaluator.sizes, self.threads)
+        scale = evaluator.scale * evaluator.dataset.rows / dataset.rows
+        return Evaluator(main, evaluator.graphs, dataset, evaluator.sizes, scale)
+
+
+def _refuse_missing(dataset: Dataset) -> None:
+    without_missing(dataset, "refuse")
