@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _FLOAT = np.dtype(float)
 
 
-def compile(formula: Any, wrt: Any) -> "Function":
+def compile(formula: Any, wrt: Any, *, backend: str = "auto") -> "Function":
     """Compile a formula and its derivatives.
 
     Parameters
@@ -28,6 +28,9 @@ def compile(formula: Any, wrt: Any) -> "Function":
         A list, or an expression that is an array, gives a vector-valued function.
     wrt : symbol, list of symbols or names, or str
         The variables, such as ``"a k"`` or ``"W[4,p] b[4]"``. Other symbols are data.
+    backend : {"auto", "numba"}
+        By default kernels are LLVM vector code. With "numba" they are generated Python, compiled
+        by `numba.njit`.
 
     Returns
     -------
@@ -39,7 +42,7 @@ def compile(formula: Any, wrt: Any) -> "Function":
     >>> compile("x*sin(y)", "x y").gradient([2.0, 0.0])
     array([0., 2.])
     """
-    return Function(Statement(formula, wrt))
+    return Function(Statement(formula, wrt, backend=backend))
 
 
 class Function(Model):

@@ -28,6 +28,9 @@ class Loss(Model):
     penalty : str or SymPy expression, optional
         A formula in the parameters and constants, added once.
     reduction : {"mean", "sum"}
+    backend : {"auto", "numba"}
+        By default kernels are LLVM vector code. With "numba" they are generated Python, compiled
+        by `numba.njit`.
 
     Examples
     --------
@@ -38,13 +41,24 @@ class Loss(Model):
     _kind: ClassVar[str] = "loss"
 
     def __init__(
-        self, formula: Any, params: Any, penalty: Any = None, reduction: str = "mean"
+        self,
+        formula: Any,
+        params: Any,
+        penalty: Any = None,
+        reduction: str = "mean",
+        *,
+        backend: str = "auto",
     ) -> None:
         if reduction not in ("mean", "sum"):
             raise SymgdError(f"reduction must be 'mean' or 'sum', not {reduction!r}.")
         scalar = self._kind != "least squares"
         statement = Statement(
-            formula, [] if params is None else params, penalty, per_row=True, scalar=scalar
+            formula,
+            [] if params is None else params,
+            penalty,
+            per_row=True,
+            scalar=scalar,
+            backend=backend,
         )
         super().__init__(statement, self._kind, reduction)
 
@@ -194,7 +208,7 @@ class LeastSquares(Loss):
     ----------
     formula : str, SymPy expression, or a list of them
         One row's residual, or residuals.
-    params, penalty, reduction
+    params, penalty, reduction, backend
         As for `Loss`.
     """
 
@@ -208,7 +222,7 @@ class Likelihood(Loss):
     ----------
     formula : str or SymPy expression
         One row's log-density.
-    params, penalty, reduction
+    params, penalty, reduction, backend
         As for `Loss`.
     """
 

@@ -20,7 +20,9 @@ from symgd.compiler.read.ranks import array_operands, rank_candidates
 from symgd.compiler.read.scope import Scope, open_size_names
 from symgd.compiler.read.tensor import ShapeError, Tensor
 from symgd.compiler.read.text import TextReader
-from symgd.errors import SymgdError
+from symgd.errors import SymgdError, listing, suggestion
+
+BACKENDS = ("auto", "numba")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,7 @@ class Statement:
     ----------
     per_row : whether this is one row's loss, where `X @ w` most likely means a dot product.
     scalar : whether the value must be one number.
+    backend : what compiles its kernels; one of `BACKENDS`.
     """
 
     def __init__(
@@ -83,8 +86,14 @@ class Statement:
         *,
         per_row: bool = False,
         scalar: bool = False,
+        backend: str = "auto",
     ) -> None:
-        self.formula, self.penalty = formula, penalty
+        if not (isinstance(backend, str) and backend in BACKENDS):
+            raise SymgdError(
+                f"backend must be one of {listing(BACKENDS)}, not {backend!r}."
+                f"{suggestion(str(backend), BACKENDS)}"
+            )
+        self.formula, self.penalty, self.backend = formula, penalty, backend
         self.per_row, self.scalar = per_row, scalar
         self.declared = [] if params is None else declarations(params)
         items = _items(formula)
@@ -102,7 +111,9 @@ class Statement:
         self.needs_arrays = any(map(array_operands, pieces))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        restate = functools.partial(Statement, per_row=self.per_row, scalar=self.scalar)
+        restate = functools.partial(
+            Statement, per_row=self.per_row, scalar=self.scalar, backend=self.backend
+        )
         return restate, (self.formula, self.declared or None, self.penalty)
 
     def text(self, penalty: bool = False) -> str:

@@ -36,6 +36,7 @@ class Dataset:
     columns : what varies by row: arrays, `Table`s or sparse rows. The weights are among them.
     given : all that the user passed, by name, as it may hold sizes.
     stacked : the columns that have a leading axis of problems.
+    backend : what compiles the kernels that read it.
     dropped : how many rows were left out for missing values.
     first_row : the number of the first row, where these are one chunk of many.
     """
@@ -47,6 +48,7 @@ class Dataset:
     given: Mapping[str, Any]
     labels: Labels
     stacked: frozenset[str] = frozenset()
+    backend: str = "auto"
     dropped: int = 0
     first_row: int = 0
 

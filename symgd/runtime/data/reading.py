@@ -54,7 +54,7 @@ def read_dataset(
     stacked = frozenset(name for name in columns if extra[name] == 2)
     rows = _count_rows(columns, stacked)
     _refuse_whole_columns(formula, constants, columns, rows)
-    return Dataset(formula, constants, columns, rows, given, found, stacked)
+    return Dataset(formula, constants, columns, rows, given, found, stacked, statement.backend)
 
 
 def _refuse_whole_columns(
