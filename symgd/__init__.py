@@ -21,9 +21,9 @@ if TYPE_CHECKING:
         vector,
     )
     from symgd.fitting.fit import Fit
-    from symgd.fitting.interrupt import Interrupted
-    from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Newton
     from symgd.fitting.storage import load
+    from symgd.solvers.interrupt import Interrupted
+    from symgd.solvers.methods import GD, LBFGS, LM, SGD, Adam, Newton
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,8 +38,8 @@ _HOMES = {
     "api.calculus": "gradient jacobian hessian",
     "checking": "check",
     "fitting.fit": "Fit",
-    "fitting.interrupt": "Interrupted",
-    "fitting.methods": "GD SGD Adam LBFGS Newton LM",
+    "solvers.interrupt": "Interrupted",
+    "solvers.methods": "GD SGD Adam LBFGS Newton LM",
     "fitting.storage": "load",
     "api.function": "compile",
     "api.losses": "Loss LeastSquares Likelihood",

@@ -10,7 +10,6 @@ import numpy as np
 
 from symgd.errors import ConvergenceWarning, listing
 from symgd.fitting.fit import Fit
-from symgd.fitting.interrupt import Interrupted
 from symgd.fitting.objective import Objective, scanned
 from symgd.fitting.options import Options
 from symgd.fitting.results import fit_from
@@ -23,6 +22,7 @@ from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.evaluator import Evaluator
 from symgd.runtime.problem import Problem
 from symgd.solvers import state
+from symgd.solvers.interrupt import Interrupted
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 

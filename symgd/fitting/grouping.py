@@ -7,11 +7,11 @@ import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.errors import SymgdError, suggestion
-from symgd.fitting.batch import Problems
 from symgd.runtime.data import frames
 from symgd.runtime.data.dataset import Dataset, shown
 from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.values import as_numbers, missing_rows, name_of
+from symgd.solvers.batch import Problems
 
 
 def stacked_problems(dataset: Dataset, missing: str) -> tuple[Dataset, Problems]:

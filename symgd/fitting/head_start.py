@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from symgd.fitting.launch import Outcome, launch
-from symgd.fitting.task import Task
 from symgd.progress import Progress
 from symgd.runtime.data.values import is_sparse
 from symgd.runtime.problem import Problem
 from symgd.solvers import state
+from symgd.solvers.launch import Outcome, launch
+from symgd.solvers.task import Task
 
 _FEWEST_ROWS = 60_000
 _SAMPLE_ROWS, _ROWS_A_PARAMETER = 4000, 200  # at the least

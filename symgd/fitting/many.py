@@ -9,26 +9,26 @@ import numpy as np
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError
-from symgd.fitting.batch import Batch, Problems
 from symgd.fitting.driver import first_point, sizes_for, warn
 from symgd.fitting.fits import Fits
 from symgd.fitting.grouping import grouped_problems, one_problem, stacked_problems
-from symgd.fitting.interrupt import Interrupted
 from symgd.fitting.kinks import smoothed
 from symgd.fitting.labels import entry_names
 from symgd.fitting.many_errors import standard_errors
-from symgd.fitting.methods import LBFGS, LM, Newton
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
 from symgd.fitting.space import Space, Start
 from symgd.fitting.strategy import choose_method, task_for
-from symgd.fitting.task import Task
 from symgd.fitting.tightening import next_guess, smoothed_task
 from symgd.progress import Progress
 from symgd.runtime.data.missing import check_missing
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.problem import Problem
 from symgd.solvers import state
+from symgd.solvers.batch import Batch, Problems
+from symgd.solvers.interrupt import Interrupted
+from symgd.solvers.methods import LBFGS, LM, Newton
+from symgd.solvers.task import Task
 
 _WORDS = {
     state.RUNNING: "interrupted",

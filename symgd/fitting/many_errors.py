@@ -6,10 +6,10 @@ import numpy as np
 
 from symgd.errors import SymgdError
 from symgd.fitting import covariance
-from symgd.fitting.batch import Batch
 from symgd.fitting.inference import DATA_CHANGED, refuse_kinks
 from symgd.fitting.objective import Objective
 from symgd.solvers import state
+from symgd.solvers.batch import Batch
 
 
 def standard_errors(

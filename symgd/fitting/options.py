@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from symgd.errors import SymgdError, listing, suggestion
-from symgd.fitting.methods import Method, check_count, read_method
 from symgd.runtime.threads import checked_threads
+from symgd.solvers.methods import Method, check_count, read_method
 
 DEFAULT_TOL = 1e-8
 

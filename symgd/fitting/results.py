@@ -8,7 +8,6 @@ from symgd.errors import listing
 from symgd.fitting.fit import Fit, History, Optimum
 from symgd.fitting.inference import Inference
 from symgd.fitting.labels import entry_names
-from symgd.fitting.methods import GD, SGD, Adam, name_of_method
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
 from symgd.fitting.space import Space
@@ -16,6 +15,7 @@ from symgd.fitting.strategy import Attempt
 from symgd.fitting.watcher import Watcher
 from symgd.runtime.data.points import split
 from symgd.solvers import state
+from symgd.solvers.methods import GD, SGD, Adam, name_of_method
 
 _NO_MINIMUM = (
     "The loss has no minimum: it goes on falling as the parameters grow without bound. In a "

@@ -9,10 +9,10 @@ import numpy as np
 
 from symgd.compiler.graph.node import Array
 from symgd.errors import SymgdError
-from symgd.fitting.methods import check_count
 from symgd.fitting.options import Options
 from symgd.runtime.data import points
 from symgd.runtime.data.points import Shapes
+from symgd.solvers.methods import check_count
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,17 @@ from symgd.compiler.graphs import Graphs
 from symgd.errors import SymgdError
 from symgd.fitting.head_start import head_start
 from symgd.fitting.kinks import smoothed
-from symgd.fitting.launch import Outcome, launch
-from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
 from symgd.fitting.space import Space
-from symgd.fitting.task import MOST_DENSE, Task
 from symgd.fitting.tightening import Tightening
 from symgd.fitting.verdict import MOST_JUDGED, Judge, Verdict
 from symgd.fitting.watcher import Watcher
 from symgd.progress import Progress
 from symgd.solvers import state
+from symgd.solvers.launch import Outcome, launch
+from symgd.solvers.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
+from symgd.solvers.task import MOST_DENSE, Task
 
 _DEFAULT_ITERATIONS = {GD: 10_000, SGD: 200, Adam: 200, LBFGS: 10_000, Newton: 1_000, LM: 2_000}
 _MOST_ESCAPES = 5

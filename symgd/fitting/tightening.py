@@ -7,12 +7,12 @@ import numpy as np
 
 from symgd.compiler.graphs import Graphs
 from symgd.fitting.kinks import SMOOTHING
-from symgd.fitting.launch import Outcome
 from symgd.fitting.objective import Objective
-from symgd.fitting.task import Task
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.problem import Problem
 from symgd.solvers import state
+from symgd.solvers.launch import Outcome
+from symgd.solvers.task import Task
 
 _LAST_WIDTH = 1e-11  # against the distance to the kinks
 _SURE_STAGES = 7  # a stall at a width narrower than this many tenths is within rounding of the kink

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symgd.fitting.launch import Outcome
 from symgd.runtime.evaluator import Evaluator
 from symgd.solvers import state
+from symgd.solvers.launch import Outcome
 
 
 class Sighting(NamedTuple):

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from symgd.fitting.interrupt import Interrupts
-from symgd.fitting.task import CALLBACK, Record, Task, solver_address
 from symgd.progress import Progress
 from symgd.runtime.frame import address_of
 from symgd.runtime.runner import Runner
 from symgd.runtime.threads import run_tasks, thread_count
 from symgd.solvers import state
+from symgd.solvers.interrupt import Interrupts
+from symgd.solvers.task import CALLBACK, Record, Task, solver_address
 
 _EACH_PROBLEM = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _TASK_COST = 3e6  # instructions for one evaluation of all the problems that a thread takes at once

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from symgd.fitting.interrupt import Interrupts
-from symgd.fitting.methods import LBFGS
-from symgd.fitting.task import CALLBACK, Record, Task
 from symgd.progress import Progress
 from symgd.runtime.evaluator import Evaluator
 from symgd.runtime.runner import Runner, out_of_memory
 from symgd.solvers import state
+from symgd.solvers.interrupt import Interrupts
+from symgd.solvers.methods import LBFGS
+from symgd.solvers.task import CALLBACK, Record, Task
 
 _PAUSE_SECONDS = 0.05
 _PAUSE_COST = 1e8  # instructions before the first pause, which then times the rest

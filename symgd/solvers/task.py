@@ -11,13 +11,13 @@ import numpy as np
 from symgd.compiler.graphs import graphs_of
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, listing
-from symgd.fitting.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
 from symgd.progress import announce_if_slow
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.evaluator import Evaluator, evaluator_for
 from symgd.runtime.frame import address_of
 from symgd.runtime.runner import Runner
 from symgd.solvers import routines, state
+from symgd.solvers.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
 
 MOST_DENSE = 500  # parameters for which a Hessian is formed and factored
 CALLBACK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
