@@ -20,8 +20,8 @@ if TYPE_CHECKING:
         softplus,
         vector,
     )
-    from symgd.fitting.fit import Fit
-    from symgd.fitting.storage import load
+    from symgd.inference.fit import Fit
+    from symgd.inference.storage import load
     from symgd.solvers.interrupt import Interrupted
     from symgd.solvers.methods import GD, LBFGS, LM, SGD, Adam, Newton
 
@@ -37,10 +37,10 @@ __all__ = [
 _HOMES = {
     "api.calculus": "gradient jacobian hessian",
     "checking": "check",
-    "fitting.fit": "Fit",
+    "inference.fit": "Fit",
     "solvers.interrupt": "Interrupted",
     "solvers.methods": "GD SGD Adam LBFGS Newton LM",
-    "fitting.storage": "load",
+    "inference.storage": "load",
     "api.function": "compile",
     "api.losses": "Loss LeastSquares Likelihood",
     "compiler.read.builders": "vector matrix dot sigmoid softplus logsumexp normal_cdf norm1",

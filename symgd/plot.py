@@ -11,7 +11,7 @@ from symgd.api.function import Function
 from symgd.api.losses import Loss
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, import_extra, listing
-from symgd.fitting.fit import Fit
+from symgd.inference.fit import Fit
 from symgd.runtime.data.dataset import by_name
 from symgd.runtime.data.points import as_floats
 from symgd.runtime.data.values import name_of

@@ -14,7 +14,7 @@ from symgd.runtime.evaluator import Evaluator
 from symgd.runtime.problem import Problem
 
 if TYPE_CHECKING:
-    from symgd.fitting.fit import Fit
+    from symgd.inference.fit import Fit
 
 _FLOAT = np.dtype(float)
 

@@ -12,8 +12,8 @@ from symgd.runtime.problem import Problem
 from symgd.runtime.threads import checked_threads
 
 if TYPE_CHECKING:
-    from symgd.fitting.fit import Fit
-    from symgd.fitting.fits import Fits
+    from symgd.inference.fit import Fit
+    from symgd.inference.fits import Fits
 
 
 class Loss(Model):

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from symgd.errors import ConvergenceWarning, listing
-from symgd.fitting.fit import Fit
 from symgd.fitting.objective import Objective, scanned
 from symgd.fitting.options import Options
 from symgd.fitting.results import fit_from
@@ -17,6 +16,7 @@ from symgd.fitting.space import Space, Start, break_symmetry, is_listing
 from symgd.fitting.strategy import Attempt, Strategy
 from symgd.fitting.tuning import candidates, hold_out
 from symgd.fitting.watcher import Watcher
+from symgd.inference.fit import Fit
 from symgd.runtime.data import points
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.evaluator import Evaluator

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from symgd.errors import SymgdError
-from symgd.fitting import covariance
-from symgd.fitting.fit import Evidence, Spread
 from symgd.fitting.labels import entry_names
 from symgd.fitting.objective import Objective
 from symgd.fitting.space import Space
 from symgd.fitting.strategy import Attempt
 from symgd.fitting.verdict import MOST_JUDGED
+from symgd.inference import covariance
+from symgd.inference.fit import Evidence, Spread
 from symgd.runtime.data.dataset import Labels
 from symgd.solvers import state
 

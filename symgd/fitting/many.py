@@ -10,7 +10,6 @@ from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError
 from symgd.fitting.driver import first_point, sizes_for, warn
-from symgd.fitting.fits import Fits
 from symgd.fitting.grouping import grouped_problems, one_problem, stacked_problems
 from symgd.fitting.kinks import smoothed
 from symgd.fitting.labels import entry_names
@@ -20,6 +19,7 @@ from symgd.fitting.options import Options
 from symgd.fitting.space import Space, Start
 from symgd.fitting.strategy import choose_method, task_for
 from symgd.fitting.tightening import next_guess, smoothed_task
+from symgd.inference.fits import Fits
 from symgd.progress import Progress
 from symgd.runtime.data.missing import check_missing
 from symgd.runtime.data.reading import read_dataset

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from symgd.errors import SymgdError
-from symgd.fitting import covariance
 from symgd.fitting.inference import DATA_CHANGED, refuse_kinks
 from symgd.fitting.objective import Objective
+from symgd.inference import covariance
 from symgd.solvers import state
 from symgd.solvers.batch import Batch
 

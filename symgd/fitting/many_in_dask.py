@@ -8,9 +8,9 @@ import dask
 import numpy as np
 
 from symgd.errors import SymgdError, suggestion
-from symgd.fitting.fits import Fits
 from symgd.fitting.many import ManyFits
 from symgd.fitting.space import Start
+from symgd.inference.fits import Fits
 from symgd.runtime.data.dataset import by_name
 from symgd.runtime.data.values import is_dask
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from symgd.errors import listing
-from symgd.fitting.fit import Fit, History, Optimum
 from symgd.fitting.inference import Inference
 from symgd.fitting.labels import entry_names
 from symgd.fitting.objective import Objective
@@ -13,6 +12,7 @@ from symgd.fitting.options import Options
 from symgd.fitting.space import Space
 from symgd.fitting.strategy import Attempt
 from symgd.fitting.watcher import Watcher
+from symgd.inference.fit import Fit, History, Optimum
 from symgd.runtime.data.points import split
 from symgd.solvers import state
 from symgd.solvers.methods import GD, SGD, Adam, name_of_method

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from symgd.fitting.covariance import invert_normal
 from symgd.fitting.objective import Objective
 from symgd.fitting.space import Space
+from symgd.inference.covariance import invert_normal
 
 MOST_JUDGED = 1000  # parameters; beyond this the Hessian's eigenvalues cost too much
 _FLAT = 1e-13  # an eigenvalue of the Hessian scaled to a unit diagonal that is mere rounding

@@ -183,7 +183,7 @@ class Fit:
 
     def _table(self, kind: str | None = None) -> tuple[dict[str, Any], str]:
         """Columns with a row for each entry, and a word on the errors or on why there are none."""
-        from symgd.fitting.covariance import read_kind
+        from symgd.inference.covariance import read_kind
 
         kind = kind and read_kind(kind, "")
         try:
@@ -220,12 +220,12 @@ class Fit:
         kind : str, optional
             As for `covariance`.
         """
-        from symgd.fitting.summary import as_text
+        from symgd.inference.summary import as_text
 
         return as_text(self, *self._table(kind))
 
     def _repr_html_(self) -> str:
-        from symgd.fitting.summary import as_html
+        from symgd.inference.summary import as_html
 
         return as_html(self, *self._table())
 
@@ -249,7 +249,7 @@ class Fit:
         ndarray
             With a leading axis of rows, if any of the data varies by row.
         """
-        from symgd.fitting.predict import predict
+        from symgd.inference.predict import predict
 
         return predict(
             formula, data, self.x, self.shapes, self.evidence.description, self.evidence.labels
@@ -273,13 +273,13 @@ class Fit:
         ----------
         path : str or path
         """
-        from symgd.fitting.storage import save
+        from symgd.inference.storage import save
 
         save(self, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled fit is a saved one: it carries its errors, and none of the data."""
-        from symgd.fitting.storage import from_document, to_document
+        from symgd.inference.storage import from_document, to_document
 
         return from_document, (to_document(self),)
 

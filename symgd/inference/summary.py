@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from symgd.fitting.fit import Fit
+from symgd.inference.fit import Fit
 
 _MOST_ROWS = 200
 _TITLES = {

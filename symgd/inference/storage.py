@@ -11,8 +11,8 @@ import numpy as np
 
 from symgd import limits
 from symgd.errors import SymgdError
-from symgd.fitting.covariance import DEFAULT_KIND, KINDS, read_kind
-from symgd.fitting.fit import Evidence, Fit, History, Optimum, Spread
+from symgd.inference.covariance import DEFAULT_KIND, KINDS, read_kind
+from symgd.inference.fit import Evidence, Fit, History, Optimum, Spread
 from symgd.runtime.data.dataset import Labels
 from symgd.runtime.data.points import split
 

@@ -1,0 +1,1 @@
+"""What is said of a fit once it has ended: covariance, intervals, summary, storage, prediction."""
