@@ -1,9 +1,11 @@
 """Type a formula; get its derivatives checked, compiled and optimised on your data."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from symgd.errors import ConvergenceWarning, SymgdError
+from symgd.pickles import ReleasedModules
 
 if TYPE_CHECKING:
     from symgd.api.calculus import gradient, hessian, jacobian
@@ -45,6 +47,7 @@ _HOMES = {
     "api.losses": "Loss LeastSquares Likelihood",
     "compiler.read.builders": "vector matrix dot sigmoid softplus logsumexp normal_cdf norm1",
 }
+sys.meta_path.append(ReleasedModules())
 
 
 def __getattr__(name: str) -> Any:

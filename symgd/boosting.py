@@ -8,6 +8,7 @@ import numpy as np
 
 from symgd.api.losses import Loss
 from symgd.errors import ConvergenceWarning, SymgdError, import_extra
+from symgd.pickles import Pickled
 from symgd.runtime.data.points import as_floats
 from symgd.scores import boosters, meaning
 from symgd.scores.loss import ScoreLoss
@@ -18,7 +19,7 @@ __all__ = ["Objective"]
 _METRIC = "metric"  # XGBoost's estimators name a metric after its function
 
 
-class Objective:
+class Objective(Pickled):
     """A loss of the score `s` and the target `y`, for boosted trees.
 
     Pass it as ``objective=`` to either library's estimators, as ``obj=`` to ``xgboost.train``, or

@@ -9,9 +9,13 @@ from types import ModuleType
 class SymgdError(ValueError):
     """A refusal. The message names the cause and the way out."""
 
+    __module__ = "symgd"  # for pickles
+
 
 class ConvergenceWarning(UserWarning):
     """A fit stopped short of a minimum, or a parameter cannot be fitted."""
+
+    __module__ = "symgd"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

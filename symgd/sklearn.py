@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from symgd.errors import SymgdError, import_extra
+from symgd.pickles import Pickled
 from symgd.scores import meaning
 from symgd.scores.linear import Coefficients, LinearModel
 from symgd.scores.loss import ScoreLoss
@@ -24,7 +25,7 @@ _LOGISTIC, _MULTINOMIAL = "log(1 + exp(-y*s))", "logsumexp(s) - s[y]"
 _INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
-class _Linear(BaseEstimator):
+class _Linear(Pickled, BaseEstimator):
     """What the two estimators share."""
 
     l1: float

@@ -1,14 +1,17 @@
 """Compiled functions: a formula's value and derivatives at points."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from symgd.api.model import Model
+from symgd import pickles
+from symgd.api.model import Model, restated
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.errors import SymgdError
 from symgd.runtime.data import points
+from symgd.runtime.data.dataset import Labels
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.evaluator import Evaluator
 from symgd.runtime.problem import Problem
@@ -60,7 +63,39 @@ class Function(Model):
         self._last: tuple[Any, tuple[int], Evaluator] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.statement, self._bound)
+        if self._bound and not self._bound.is_local:  # good only while its cluster lasts
+            return type(self), (self.statement, self._bound)
+        binding = self._bound and self._saved_binding(self._bound)
+        fields = {"statement": self._saved_statement(), "binding": binding}
+        return pickles.reduced("Function", fields, through="Loss")
+
+    @staticmethod
+    def _saved_binding(problem: Problem) -> dict[str, Any]:
+        """The data as it was read, in plain values. `pickles` passes the release's problems too."""
+        dataset = problem.dataset
+        sizes = {name: value for name, value in dataset.given.items() if _is_scalar(value)}
+        columns = {
+            name: np.column_stack(value.columns) if hasattr(value, "columns") else value
+            for name, value in dataset.columns.items()
+        }
+        return {
+            **{name: getattr(problem, name) for name in ("kind", "reduction", "threads")},
+            "weights": columns.pop("#weight", None),
+            "data": sizes | dataset.constants | columns,
+            "labels": (dataset.labels.columns, dataset.labels.levels),
+            "dropped": dataset.dropped,
+        }
+
+    @staticmethod
+    def _restored(statement: dict[str, Any], binding: dict[str, Any] | None) -> "Function":
+        if binding is None:
+            return Function(Statement(**restated(statement)))
+        kind = binding["kind"]
+        stated = Statement(**restated(statement), per_row=True, scalar=kind != "least squares")
+        dataset = read_dataset(stated, binding["data"], weights=binding["weights"])
+        dataset = replace(dataset, labels=Labels(*binding["labels"]), dropped=binding["dropped"])
+        problem = Problem(stated, kind, binding["reduction"], dataset, binding["threads"])
+        return Function(stated, problem)
 
     def _problem(self, data: Any) -> Problem:
         if self._bound is None:
@@ -176,6 +211,10 @@ class Function(Model):
 
     def _formula(self) -> Formula:
         return super()._formula() if self._bound is None else self._bound.formula
+
+
+def _is_scalar(value: Any) -> bool:
+    return np.isscalar(value) or getattr(value, "ndim", None) == 0
 
 
 def _is_plain_numbers(data: Any) -> bool:

@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from symgd.api.function import Function
-from symgd.api.model import Model
+from symgd.api.model import Model, restated
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError
+from symgd.pickles import Pickled
 from symgd.runtime.binding import bind_loss, uses_dask
 from symgd.runtime.problem import Problem
 from symgd.runtime.threads import checked_threads
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from symgd.inference.fits import Fits
 
 
-class Loss(Model):
+class Loss(Model, Pickled):
     """A loss that is the mean, or the sum, of a formula over rows.
 
     Parameters
@@ -61,6 +62,14 @@ class Loss(Model):
             backend=backend,
         )
         super().__init__(statement, self._kind, reduction)
+
+    def _saved(self) -> dict[str, Any]:
+        return {**vars(self), "statement": self._saved_statement()}
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        arguments = restated(fields.pop("statement"))
+        vars(self).update(fields)
+        Loss.__init__(self, **arguments, reduction=fields["reduction"])
 
     def _bind(self, data: Any, **settings: Any) -> Problem:
         return bind_loss(self.statement, self.kind, str(self.reduction), data, **settings)

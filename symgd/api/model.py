@@ -1,11 +1,19 @@
 """What functions and losses have in common: a statement that can be shown and exported."""
 
+from typing import Any
+
 from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.graphs import graphs_of, lifted_modes, stabilised
 from symgd.compiler.loops.listing import list_loops
+from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.read.tensor import ShapeError
 from symgd.errors import SymgdError
+
+
+def restated(saved: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that make a pickled statement again."""
+    return {**saved, "params": [Declaration(*each) for each in saved["params"]]}
 
 
 class Model:
@@ -19,6 +27,13 @@ class Model:
             # The data may yet show that a name in the text is an array.
             if not (statement.open_names and statement.needs_arrays):
                 raise
+
+    def _saved_statement(self) -> dict[str, Any]:
+        """The statement in plain values, for a pickle. `restated` makes arguments of them."""
+        stated = self.statement
+        params = [(each.name, each.lengths, each.symbol) for each in stated.declared]
+        names = ("formula", "penalty", "backend")
+        return {"params": params, **{name: getattr(stated, name) for name in names}}
 
     def _formula(self) -> Formula:
         return self.statement.lower()

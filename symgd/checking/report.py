@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from symgd import pickles
 
+
+@pickles.result
 @dataclass(frozen=True)
 class Result:
     """One test. `detail` says what failed, or what is worth knowing although it passed."""
@@ -13,6 +16,7 @@ class Result:
     detail: str = ""
 
 
+@pickles.result
 @dataclass(frozen=True)
 class Convexity:
     """Whether a formula is convex in its parameters.
@@ -29,6 +33,7 @@ class Convexity:
     witness: tuple[dict[str, Any], ...] = field(default=(), compare=False)
 
 
+@pickles.result
 @dataclass(frozen=True, repr=False)
 class Report:
     """The outcome of `check`. Kinks and convexity are facts about the formula, never failures.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from symgd import pickles
 from symgd.errors import SymgdError, import_extra
 from symgd.runtime.data.points import split
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from symgd.runtime.problem import Problem
 
 
+@pickles.result
 class History(NamedTuple):
     """The loss at each iterate, from the start on; the held-out loss and the points, if kept."""
 
@@ -22,6 +24,7 @@ class History(NamedTuple):
     path: np.ndarray | None = None
 
 
+@pickles.result
 class Optimum(NamedTuple):
     """A local minimum, and how many of the starts reached it."""
 
@@ -59,7 +62,7 @@ class Evidence:
 
 
 @dataclass(eq=False, repr=False)
-class Fit:
+class Fit(pickles.Pickled):
     """The result of `Loss.fit` or `Function.minimize`.
 
     Attributes
@@ -277,11 +280,16 @@ class Fit:
 
         save(self, path)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _saved(self) -> dict[str, Any]:
         """A pickled fit is a saved one: it carries its errors, and none of the data."""
-        from symgd.inference.storage import from_document, to_document
+        from symgd.inference.storage import to_document
 
-        return from_document, (to_document(self),)
+        return to_document(self)
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        from symgd.inference.storage import from_document
+
+        vars(self).update(vars(from_document(fields)))
 
 
 def _briefly(value: Any) -> str:

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from symgd import pickles
 from symgd.errors import SymgdError, import_extra
 from symgd.runtime.data.points import split
 
 
+@pickles.result
 @dataclass(eq=False, repr=False)
 class Fits:
     """The result of `Loss.fit_many`. Arrays have a leading axis of problems.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symgd import pickles
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.runtime.data.values import name_of
@@ -44,6 +45,13 @@ class ScoreLoss:
             )
         self.is_joint = bool(symbols["s"].shape)
         self.constants = _checked_constants(constants, [n for n in symbols if n not in ("s", "y")])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = {"formula": self.formula, "constants": self.constants}
+        return pickles.reduced("ScoreLoss", fields, through="Loss")
+
+    def __setstate__(self, released: dict[str, Any]) -> None:
+        ScoreLoss.__init__(self, released["formula"], released["constants"])
 
     def derivatives(self, order: int, s: Any, y: Any) -> np.ndarray:
         """The loss and its derivatives in `s` up to `order`, along a new leading axis."""

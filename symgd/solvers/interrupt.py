@@ -17,6 +17,8 @@ class Interrupted(KeyboardInterrupt):
         interactive interpreter has it as ``sys.last_value.fit``.
     """
 
+    __module__ = "symgd"  # for pickles
+
     def __init__(self, fit: Any) -> None:
         super().__init__("The fit so far is this exception's .fit; resume with start=fit.x.")
         self.fit = fit

@@ -7,6 +7,7 @@ from typing import Any
 
 from symgd.compiler.read.declarations import is_sympy
 from symgd.errors import SymgdError, listing, suggestion
+from symgd.pickles import Pickled
 
 
 def _check_rate(lr: Any, searchable: bool) -> None:
@@ -32,7 +33,7 @@ def check_count(name: str, value: Any, least: int = 1, optional: bool = False) -
 
 
 @dataclass(frozen=True)
-class GD:
+class GD(Pickled):
     """Gradient descent on all rows: w <- w - lr * gradient.
 
     Parameters
@@ -55,7 +56,7 @@ class GD:
 
 
 @dataclass(frozen=True)
-class SGD:
+class SGD(Pickled):
     """Gradient descent on shuffled batches of rows. An iteration is one pass over all rows.
 
     Parameters
@@ -78,7 +79,7 @@ class SGD:
 
 
 @dataclass(frozen=True)
-class Adam:
+class Adam(Pickled):
     """Adam on shuffled batches of rows. An iteration is one pass over all rows.
 
     Parameters
@@ -104,7 +105,7 @@ class Adam:
 
 
 @dataclass(frozen=True)
-class LBFGS:
+class LBFGS(Pickled):
     """Limited-memory BFGS, scaled by the Hessian's diagonal.
 
     Parameters
@@ -120,7 +121,7 @@ class LBFGS:
 
 
 @dataclass(frozen=True)
-class Newton:
+class Newton(Pickled):
     """Trust-region Newton.
 
     Parameters
@@ -134,7 +135,7 @@ class Newton:
 
 
 @dataclass(frozen=True)
-class LM:
+class LM(Pickled):
     """Levenberg-Marquardt, for `LeastSquares`."""
 
 

@@ -15,6 +15,9 @@ class Vector(sp.MatrixSymbol):
     def __getitem__(self, key: Any) -> Any:
         return super().__getitem__(key if isinstance(key, tuple) else (key, 0))
 
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return vector, (self.name, self.rows)
+
 
 def _length(given: Any, default: str) -> Any:
     if given is None or isinstance(given, str):
@@ -37,6 +40,9 @@ def vector(name: str, size: Any = None) -> Any:
         A column, whose entries are `v[j]`.
     """
     return Vector(name, _length(size, open_size_names(name, 1)[0]), 1)
+
+
+vector.__module__ = "symgd"  # for pickles
 
 
 def matrix(name: str, rows: Any = None, cols: Any = None) -> Any:
