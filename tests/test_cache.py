@@ -192,7 +192,7 @@ def test_a_pipe_in_place_of_a_file_is_not_waited_for(empty):
     (path,) = empty.iterdir()
     path.unlink()
     os.mkfifo(path)
-    assert run("from symgd.compiler.targets.llvm import cache; print(cache.read('key'))") == "None"
+    assert run("from symgd.runtime import cache; print(cache.read('key'))") == "None"
 
 
 def test_the_longest_unused_files_go_first_and_strangers_stay(empty, monkeypatch):

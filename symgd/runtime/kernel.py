@@ -2,7 +2,6 @@
 
 import ctypes
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 from symgd.compiler.loops.expand import expand
@@ -20,7 +19,6 @@ from symgd.solvers import routines
 _LONGEST_NEST = 300  # LLVM's time grows faster than linearly in the length of a block
 _EXPORTS = ("kernel", builtin.ENTRY)
 _ON_ADDRESSES = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 8)
-_PIPELINE = Path(loader.__file__).read_text("utf-8")
 
 
 @cache
@@ -58,7 +56,7 @@ class Kernel:
         imports = built.externals.addresses | builtin.IMPORTS
         if FACTORISE in built.module.parts:
             imports[FACTORISE] = routines.address("symgd.solvers.factorise", "factorise")
-        self._library = loader.load(_PIPELINE + self._text, lambda: self._text, _EXPORTS, imports)
+        self._library = loader.load(self._text, lambda: self._text, _EXPORTS, imports)
         self.address: int = self._library["kernel"]
         self.on_addresses = _ON_ADDRESSES(self.address)
         self.on_arrays = builtin.as_builtin(self._library, built.externals)

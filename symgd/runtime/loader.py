@@ -2,23 +2,24 @@
 
 import functools
 import hashlib
-import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from symgd.errors import SymgdError, listing
 from symgd.runtime import cache
 
+_PIPELINE = Path(__file__).read_text("utf-8")  # how code is compiled is part of its key
 # Held while compiling, and across a fork, so that a child never inherits LLVM half-way through.
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
-_library_numbers = itertools.count()
 
 
 @functools.cache
@@ -35,19 +36,19 @@ def lanes() -> int:
     return 8 if "+avx512f" in _processor()[1] else 4
 
 
-@functools.cache
-def _machine() -> Any:
+def _new_machine() -> Any:
+    """A machine for the large code model, where code and constants may lie any distance apart.
+
+    In the small one LLVM aborts the process if, say, a large array is mapped between them.
+    """
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    name, features = _processor()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(name, features, 2, "pic", "small")
+    relocation = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(*_processor(), 2, relocation, "jitdefault", jit=True)
 
 
-@functools.cache
-def _engine() -> Any:
-    _machine()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+_machine = functools.cache(_new_machine)
 
 
 def optimised(text: str, exports: Iterable[str], thorough: bool = False) -> Any:
@@ -92,15 +93,45 @@ def load(
     The address of each export, by name.
     """
     with lock:
-        target = (llvm.llvm_version_info, llvm.get_process_triple(), _processor())
+        target = (llvm.llvm_version_info, llvm.get_process_triple(), _processor(), _PIPELINE)
         key = hashlib.sha256(f"{target}{identity}".encode()).hexdigest()[:40]
-        code = cache.read(key)
-        if code is None:
-            code = _machine().emit_object(optimised(source(), exports, thorough))
-            cache.write(key, code)
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name, address in (imports or {}).items():
-            builder.import_symbol(name, address)
-        for name in exports:
-            builder.export_symbol(name)
-        return builder.link(_engine(), f"symgd{next(_library_numbers)}")
+        entry = cache.read(key)
+        if entry is None:
+            entry = _compiled(optimised(source(), exports, thorough))
+            cache.write(key, entry)
+        needs, _, code = entry.partition(b"\0")
+        return _Library(code, needs.decode().splitlines(), imports or {}, exports)
+
+
+def _compiled(module: Any) -> bytes:
+    """The outside symbols that a module needs, one on each line; a zero; then its object code."""
+    values = (*module.functions, *module.global_variables)
+    needs = [v.name for v in values if v.is_declaration and not v.name.startswith("llvm.")]
+    return "\n".join(needs).encode() + b"\0" + bytes(_machine().emit_object(module))
+
+
+class _Library(dict[str, int]):
+    """Addresses by name. An engine to itself keeps its imports apart, and frees its code."""
+
+    def __init__(
+        self, code: bytes, needs: list[str], imports: Mapping[str, int], exports: Iterable[str]
+    ) -> None:
+        declared = llvm.parse_assembly("\n".join(f'declare void @"{name}"()' for name in needs))
+        self._engine = engine = llvm.create_mcjit_compiler(declared, _new_machine())
+        # LLVM would abort on a symbol that it cannot find, or leave a call to address 0.
+        found = {name: imports.get(name) or llvm.address_of_symbol(name) for name in needs}
+        _require(found)
+        for name, address in found.items():
+            engine.add_global_mapping(declared.get_function(name), address)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        self.update({name: engine.get_function_address(name) for name in exports})
+        _require(self)
+
+
+def _require(addresses: Mapping[str, int | None]) -> None:
+    if absent := [name for name, address in addresses.items() if not address]:
+        raise SymgdError(
+            f"Compiled code needs {listing(absent)}, which this process lacks. "
+            "Please report this, with the formula and the platform."
+        )
