@@ -1,8 +1,12 @@
 """The kernels' own elementary functions, against mpmath."""
 
+import platform
+from pathlib import Path
+
 import mpmath as mp
 import numpy as np
 import pytest
+from processes import run
 from scipy import special
 
 import symgd as sg
@@ -107,3 +111,21 @@ def test_special_powers():
     found = sg.compile("x**y", "x[n] y[n]")({"x": base, "y": exponent})
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(found, np.power(base, exponent), rtol=5e-16)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names an x86 processor")
+def test_without_fma_all_of_this_holds_and_the_c_library_does_not_emulate_it():
+    script = r"""
+        import re, pytest
+        from symgd.runtime import loader
+
+        optimised, calls = loader.optimised, set()
+        def noting(text, *rest):
+            calls.update(re.findall(r"llvm\.(fma|floor)\.", text))
+            return optimised(text, *rest)
+        loader.optimised = noting
+        failed = pytest.main([sys.argv[1], "-q", "-k", "not without_fma", "-pno:cacheprovider"])
+        assert not calls, calls
+        sys.exit(failed and "A function is inaccurate: run this file with NUMBA_CPU_NAME=x86-64.")
+    """
+    assert "passed" in run(script, Path(__file__), NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="")

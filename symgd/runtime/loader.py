@@ -10,6 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from symgd.compiler.targets.llvm.processor import processor
 from symgd.errors import SymgdError, listing
 from symgd.runtime import cache
 
@@ -22,18 +23,9 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-@functools.cache
-def _processor() -> tuple[str, str]:
-    """The processor's name and features. numba's variables can name another, as they do for it."""
-    name = os.environ.get("NUMBA_CPU_NAME")
-    if name is None:
-        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    return name, os.environ.get("NUMBA_CPU_FEATURES", "")
-
-
 def lanes() -> int:
     """How many doubles a vector register holds."""
-    return 8 if "+avx512f" in _processor()[1] else 4
+    return 8 if "+avx512f" in processor()[1] else 4
 
 
 def _new_machine() -> Any:
@@ -45,7 +37,7 @@ def _new_machine() -> Any:
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(*_processor(), 2, relocation, "jitdefault", jit=True)
+    return target.create_target_machine(*processor(), 2, relocation, "jitdefault", jit=True)
 
 
 _machine = functools.cache(_new_machine)
@@ -93,7 +85,7 @@ def load(
     The address of each export, by name.
     """
     with lock:
-        target = (llvm.llvm_version_info, llvm.get_process_triple(), _processor(), _PIPELINE)
+        target = (llvm.llvm_version_info, llvm.get_process_triple(), processor(), _PIPELINE)
         key = hashlib.sha256(f"{target}{identity}".encode()).hexdigest()[:40]
         entry = cache.read(key)
         if entry is None:

@@ -9,6 +9,7 @@ from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.expand import expand
 from symgd.compiler.targets.llvm.externals import Externals
 from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer, real, suffix
+from symgd.compiler.targets.llvm.processor import has_fma
 from symgd.compiler.targets.llvm.vector_math import VECTOR_MATH
 
 _BINARY = {
@@ -22,7 +23,8 @@ _BINARY = {
     "and": "and",
     "or": "or",
 }
-_INTRINSICS = {"abs": "fabs", "floor": "floor", "fma": "fma", "copysign": "copysign"}
+_FMA = "fma" if has_fma() else "fmuladd"  # which rounds twice, and never calls the C library
+_INTRINSICS = {"abs": "fabs", "floor": "floor", "fma": _FMA, "copysign": "copysign"}
 _ON_BITS = {"add_bits": "add", "subtract_bits": "sub", "shift_left": "shl", "shift_right": "lshr"}
 _ROUTINES = ("polygamma", "erfcx", "erfc_hazard_excess")  # called whole, to skip their rare side
 NATIVE = frozenset({*VECTOR_MATH, *_ROUTINES, "clip", "seldom"})

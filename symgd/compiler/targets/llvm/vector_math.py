@@ -3,15 +3,20 @@
 One call of the C library would stop a loop from vectorising. Each function here is a graph in
 arithmetic, fused multiply-adds and shifts of the bits. Its polynomial is a Chebyshev fit made with
 mpmath, on the range that its comment gives.
+
+Without FMA in the processor, `_fma` rounds twice. The steps that need the exact product split their
+factors instead, in halves whose products are exact (Veltkamp and Dekker).
 """
 
 import math
 import struct
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from symgd.compiler.graph.build import both, call, either, eq, le, lt, negate, select
 from symgd.compiler.graph.node import HALF, Node, Operand, make, wrap
 from symgd.compiler.graph.special import ERFCX, seldom
+from symgd.compiler.targets.llvm.processor import has_fma
 
 # fmt: off
 # (e^r - 1 - r)/r^2 and (e^r - 1 - r - r^2/2)/r^3, for |r| <= log(2)/2
@@ -72,10 +77,37 @@ _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 # Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
 _ROUNDER = 1.5 * 2**52 + 1023
 _LEAST_NORMAL = 2.0**-1022
+_SPLITTER = 2.0**27 + 1
 
 
 def _fma(a: Operand, b: Operand, c: Operand) -> Node:
     return call("fma", a, b, c)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    """A number or a node as the sum of two with 26 bits each."""
+    high = _SPLITTER * x - (_SPLITTER * x - x)
+    return high, x - high
+
+
+def _less_multiple(x: Node, k: Node, period: float) -> Node:
+    """x - k period, with the product exact, for a whole k of up to 26 bits."""
+    for part in (period,) if has_fma() else _halves(period):
+        x = _fma(k, -part, x)
+    return x
+
+
+def _error_of_square(x: Node) -> Node:
+    """The exact square less the rounded one."""
+    if has_fma():
+        return _fma(x, x, -(x**2))
+    high, low = _halves(x)
+    return ((high**2 - x**2) + 2 * high * low) + low**2
+
+
+def _floor_of_halves(x: Node) -> Node:
+    """The floor of a multiple of 1/2. Older processors have no instruction for a floor either."""
+    return call("floor", x) if has_fma() else ((x - 0.25) + _ROUNDER) - _ROUNDER
 
 
 def _libm(name: str, *operands: Node) -> Node:
@@ -109,7 +141,7 @@ def exp(x: Node, low: Node | None = None) -> Node:
     x = _clamp(x, -746, 710)
     rounded = _fma(x, 1 / _LOG_TWO, _ROUNDER)
     k = rounded - _ROUNDER
-    r = _fma(k, -_LOG_TWO_LOW, _fma(k, -_LOG_TWO, x))
+    r = _fma(k, -_LOG_TWO_LOW, _less_multiple(x, k, _LOG_TWO))
     r = r if low is None else r + low
     near_one = 1 + _fma(r**2, _polynomial(r, _EXP), r)
     half = _fma(k, 0.5, _ROUNDER)
@@ -121,7 +153,7 @@ def expm1(x: Node) -> Node:
     inside = _clamp(x, -40, 700)
     rounded = _fma(inside, 1 / _LOG_TWO, _ROUNDER)
     k, scale = rounded - _ROUNDER, _power_of_two(rounded)
-    r = _fma(k, -_LOG_TWO, inside)
+    r = _less_multiple(inside, k, _LOG_TWO)
     tail = r**2 * _fma(r, _polynomial(r, _EXPM1), 0.5)
     tail = _fma(-_LOG_TWO_LOW * k, 1 + r + tail, tail)
     usual = select(eq(x, 0), x, _fma(scale, tail, _fma(scale, r, scale - 1)))
@@ -184,14 +216,14 @@ def _wave(x: Node, quarter_turns: int) -> Node:
     k = _fma(x, 2 / math.pi, _ROUNDER) - _ROUNDER
     r = x
     for part in _HALF_PI:
-        r = _fma(k, -part, r)
+        r = _less_multiple(r, k, part)
     z = r**2
     sine = _fma(r * z, _horner(z, _SIN), r)
     cosine = _fma(z, _fma(z, _horner(z, _COS), -0.5), 1)
     half_turns = HALF * (k + quarter_turns)
-    whole = call("floor", half_turns)
+    whole = _floor_of_halves(half_turns)
     wave = select(eq(whole, half_turns), sine, cosine)
-    return select(eq(call("floor", HALF * whole), HALF * whole), wave, -wave)
+    return select(eq(_floor_of_halves(HALF * whole), HALF * whole), wave, -wave)
 
 
 def sin(x: Node) -> Node:
@@ -224,7 +256,9 @@ def _long_log(x: Node) -> tuple[Node, Node]:
 
 
 def power(x: Node, y: Node) -> Node:
-    """x^y."""
+    """x^y. Without FMA, the C library's is faster than splitting every product."""
+    if not has_fma():
+        return _libm("pow", x, y)
     high, low = _long_log(x)
     product = y * high
     error = select(lt(call("abs", product), 750), _fma(y, low, _fma(y, high, -product)), 0)
@@ -241,7 +275,7 @@ def erfcx_positive(x: Node) -> Node:
 
 def _erfc_of_magnitude(x: Node) -> Node:
     a = _clamp(call("abs", x), 0, 28)
-    return erfcx_positive(a) * exp(-(a**2), -_fma(a, a, -(a**2)))
+    return erfcx_positive(a) * exp(-(a**2), -_error_of_square(a))
 
 
 def erfc(x: Node) -> Node:
