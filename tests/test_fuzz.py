@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import symgd as sg
-from symgd.compiler.read.functions import FUNCTIONS
+from symgd.compiler.read.functions import function_names
 from symgd.compiler.read.text import MATRIX_CALLS, VECTOR_CALLS
 
 MANY = settings(max_examples=max(150, settings().max_examples))
@@ -32,7 +32,15 @@ ATOMS = [
     "1e-400",
 ]
 SIGNS = ["+", "-", "*", "/", "^", "%", "//", "@", "<", "==", "&", "|", " and ", " or "]
-CALLS = [*sorted(FUNCTIONS), *VECTOR_CALLS, *MATRIX_CALLS, "Piecewise", "where", "diag", "len"]
+CALLS = [
+    *sorted(function_names()),
+    *VECTOR_CALLS,
+    *MATRIX_CALLS,
+    "Piecewise",
+    "where",
+    "diag",
+    "len",
+]
 MARKS = [*"()[],:;=~\n#`\\", ".T", " if ", " else ", "not ", "exp(", "dot("]
 SHAPES = ["({}).T", "-{}", "not {}", "{}[{}]", "{}[{}, {}]", "{}[{}:{}]", "[{}, {}]", "[{}]"]
 SHAPES += ["({} if {} else {})", *(f"({{}}{sign}{{}})" for sign in SIGNS)]

@@ -14,12 +14,12 @@ from symgd.checking.report import Convexity
 from symgd.checking.sampling import Sample, Sampler
 from symgd.checking.subject import MOST_DENSE, Subject
 from symgd.compiler.differentiate.forward import directional
-from symgd.compiler.graph.build import CONDITIONS, load
+from symgd.compiler.graph.build import load
 from symgd.compiler.graph.indices import clip_indices
 from symgd.compiler.graph.node import Array, Node
-from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.operations import TRUTH
 from symgd.compiler.graph.walk import dependents, topological
-from symgd.compiler.targets.sympy.tidy import is_finite_everywhere, tidy
+from symgd.compiler.targets.sympy.tidy import tidy
 
 _CHORDS = 60
 _MOST_EXACT = 30
@@ -75,11 +75,10 @@ def _any_direction(entry: Node) -> Node:
 
 def _is_smooth_everywhere(root: Node, names: Any) -> bool:
     def is_smooth(node: Node) -> bool:
-        switches = node.op in OPERATIONS and OPERATIONS[node.op].switch is not None
-        if switches or node.op in (*CONDITIONS, "maximum", "hypot"):
+        if node.type == TRUTH or node.operation.kink(node):
             return False
         constant_divisor = node.op == "div" and node.args[1] not in active
-        return constant_divisor or is_finite_everywhere(node)
+        return constant_divisor or node.operation.is_finite(node)
 
     active = dependents([root], names)
     return all(map(is_smooth, active))

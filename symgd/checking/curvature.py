@@ -8,8 +8,8 @@ import numpy as np
 
 from symgd.compiler.graph.algebra import factors, terms
 from symgd.compiler.graph.evaluate import Interpreter
-from symgd.compiler.graph.node import ONE, Node, is_integer
-from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.node import ONE, Node
+from symgd.compiler.graph.operations import EVEN, FALLING, MATRIX, NEITHER, RISING, TRUTH
 from symgd.compiler.graph.walk import dependents, topological
 
 
@@ -36,16 +36,6 @@ class Shape:
         )
 
 
-RISING, FALLING, EVEN, NEITHER = "rising", "falling", "even", "neither"
-# Each function's own curvature (1 convex, -1 concave), and how it moves with its operands.
-_ATOMS = {
-    **dict.fromkeys(("exp", "expm1", "softplus", "logaddexp", "max", "maximum"), (1, RISING)),
-    **dict.fromkeys(("abs", "cosh", "logcosh", "hypot"), (1, EVEN)),
-    **dict.fromkeys(("log", "log1p", "min"), (-1, RISING)),
-    **dict.fromkeys(("log_erfc", "log1mexp"), (-1, FALLING)),
-}
-
-
 class Shapes:
     """The shape of each node in the parameters, given the values of some of the data."""
 
@@ -55,7 +45,7 @@ class Shapes:
         self.shapes: dict[Node, Shape] = {}
         self.unknown: set[Node] = set()
         for node in topological([root]):
-            name = node.attr.name if node.op == "load" else node.attr if node.op == "size" else None
+            name = node.operation.symbol(node)
             lengths = topological(index.attr[0] for index in node.axes)
             if (
                 node in self.active
@@ -70,31 +60,12 @@ class Shapes:
         return self.shapes[node]
 
     def _signs(self, node: Node) -> tuple[bool, bool]:
-        if node not in self.unknown and node.op != "matrix":
+        if node not in self.unknown and node.type != MATRIX:
             value = self.plain(node)
             return bool(np.all(value >= 0)), bool(np.all(value <= 0))
-        parts = [self[arg] for arg in node.args]
-        if node.op in ("mul", "div"):
-            return self._signs_of_product(node)
-        if node.op == "neg":
-            return parts[0].nonpositive, parts[0].nonnegative
-        if node.op in ("add", "sum", "maximum", "select", "when", "tanh", "max", "min"):
-            parts = parts[node.op in ("select", "when") :]
-            return (
-                (any if node.op == "max" else all)(part.nonnegative for part in parts),
-                (any if node.op == "min" else all)(part.nonpositive for part in parts),
-            )
-        if node.op == "pow":
-            exponent = node.args[1]
-            odd = exponent.op != "const" or (is_integer(exponent) and exponent.attr % 2)
-            return not odd or parts[0].nonnegative, False
-        declared = node.attr.sign if node.op == "load" else node.op in ("size", "axis")
-        return bool(declared or (node.op in OPERATIONS and OPERATIONS[node.op].sign)), False
-
-    def _signs_of_product(self, node: Node) -> tuple[bool, bool]:
-        a, b = (self[arg] for arg in node.args)
-        alike = (a.nonnegative and b.nonnegative) or (a.nonpositive and b.nonpositive)
-        return alike, (a.nonnegative and b.nonpositive) or (a.nonpositive and b.nonnegative)
+        signs = [(self[arg].nonnegative - 1, 1 - self[arg].nonpositive) for arg in node.args]
+        least, greatest = node.operation.sign_of(node, signs)
+        return least >= 0 or node.op == "size", greatest <= 0
 
     def _curvature(self, node: Node) -> tuple[bool, bool]:
         if node not in self.active:
@@ -104,15 +75,15 @@ class Shapes:
 
     def _active_shape(self, node: Node) -> Shape:
         varying = [arg for arg in node.args if arg in self.active]
+        operation = node.operation
+        if operation.symbol(node):
+            return Shape(not varying, not varying)
+        if operation.additive and all(arg.type != TRUTH for arg in varying):
+            first, *rest = (self[arg] for arg in node.args if arg.type != TRUTH)
+            return sum(rest, first)
         match node.op, node.args:
-            case "load", _:
-                return Shape(not varying, not varying)
-            case "add" | "sum", (first, *rest):
-                return sum((self[arg] for arg in rest), self[first])
             case "neg", (operand,):
                 return -self[operand]
-            case "select" | "when", (condition, first, *rest) if condition not in self.active:
-                return sum((self[arg] for arg in rest), self[first])
             case "mul" | "div", (a, b) if b not in self.active:
                 return _scaled(self[a], self[b])
             case "mul", (a, b) if a not in self.active:
@@ -129,7 +100,7 @@ class Shapes:
                 return Shape(convex=True)
             case "loggamma", (operand,) if self[operand].nonnegative:
                 return self._composed(1, NEITHER, varying)
-        return self._composed(*_ATOMS[node.op], varying) if node.op in _ATOMS else Shape()
+        return self._composed(*operation.curvature, varying) if operation.curvature else Shape()
 
     def _composed(self, curvature: int, motion: str, operands: list[Node]) -> Shape:
         def fits(inner: Shape) -> bool:

@@ -15,11 +15,6 @@ from symgd.compiler.graph.walk import topological
 
 # About 500 roundings: enough to cover any one function, far too little to cover a wrong formula.
 _JOLT = 1e-13
-_EXACT = (
-    "const", "named", "truth", "axis", "size", "load", "neg", "abs", "sign", "floor", "max", "min",
-    "maximum", "select", "when", "seldom", "matrix", "frozen", "clip", "lt", "le", "eq", "ne",
-    "and", "or", "not"
-)  # fmt: skip
 
 
 class Plain(Interpreter):
@@ -44,8 +39,7 @@ class Plain(Interpreter):
         """Whether anything computed so far overflowed or underflowed."""
         for node, value in self.done.items():
             size = np.abs(np.asarray(value, dtype=float))
-            vanishes = node.op in ("exp", "erfc", "sigmoid", "softplus", "sech_squared", "pow")
-            tiny = (size < 1e-290) & (vanishes | (size > 0))
+            tiny = (size < 1e-290) & (node.operation.underflows | (size > 0))
             if node.op != "const" and np.any(tiny | (size == math.inf)):
                 return True
         return False
@@ -70,6 +64,6 @@ class Jolted(Plain):
         value = super().compute(node)
         if node.op == "load" or not self.inexact.isdisjoint(node.args):
             self.inexact.add(node)
-        if node.op in _EXACT or node in self.exact or node not in self.inexact:
+        if node.operation.exact or node in self.exact or node not in self.inexact:
             return value
         return value * (1 + _JOLT * self.rng.standard_normal(np.shape(value)))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from symgd.compiler.differentiate import forward
-from symgd.compiler.differentiate.linear import plus, times, total
 from symgd.compiler.differentiate.terms import (
     Calculus,
     Layout,
@@ -27,6 +26,7 @@ from symgd.compiler.graph.build import (
     sum_over,
     when,
 )
+from symgd.compiler.graph.linear import plus, times, total
 from symgd.compiler.graph.node import ONE, TWO, ZERO, Array, Node
 from symgd.compiler.graph.walk import substitute
 from symgd.compiler.loops.outputs import Result

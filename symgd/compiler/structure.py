@@ -4,9 +4,9 @@ import functools
 from dataclasses import dataclass
 
 from symgd.compiler.differentiate.terms import Layout
-from symgd.compiler.graph.build import extent, reduction, select
+from symgd.compiler.graph.build import reduction, with_args
 from symgd.compiler.graph.indices import indexed_lengths
-from symgd.compiler.graph.node import BINDERS, ZERO, Node
+from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.walk import dependents, topological
 from symgd.compiler.read.formula import Formula
 
@@ -19,15 +19,8 @@ def size_names(node: Node) -> frozenset[str]:
 
 def lengths_in(roots: list[Node]) -> list[Node]:
     """Every size, extent and array length under the roots."""
-    found: dict[Node, None] = {}
-    for node in topological(roots):
-        if node.op == "size":
-            found[node] = None
-        elif node.op == "load":
-            found.update(dict.fromkeys(node.attr.shape))
-        elif node.op == "axis" or node.op in BINDERS:
-            found.update(dict.fromkeys(map(extent, node.attr if node.args else [node])))
-    return list(found)
+    found = (length for node in topological(roots) for length in node.operation.lengths(node))
+    return list(dict.fromkeys(found))
 
 
 @dataclass(frozen=True)
@@ -80,9 +73,9 @@ def where_used(fault: Node, entry: Node, formula: Formula) -> Node:
         inner = [faults.get(arg, ZERO) for arg in node.args]
         if node is entry or all(part is ZERO for part in inner):
             continue
-        if node.op == "select" and node.args[0] not in varying:
-            inner = [inner[0], select(node.args[0], inner[1], inner[2])]
+        if node.operation.branches and node.args[0] not in varying:
+            inner = [inner[0], with_args(node, (node.args[0], *inner[1:]))]
         faults[node] = sum(inner, ZERO)
-        for axis in node.attr if node.op in BINDERS else ():
+        for axis in node.operation.bound_axes(node):
             faults[node] = reduction("sum", faults[node], axis)
     return sum((faults.get(root, ZERO) for root in roots), ZERO)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symgd.compiler.differentiate import forward, reverse
-from symgd.compiler.differentiate.linear import times, total
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import ROW, load, mul_all, sum_over
+from symgd.compiler.graph.linear import times, total
 from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.tensor import Tensor

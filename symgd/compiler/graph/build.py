@@ -5,21 +5,8 @@ import operator
 from collections.abc import Iterable
 from functools import reduce
 
-from symgd.compiler.graph.node import (
-    ONE,
-    REDUCTIONS,
-    ZERO,
-    Array,
-    Node,
-    Operand,
-    add,
-    div,
-    make,
-    mul,
-    neg,
-    power,
-    wrap,
-)
+from symgd.compiler.graph.node import ONE, ZERO, Array, Node, Operand, add, make, mul, wrap
+from symgd.compiler.graph.operations import OPERATIONS, PLAIN
 
 TRUE, FALSE = make("truth", attr=True), make("truth", attr=False)
 COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
@@ -169,12 +156,8 @@ def indicator(condition: Node) -> Node:
 
 
 def reduction(op: str, body: Node, index: Node) -> Node:
-    """The "sum", "product" or "maximum" of a body over one axis."""
-    if index in body.axes:
-        return make(op, (body,), (index,))
-    if op == "maximum":
-        return body
-    return mul(extent(index), body) if op == "sum" else power(body, extent(index))
+    """A reduction of the table, such as "sum", of a body over one axis."""
+    return call(op, body, index)
 
 
 def sum_over(body: Node, *axes: Node) -> Node:
@@ -197,44 +180,18 @@ def mul_all(nodes: Iterable[Node]) -> Node:
     return reduce(mul, nodes, ONE)
 
 
-_SIMPLIFYING = {
-    "add": add,
-    "mul": mul,
-    "div": div,
-    "neg": neg,
-    "pow": power,
-    "and": both,
-    "or": either,
-    "not": negate,
-    "select": select,
-    "when": when,
-}
-_EXACT_VALUES = {
-    ("exp", ZERO): ONE,
-    ("cos", ZERO): ONE,
-    ("sin", ZERO): ZERO,
-    ("log", ONE): ZERO,
-    ("abs", ZERO): ZERO,
-}
-
-
 def call(op: str, *operands: Operand) -> Node:
-    """Apply an operation of the table by name."""
-    args = tuple(wrap(operand) for operand in operands)
-    if op in _SIMPLIFYING:
-        built: Node = _SIMPLIFYING[op](*args)  # type: ignore[operator]
-        return built
-    if op in COMPARISONS:
-        return compare(op, *args)
-    if op == "abs" and args[0].op == "neg":
-        args = args[0].args
-    return _EXACT_VALUES.get((op, args[0])) or make(op, args)
+    """Apply an operation by name."""
+    args = tuple([wrap(operand) for operand in operands])
+    build = OPERATIONS.get(op, PLAIN).build
+    return build(*args) if build else make(op, args)
 
 
-def with_args(node: Node, args: tuple[Node, ...]) -> Node:
-    """The same operation on other operands."""
-    if args == node.args:
+def with_args(node: Node, args: tuple[Node, ...], bound: tuple[Node, ...] = ()) -> Node:
+    """The same operation on other operands, and over other axes if `bound` gives some."""
+    if args == node.args and not bound:
         return node
-    if node.op in REDUCTIONS:
-        return reduction(node.op, args[0], node.attr[0])
-    return call(node.op, *args) if node.attr is None else make(node.op, args, node.attr)
+    operation = node.operation
+    if operation.build is None:
+        return make(node.op, args, bound or node.attr)
+    return operation.build(*args, *(bound or operation.bound_axes(node)))

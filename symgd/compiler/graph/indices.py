@@ -7,8 +7,6 @@ from symgd.compiler.graph.build import call, extent, with_args
 from symgd.compiler.graph.node import ZERO, Node, const
 from symgd.compiler.graph.walk import dependents, topological
 
-_ENTRY_OPS = ("load", "inverse", "adjugate")
-
 
 def reads_data(node: Node) -> bool:
     """Whether the node depends on any symbol but sizes."""
@@ -31,11 +29,7 @@ def index_range(index: Node) -> tuple[Node, Node] | None:
 
 def indexed_lengths(node: Node) -> list[tuple[Node, Node]]:
     """Each index of an entry, the row aside, with the length that it must stay under."""
-    if node.op == "load":
-        return list(zip(node.args[node.attr.by_row :], node.attr.shape, strict=True))
-    if node.op in _ENTRY_OPS:
-        return [(index, extent(node.args[0].attr[0])) for index in node.args[1:]]
-    return []
+    return node.operation.indexed_lengths(node)
 
 
 def always_inside(index: Node, length: Node) -> bool:
@@ -57,7 +51,7 @@ def clip_indices(roots: Iterable[Node], params: Collection[str] = ()) -> list[No
     order = topological(roots)
     # An index under a branch on the parameters must be in range on both sides, and is checked so.
     varying = dependents(roots, params)
-    branches = (n for n in order if n.op in ("select", "when") and n.args[0] not in varying)
+    branches = (n for n in order if n.operation.branches and n.args[0] not in varying)
     guarded = set(topological(branches))
     done: dict[Node, Node] = {}
     for node in order:

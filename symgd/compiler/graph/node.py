@@ -17,6 +17,8 @@ from fractions import Fraction
 from typing import Any
 
 from symgd import limits
+from symgd.compiler.graph.families.leaves import as_float as as_float
+from symgd.compiler.graph.operations import OPERATIONS, PLAIN, Operation
 from symgd.errors import SymgdError
 
 Number = Fraction | float
@@ -27,15 +29,18 @@ class Node:
 
     Attributes
     ----------
-    op : the operation's name: a key of `OPERATIONS`, a leaf or a binder.
+    op, operation : the name of its kind, and that kind's entry in `OPERATIONS`.
+    type : "real", "integer", "truth" or "matrix".
     args : the operands.
     attr : what is not an operand: a constant's value, a load's `Array`, a binder's axes.
     axes : the free axes.
     digest : a hash of the structure that is the same in every process, to order operands by.
     """
 
-    __slots__ = ("__weakref__", "args", "attr", "axes", "digest", "op")
+    __slots__ = ("__weakref__", "args", "attr", "axes", "digest", "op", "operation", "type")
     op: str
+    operation: Operation
+    type: str
     args: tuple[Node, ...]
     attr: Any
     axes: frozenset[Node]
@@ -93,7 +98,6 @@ class Array:
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
-_NO_AXES: frozenset[Node] = frozenset()
 REDUCTIONS = ("sum", "product", "maximum")
 BINDERS = (*REDUCTIONS, "matrix")
 
@@ -117,28 +121,16 @@ def make(op: str, args: tuple[Node, ...] = (), attr: Any = None) -> Node:
         return node
     node = Node()
     node.op, node.args, node.attr = op, args, attr
-    node.digest = hash((_text_digest(op), _digest(attr), *[arg.digest for arg in args]))
-    node.axes = _free_axes(node)
+    node.operation = operation = OPERATIONS.get(op, PLAIN)
+    detail = _NO_ATTR if attr is None else _digest(attr)
+    node.digest = hash((_text_digest(op), detail, *[arg.digest for arg in args]))
+    node.axes, node.type = operation.free_axes(node), operation.type_of(node)
     with _interning:
         return _interned.setdefault(key, node)
 
 
-def _free_axes(node: Node) -> frozenset[Node]:
-    if node.op == "axis":
-        return node.attr[0].axes | {node}
-    axes = _NO_AXES
-    for arg in node.args:
-        if not arg.axes <= axes:
-            axes = axes | arg.axes if axes else arg.axes
-    if node.op in BINDERS:
-        return axes.union(*(axis.axes for axis in node.attr)).difference(node.attr)
-    return axes
-
-
 def _digest(attr: Any) -> int:
     """Hash an attribute without Python's string hash, which changes between processes."""
-    if attr is None:
-        return _text_digest("None")
     if isinstance(attr, Node):
         return attr.digest
     if isinstance(attr, tuple):
@@ -151,6 +143,9 @@ def _digest(attr: Any) -> int:
 @functools.lru_cache(maxsize=1024)
 def _text_digest(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
+
+
+_NO_ATTR = _text_digest("None")
 
 
 def const(value: Number) -> Node:
@@ -176,14 +171,6 @@ def _too_many_digits() -> SymgdError:
 def wrap(value: Operand) -> Node:
     """Turn a number into a node, and leave a node alone."""
     return value if isinstance(value, Node) else const(value)
-
-
-def as_float(value: Number) -> float:
-    """The nearest double, infinite where the number is too large for one."""
-    try:
-        return float(value)
-    except OverflowError:
-        return math.inf if value > 0 else -math.inf
 
 
 def is_integer(node: Node) -> bool:

@@ -4,8 +4,8 @@ import copyreg
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from symgd.compiler.graph.build import extent, fresh_axis, matrix, reduction, with_args
-from symgd.compiler.graph.node import BINDERS, Array, Node, make
+from symgd.compiler.graph.build import extent, fresh_axis, with_args
+from symgd.compiler.graph.node import Array, Node, make
 
 Renaming = frozenset[tuple[Node, Node]]
 
@@ -87,15 +87,15 @@ def substitute(
         task = node, renaming = stack[-1]
         if task in done:
             stack.pop()
-        elif not renaming or node.op == "axis":
+        elif not renaming or node in node.axes:
             done[task] = dict(renaming).get(node, node)
         else:
-            bound, inner = _enter(node, renaming) if node.op in BINDERS else ((), renaming)
+            bound, inner = _enter(node, renaming) if node.operation.binds else ((), renaming)
             operands = [(arg, _restrict(inner, arg)) for arg in node.args]
             waiting = [operand for operand in operands if operand not in done]
             stack.extend(waiting)
             if not waiting:
-                done[task] = _rebuild(node, tuple(done[operand] for operand in operands), bound)
+                done[task] = with_args(node, tuple(done[operand] for operand in operands), bound)
     return done[first]
 
 
@@ -106,17 +106,11 @@ def _restrict(renaming: Renaming, node: Node) -> Renaming:
 def _enter(binder: Node, renaming: Renaming) -> tuple[tuple[Node, ...], Renaming]:
     """Choose the binder's axes anew, clear of all that is free in it after the renaming."""
     taken = set(binder.axes.difference(dict(renaming)).union(*(new.axes for _, new in renaming)))
-    bound = []
-    for index in binder.attr:
+    old, bound = binder.operation.bound_axes(binder), []
+    for index in old:
         bound.append(fresh_axis(extent(index), taken))
         taken.add(bound[-1])
-    return tuple(bound), renaming | set(zip(binder.attr, bound, strict=True))
-
-
-def _rebuild(node: Node, args: tuple[Node, ...], bound: tuple[Node, ...]) -> Node:
-    if not bound:
-        return with_args(node, args)
-    return matrix(*args, *bound) if node.op == "matrix" else reduction(node.op, *args, *bound)
+    return tuple(bound), renaming | set(zip(old, bound, strict=True))
 
 
 def _flattened(root: Node) -> tuple[Any, ...]:

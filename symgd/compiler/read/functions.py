@@ -1,15 +1,17 @@
 """The element-wise functions that a formula may call, by the names that users know."""
 
+import contextlib
 import inspect
 import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
 
-from symgd.compiler.graph.build import CONDITIONS, PI, call, eq, indicator, le, lt, ne, select
+from symgd.compiler.graph.build import PI, call, eq, indicator, le, lt, ne, select
 from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.families.functions import Function
 from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const, is_integer, power
-from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.operations import CALLED, TRUTH
 from symgd.errors import SymgdError
 
 MOST_POLYGAMMA_ORDER = 20
@@ -25,12 +27,12 @@ RELATIONS: dict[str, Callable[[Node, Node], Node]] = {
 
 def as_number(node: Node) -> Node:
     """A condition counts as 1 or 0 in arithmetic."""
-    return indicator(node) if node.op in CONDITIONS else node
+    return indicator(node) if node.type == TRUTH else node
 
 
 def as_condition(node: Node) -> Node:
     """A number counts as true unless it is 0."""
-    return node if node.op in CONDITIONS else ne(node, 0)
+    return node if node.type == TRUTH else ne(node, 0)
 
 
 def _log(x: Node, base: Node | None = None) -> Node:
@@ -64,12 +66,6 @@ def _lambertw(x: Node, branch: Node = ZERO) -> Node:
     return call("lambertw", x, branch)
 
 
-def _direct(op: str) -> Callable[..., Node]:
-    if OPERATIONS[op].arity == 2:
-        return lambda a, b: call(op, a, b)
-    return lambda x: call(op, x)
-
-
 def _chained(op: str) -> Callable[..., Node]:
     return lambda first, *rest: reduce(lambda a, b: call(op, a, b), rest, first)
 
@@ -82,30 +78,16 @@ def _of_reciprocal(op: str) -> Callable[..., Node]:
     return lambda x: call(op, 1 / x)
 
 
-_OWN_NAMES = (
-    "expm1",
-    "log1p",
-    "cbrt",
-    "hypot",
-    "softplus",
-    "sigmoid",
-    "logaddexp",
-    "xlogy",
-    "erfcx",
-)
 _RECIPROCALS = {
     "cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"
 }  # fmt: skip
 _SYNONYMS = {
-    "abs": "Abs", "max": "Max", "min": "Min", "maximum": "Max", "minimum": "Min", "ln": "log",
-    "ceil": "ceiling", "expit": "sigmoid", "lgamma": "loggamma", "gammaln": "loggamma",
-    "arcsin": "asin", "arccos": "acos", "arctan": "atan", "arctan2": "atan2", "arcsinh": "asinh",
-    "arccosh": "acosh", "arctanh": "atanh", "Sqrt": "sqrt", "pow": "Pow",
+    "max": "Max", "min": "Min", "maximum": "Max", "minimum": "Min", "ln": "log", "ceil": "ceiling",
+    "Sqrt": "sqrt", "pow": "Pow",
 }  # fmt: skip
 
-FUNCTIONS: dict[str, Callable[..., Node]] = {
-    **{entry.sympy: _direct(op) for op, entry in OPERATIONS.items() if entry.sympy},
-    **{op: _direct(op) for op in _OWN_NAMES},
+# Functions that are formulas in those of the table, or that check or complete their operands.
+_COMPOSED: dict[str, Callable[..., Node]] = {
     **{name: _reciprocal(op) for name, op in _RECIPROCALS.items()},
     **{f"a{name}": _of_reciprocal(f"a{op}") for name, op in _RECIPROCALS.items()},
     "log": _log,
@@ -138,18 +120,31 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "uppergamma": lambda s, x: call("gamma", s) * call("gammaincc", s, x),
     "LambertW": _lambertw,
 }
-FUNCTIONS.update({synonym: FUNCTIONS[name] for synonym, name in _SYNONYMS.items()})
+_COMPOSED.update({synonym: _COMPOSED[name] for synonym, name in _SYNONYMS.items()})
+
+
+def function_names() -> set[str]:
+    """The names of all element-wise functions."""
+    return {*_COMPOSED, *(name for name, entry in CALLED.items() if isinstance(entry, Function))}
+
+
+def is_function(name: str) -> bool:
+    """Whether a name is among those."""
+    return name in _COMPOSED or isinstance(CALLED.get(name), Function)
 
 
 def apply_function(name: str, *operands: Node) -> Node:
-    """Call a function of `FUNCTIONS`."""
-    function = FUNCTIONS[name]
-    try:
-        node = function(*map(as_number, operands))
-    except TypeError:
-        wanted = ", ".join(inspect.signature(function).parameters)
-        raise SymgdError(f"{name} takes ({wanted}), not {len(operands)} operands.") from None
-    return _fold_beyond_floats(node)
+    """Call an element-wise function by its name."""
+    args = [as_number(operand) for operand in operands]
+    if name in _COMPOSED:
+        with contextlib.suppress(TypeError):
+            return _fold_beyond_floats(_COMPOSED[name](*args))
+        wanted = ", ".join(inspect.signature(_COMPOSED[name]).parameters)
+    elif len(args) == (entry := CALLED[name]).arity:
+        return _fold_beyond_floats(call(entry.name, *args))
+    else:
+        wanted = "x" if entry.arity == 1 else ", ".join("abcdefgh"[: entry.arity])
+    raise SymgdError(f"{name} takes ({wanted}), not {len(operands)} operands.")
 
 
 def _fold_beyond_floats(node: Node) -> Node:

@@ -20,11 +20,11 @@ from symgd.compiler.graph import build
 from symgd.compiler.graph.build import FALSE, TRUE, add_all, axis, call, mul_all, select
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const, make
 from symgd.compiler.read.functions import (
-    FUNCTIONS,
     RELATIONS,
     apply_function,
     as_condition,
     as_number,
+    is_function,
     raise_to,
 )
 from symgd.compiler.read.scope import Scope
@@ -229,7 +229,7 @@ class SympyReader:
         if isinstance(expr, sp.DotProduct):
             left, right = (self.read(arg).squeezed() for arg in expr.args)
             return self.arrays.matmul(left, right).node
-        if not (name in FUNCTIONS or isinstance(expr, sp.Add | sp.Rel | sp.UnevaluatedExpr)):
+        if not (is_function(name) or isinstance(expr, sp.Add | sp.Rel | sp.UnevaluatedExpr)):
             raise SymgdError(
                 f"{name} is not supported, in {brief(expr)}. The manual's calculus page lists the "
                 "functions, and shows how to add your own."
@@ -237,7 +237,7 @@ class SympyReader:
         operands = [as_number(self.scalar(arg)) for arg in expr.args]
         if isinstance(expr, sp.Rel):
             return RELATIONS[expr.rel_op](*operands)
-        return apply_function(name, *operands) if name in FUNCTIONS else add_all(operands)
+        return apply_function(name, *operands) if is_function(name) else add_all(operands)
 
     def _product(self, expr: Any) -> Node:
         """Negative powers and denominators divide, as they did when typed."""

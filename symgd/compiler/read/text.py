@@ -9,11 +9,12 @@ from symgd.compiler.graph import build
 from symgd.compiler.graph.build import FALSE, PI, TRUE, call, select
 from symgd.compiler.graph.node import HALF, ZERO, Node, add, const, div, mul
 from symgd.compiler.read.functions import (
-    FUNCTIONS,
     RELATIONS,
     apply_function,
     as_condition,
     as_number,
+    function_names,
+    is_function,
     raise_to,
 )
 from symgd.compiler.read.parser import Program, Syntax
@@ -181,8 +182,8 @@ class TextReader:
             if len(operands) != 1:
                 raise SymgdError(f"{name} takes one array.")
             return self._of_array(name.lower(), self._numbers(operands[0]))
-        if name not in FUNCTIONS:
-            known = [*FUNCTIONS, *VECTOR_CALLS, *MATRIX_CALLS, "Piecewise"]
+        if not is_function(name):
+            known = [*sorted(function_names()), *VECTOR_CALLS, *MATRIX_CALLS, "Piecewise"]
             raise SymgdError(
                 f"the function {name!r} is not supported.{suggestion(name, known)} "
                 "The manual's calculus page lists the functions; write a product with *."

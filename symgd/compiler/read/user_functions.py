@@ -1,13 +1,18 @@
 """A user's own subclass of `sympy.Function`."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import sympy as sp
-from sympy.core.function import AppliedUndef
+from sympy.core.function import AppliedUndef, ArgumentIndexError
 
+from symgd.compiler.graph.build import load
+from symgd.compiler.graph.node import Array, Node
+from symgd.compiler.graph.walk import replace
+from symgd.compiler.read.scope import Scope
 from symgd.errors import SymgdError
 
 
@@ -77,3 +82,26 @@ class UserFunction:
         except (ArithmeticError, ValueError, TypeError):
             # Kernels compute untaken branches too, so leaving the domain is no error.
             return float("nan")
+
+    def precise(self, mp: Any, *operands: Any) -> Any:
+        """Its value in mpmath's arithmetic, to as many digits as it can give."""
+        if hasattr(self.function, "_imp_"):
+            return mp.mpf(self._value(*map(float, operands)))
+        value = self.function(*(sp.Float(x, mp.dps) for x in operands)).evalf(mp.dps)
+        return mp.mpf(value._mpf_) if value.is_Float else mp.mpf(float(value))
+
+    def slope(self, node: Node, position: int) -> Node:
+        """The derivative of a call in one operand, by SymPy's `fdiff`."""
+        stand_ins = {load(Array(f"#{k}")): arg for k, arg in enumerate(node.args)}
+        return replace([_rule(self, position)], stand_ins)[0]
+
+
+@functools.cache
+def _rule(user: UserFunction, position: int) -> Node:
+    from symgd.compiler.read.symbolic import SympyReader  # which imports this module
+
+    call = user.function(*(sp.Symbol(f"#{k}") for k in range(user.arity)))
+    with contextlib.suppress(ArgumentIndexError):
+        if not (rule := sp.S(call.fdiff(position + 1))).has(sp.Derivative):
+            return SympyReader(Scope()).formula(rule).node
+    raise SymgdError(f"The function {user.name} needs an fdiff that gives a formula.")

@@ -4,13 +4,9 @@ import weakref
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from symgd.compiler.graph.node import REDUCTIONS, Node, is_integer
-from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.node import Node
 
 T = TypeVar("T")
-UNKNOWN, NONNEGATIVE, POSITIVE = range(3)
-_BY_NAME = {"": UNKNOWN, "nonnegative": NONNEGATIVE, "positive": POSITIVE}
-_SAME_SIGN = ("tanh", "sinh", "asinh", "atan", "erf", "expm1", "log1p", "cbrt", "sqrt1pm1")
 
 
 class Fact(Generic[T]):
@@ -36,49 +32,19 @@ class Fact(Generic[T]):
         return self.known[root]
 
 
-def _derive(node: Node) -> int:
-    match node.op, [_sign(arg) for arg in node.args]:
-        case "const", _:
-            return POSITIVE if node.attr > 0 else NONNEGATIVE if node.attr == 0 else UNKNOWN
-        case "named", _:
-            return POSITIVE if node.attr[1] > 0 else UNKNOWN
-        case "axis" | "size", _:
-            return NONNEGATIVE if node.op == "axis" else UNKNOWN
-        case "load", _:
-            return _BY_NAME[node.attr.sign]
-        case "add" | "hypot", signs if min(signs):
-            return max(signs)
-        case "mul" | "div" | "min", signs:
-            return min(signs)
-        case "max", signs:
-            return max(signs)
-        case "select", signs:
-            return min(signs[1:])
-        case "pow", (base, _):
-            return base or _sign_of_power(node.args[1])
-        case "gamma", (operand,):
-            return POSITIVE if operand else UNKNOWN
-        case "logistic", (c, d, _) if min(c, d):
-            return POSITIVE
-        case op, (inner,) if op in _SAME_SIGN or op in REDUCTIONS:
-            return inner
-    return _BY_NAME[OPERATIONS[node.op].sign] if node.op in OPERATIONS else UNKNOWN
+def _least_sign(node: Node) -> int:
+    """The rules ask only what is not negative, so no upper bound is carried."""
+    return node.operation.sign_of(node, [(_sign(arg), 1) for arg in node.args])[0]
 
 
-def _sign_of_power(exponent: Node) -> int:
-    """Even powers are not negative, and nor are fractional ones where they exist."""
-    odd = is_integer(exponent) and exponent.attr % 2
-    return NONNEGATIVE if exponent.op == "const" and not odd else UNKNOWN
-
-
-_sign = Fact(lambda node: node.args, _derive)
+_sign = Fact(lambda node: node.args, _least_sign)
 
 
 def is_positive(node: Node) -> bool:
     """Whether the node is above 0, in exact arithmetic."""
-    return _sign(node) == POSITIVE
+    return _sign(node) > 0
 
 
 def is_nonnegative(node: Node) -> bool:
     """Whether the node is never below 0."""
-    return _sign(node) != UNKNOWN
+    return _sign(node) >= 0

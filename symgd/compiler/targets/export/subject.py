@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from symgd.compiler.differentiate.linear import unguarded
 from symgd.compiler.differentiate.terms import Layout, Place, Term, values
 from symgd.compiler.graph.build import ROW, ROW_COUNT, indicator, lt, sum_over
+from symgd.compiler.graph.linear import unguarded
 from symgd.compiler.graph.node import ONE, Array, Node
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graph.walk import arrays_in, topological

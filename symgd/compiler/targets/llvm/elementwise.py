@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from symgd.compiler.graph.build import load
+from symgd.compiler.graph.families.functions import Function
 from symgd.compiler.graph.node import HALF, TWO, Array, Node, as_float, const
 from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
@@ -41,7 +42,7 @@ def is_routine(node: Node) -> bool:
     """Whether a node takes tens of instructions, not one or two."""
     if node.op == "pow":
         return node.args[1] not in (TWO, HALF)
-    return node.op == "user" or (node.op in OPERATIONS and node.op not in (*_INTRINSICS, "clip"))
+    return isinstance(node.operation, Function) and node.op not in (*_INTRINSICS, "clip")
 
 
 class Elementwise:

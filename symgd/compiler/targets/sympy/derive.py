@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 
 from symgd.compiler.differentiate import reverse
 from symgd.compiler.differentiate.forward import free_level
-from symgd.compiler.differentiate.linear import total, unguarded
 from symgd.compiler.differentiate.partials import partials
 from symgd.compiler.graph.algebra import terms, tidy_index
 from symgd.compiler.graph.build import (
@@ -22,6 +21,7 @@ from symgd.compiler.graph.build import (
     sum_over,
     when,
 )
+from symgd.compiler.graph.linear import total, unguarded
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const, make
 from symgd.compiler.graph.walk import substitute, topological
 from symgd.compiler.read.formula import Formula
@@ -32,7 +32,6 @@ from symgd.errors import SymgdError
 # Levels left free for the axes that differentiating binds.
 _HEADROOM = 100
 _BRANCH_LENGTH = 10
-_FLAT_SOMEWHERE = ("max", "min", "maximum", "select", "when", "floor", "sign", "abs", SHARE)
 
 
 def readable_outputs(formula: Formula, stable_roots: Sequence[Node]) -> list[Tensor]:
@@ -56,7 +55,7 @@ def _length_of_slopes(outputs: list[Tensor], params: Sequence[Array]) -> float:
         order = topological(slope.node for slope in derivatives(Tensor(whole), params))
     except SymgdError:
         return math.inf
-    return sum(_BRANCH_LENGTH if node.op in ("select", "when") else 1 for node in order)
+    return sum(_BRANCH_LENGTH if node.operation.branches else 1 for node in order)
 
 
 def derivatives(output: Tensor, params: Sequence[Array]) -> list[Tensor]:
@@ -111,18 +110,14 @@ def _solvable(index: Node, loose: Collection[Node]) -> Node | None:
 
 def _readable_partials(node: Node, active: Collection[Node]) -> list[tuple[Node, Node]]:
     """The kernels' rules, without the guards that serve only at isolated singular points."""
-    if node.op == SHARE:
-        return []
     if node.op == "product":
         return [(node.args[0], _product_of_others(node))]
     if node.op in ("max", "min"):
         pairs = [pair for pair in (node.args, node.args[::-1]) if pair[0] in active]
         return [(a, _share(a, b) if node.op == "max" else _share(b, a)) for a, b in pairs]
     slopes = partials(node, active)
-    guarded = node.op not in ("select", "when", "maximum") and any(
-        slope.op == "when" for _, slope in slopes
-    )
-    if guarded and not any(part.op in _FLAT_SOMEWHERE for part in topological(node.args)):
+    guarded = any(slope.op == "when" for _, slope in slopes)
+    if guarded and not any(part.operation.piecewise for part in topological([node])):
         return [(operand, unguarded(slope)[1]) for operand, slope in slopes]
     return slopes
 

@@ -7,8 +7,9 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symgd.compiler.graph.algebra import factors, from_factors, terms
-from symgd.compiler.graph.build import CONDITIONS, extent, fresh_axis, load, reduction, with_args
+from symgd.compiler.graph.build import extent, fresh_axis, load, reduction, with_args
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node
+from symgd.compiler.graph.operations import MATRIX, TRUTH
 from symgd.compiler.graph.walk import arrays_in, substitute, topological
 from symgd.compiler.targets.sympy.forms import Entrywise
 from symgd.compiler.targets.sympy.scalars import MOST_EVALUATED, ScalarWriter, number
@@ -17,7 +18,13 @@ from symgd.compiler.targets.sympy.scalars import MOST_EVALUATED, ScalarWriter, n
 Side = Node | None
 # A sum of products of matrices, as {product: scalar coefficient}.
 Polynomial = dict[tuple[Any, ...], Any]
-_NOT_ELEMENTWISE = ("load", "sum", "product", "maximum", "inverse", "det", "logabsdet", "axis")
+
+
+def _is_source(node: Node) -> bool:
+    """Whether a node is anything but an element-wise function of its operands."""
+    if node in node.axes or node.op == "load" or node.operation.binds:
+        return True
+    return any(arg.type == MATRIX for arg in node.args)
 
 
 class _NoMatrixForm(Exception):
@@ -136,7 +143,7 @@ class MatrixWriter(ScalarWriter):
             if extent(row) is extent(column):
                 return self._diagonal(substitute(node.args[1], {column: row}), row)
         for candidates in (_sources(node), [arg for arg in node.args if arg.axes]):
-            if len(candidates) == 1 and node.op not in _NOT_ELEMENTWISE:
+            if len(candidates) == 1 and not _is_source(node):
                 return self._function_of(node, candidates[0], row, column)
         raise _NoMatrixForm
 
@@ -174,7 +181,7 @@ class MatrixWriter(ScalarWriter):
 
     def _function_of(self, node: Node, operand: Node, row: Side, column: Side) -> Polynomial:
         """A function of one matrix, entry by entry."""
-        if operand.op in CONDITIONS:
+        if operand.type == TRUTH:
             raise _NoMatrixForm
         self.measure(node)
         # One variable for each depth of nesting, so that equal functions are equal expressions.
@@ -285,8 +292,8 @@ def _product(powers: dict[Node, int], axes: set[Side]) -> Node:
 
 def _sources(node: Node) -> list[Node]:
     """The arrays of which the node is an element-wise function."""
-    order = topological([node], lambda part: part.op in _NOT_ELEMENTWISE or not part.axes)
-    return [part for part in order if part.op in _NOT_ELEMENTWISE and part.axes]
+    order = topological([node], lambda part: _is_source(part) or not part.axes)
+    return [part for part in order if _is_source(part) and part.axes]
 
 
 def _untangled(powers: dict[Node, int], factor: Node, index: Node) -> Node:

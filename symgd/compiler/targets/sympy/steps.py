@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import count
 
-from symgd.compiler.graph.build import CONDITIONS, axis, extent, in_order, load, with_args
+from symgd.compiler.graph.build import axis, extent, in_order, load, with_args
 from symgd.compiler.graph.node import Array, Node
+from symgd.compiler.graph.operations import INTEGER, REAL
 from symgd.compiler.graph.walk import substitute, topological
 from symgd.compiler.read.tensor import Tensor
 
@@ -29,7 +30,7 @@ def name_steps(
         done[node] = with_args(node, tuple(done[arg] for arg in node.args))
         lengths[node] = 1 if node.op == "load" else 1 + sum(lengths[arg] for arg in node.args)
         limit = _SHORTEST_SHARED if uses[node] > 1 else _LONGEST_LINE
-        if lengths[node] >= limit and node.op not in (*CONDITIONS, "matrix"):
+        if lengths[node] >= limit and node.type in (REAL, INTEGER):
             axes = in_order(done[node].axes)
             step = _standard(done[node], axes)
             if step not in arrays:

@@ -1,6 +1,6 @@
 """Shortening a graph for people to read. The result is equal wherever the graph is finite."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 from symgd.compiler.graph.algebra import factors, from_factors, from_terms, terms
@@ -21,42 +21,23 @@ from symgd.compiler.graph.build import (
     when,
     with_args,
 )
+from symgd.compiler.graph.families.reductions import Reduction
 from symgd.compiler.graph.indices import always_inside, index_range, indexed_lengths
-from symgd.compiler.graph.node import REDUCTIONS, ZERO, Node, is_integer
+from symgd.compiler.graph.node import ZERO, Node, is_integer
+from symgd.compiler.graph.operations import Operation, register
 from symgd.compiler.graph.walk import rewrite, substitute, topological
 from symgd.compiler.targets.sympy.complements import cancel_complements
 
 # The slope of max(a, b) in a, which is Heaviside(a - b).
 SHARE = "share"
+register(
+    Operation(
+        SHARE, inert=True, finite=True, piecewise=True,
+        spelling=lambda s, a, b: s("Heaviside", s("Add", a, s("Mul", -1, b)), s.number(0.5)),
+    )
+)  # fmt: skip
 # Arithmetic of more operations than this is left as it is bracketed.
 _MOST_FLATTENED = 200
-_FINITE_EVERYWHERE = (
-    "const", "named", "truth", "axis", "size", "load", "add", "mul", "neg", "sum", "product",
-    "maximum", "select", "exp", "expm1", "sin", "cos", "atan", "sinh", "cosh", "tanh", "asinh",
-    "hypot", "abs", "sign", "floor", "max", "min", "softplus", "sigmoid", "logaddexp", "logcosh",
-    "sech_squared", "erf", "erfc", "log_erfc", "erfc_hazard", "matrix", "det", "lt", "le", "eq",
-    "ne", "and", "or", "not", "share"
-)  # fmt: skip
-
-# What each operation that only serves floating point stands for.
-_DEFINITIONS: dict[str, Callable[..., Node]] = {
-    "frozen": lambda shift: ZERO,
-    "domain": lambda operand: ZERO,
-    "clip": lambda index, length: index,
-    "times_or_zero": lambda a, b: a * b,
-    "logaddexp": lambda a, b: call("log", call("exp", a) + call("exp", b)),
-    "xlogy": lambda x, y: x * call("log", y),
-    "scaled_exp": lambda d, u: d * call("exp", u),
-    "logistic": lambda c, d, u: 1 / (c + d * call("exp", u)),
-    "logistic_share": lambda d, u: d / (d + call("exp", -u)),
-    "log1p_scaled_exp": lambda d, u: call("log1p_abs", d * call("exp", u)),
-    "inverse_expm1": lambda x: 1 / call("expm1", x),
-    "log_softplus": lambda x: call("log", call("softplus", x)),
-    "log_half_erfc": lambda x: call("log_erfc", x) - call("log", 2),
-    "log_erfcx": lambda x: call("log_erfc", x) + x**2,
-    "sqrt1pm1": lambda x: (1 + x) ** 0.5 - 1,
-    "adjugate": lambda square, *at: call("det", square) * call("inverse", square, *at),
-}
 
 
 def tidy(roots: Sequence[Node]) -> list[Node]:
@@ -64,25 +45,9 @@ def tidy(roots: Sequence[Node]) -> list[Node]:
     return _shorten(_drop_idle_guards(rewrite(roots, _textbook)))
 
 
-def is_finite_everywhere(node: Node) -> bool:
-    """Whether the node itself is finite for all finite operands."""
-    if node.op == "pow":
-        base, exponent = node.args
-        return (is_integer(exponent) and exponent.attr > 0) or _is_positive_number(base)
-    if node.op == "div":
-        return all(map(_is_positive_number, factors(node.args[1])))
-    return node.op in _FINITE_EVERYWHERE
-
-
-def _is_positive_number(node: Node) -> bool:
-    while node.op == "pow" and node.args[1].op == "const":
-        node = node.args[0]
-    return node.op == "named" or (node.op == "const" and node.attr > 0)
-
-
 def _textbook(node: Node) -> Node | None:
-    if node.op in _DEFINITIONS:
-        return _DEFINITIONS[node.op](*node.args)
+    if node.operation.textbook:
+        return node.operation.textbook(*node.args)
     if node.op in ("lt", "le"):
         return _decided(node)
     return None
@@ -116,7 +81,7 @@ def _drop_idle_guards(roots: Sequence[Node]) -> list[Node]:
             needed = [part for part in conjuncts(node.args[0]) if part not in implied]
             guard = reduce(both, (done[part] for part in needed), TRUE)
             done[node] = when(guard, done[node.args[1]])
-        harmless = is_finite_everywhere(node) and not _may_be_out_of_range(node)
+        harmless = node.operation.is_finite(node) and not _may_be_out_of_range(node)
         if node.op == "when" or (harmless and finite.issuperset(node.args)):
             finite.add(node)
     return [done[root] for root in roots]
@@ -155,7 +120,7 @@ def _shorten(roots: Sequence[Node]) -> list[Node]:
 
 def _arithmetic_length(node: Node, lengths: dict[Node, int]) -> int:
     """How long the node is written out, with each function call or sum as one symbol."""
-    if node.op in ("add", "mul", "div", "neg"):
+    if node.operation.rational:
         return min(sum(lengths[arg] for arg in node.args), _MOST_FLATTENED + 1)
     if node.op == "pow" and is_integer(node.args[1]):
         return min(lengths[node.args[0]] * abs(int(node.args[1].attr)), _MOST_FLATTENED + 1)
@@ -169,7 +134,7 @@ def _shortened(node: Node) -> Node:
         return from_factors(factors(node))
     if node.op == "sum":
         return _summed(node.args[0], node.attr[0])
-    if node.op in REDUCTIONS:
+    if isinstance(node.operation, Reduction):
         return _rebound(node.op, node.args[0], node.attr[0])
     if node.op == "select" and node.args[2] is ZERO:
         return when(*node.args[:2])

@@ -41,6 +41,15 @@ def plus(a: Node, b: Node) -> Node:
     return when(either(guard_a, guard_b), a + b)
 
 
+def accumulate(terms: dict[Node, Node], key: Node, value: Node) -> None:
+    """Add to one of some terms, and drop it if that makes it 0."""
+    value = plus(terms.get(key, ZERO), value)
+    if value is ZERO:
+        terms.pop(key, None)
+    else:
+        terms[key] = value
+
+
 def total(node: Node, axes: Iterable[Node]) -> Node:
     """The sum over some axes, with the factors that do not vary taken outside."""
     for index in _innermost_first(axes) if axes else ():

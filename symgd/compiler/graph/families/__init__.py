@@ -1,0 +1,1 @@
+"""The entries of the table of operations, with a file for each family."""

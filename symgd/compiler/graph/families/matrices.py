@@ -1,0 +1,140 @@
+"""A square matrix, and the functions of one: determinants, and entries of inverses."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symgd.compiler.graph.build import axes_for, call, extent, in_order
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.linear import accumulate, plus, times, total
+from symgd.compiler.graph.node import ONE, ZERO, Node
+from symgd.compiler.graph.operations import MATRIX, Operation, register
+from symgd.compiler.graph.walk import substitute
+
+# A sum of products. Each is kept in two parts, so that sums over them go one after the other.
+Products = list[tuple[Node, Node]]
+
+
+class Matrix(Operation):
+    """Its operand at each value of a row axis and a column axis."""
+
+    def value(self, node: Node, run: Interpreter) -> Any:
+        return run.spread(node.args[0], in_order(node.axes) + node.attr)
+
+    def pull_back(self, node: Node, adjoint: Node, sweep: Any) -> None:
+        (body,) = node.args
+        sweep.give(body, total(adjoint, node.axes.union(node.attr) - body.axes - sweep.kept))
+
+    def push_forward(self, node: Node, sweep: Any) -> Any:
+        return sweep.tangents[node.args[0]]
+
+    def spell(self, node: Node, speller: Any, *operands: Any) -> Any:
+        return speller.matrix(*operands)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MatrixFunction(Operation):
+    """A function of a `Matrix`. Where that gives a matrix, two more operands pick an entry.
+
+    `compute` takes a stack of matrices, and `precise` one of mpmath's with its determinant.
+    """
+
+    slope: Callable[..., Products] = list  # in the entry at a row and column, given before operands
+
+    def indexed_lengths(self, node: Node) -> list[tuple[Node, Node]]:
+        return [(index, extent(node.args[0].attr[0])) for index in node.args[1:]]
+
+    def value(self, node: Node, run: Interpreter) -> Any:
+        assert self.compute is not None
+        return self._picked(self.compute(run(node.args[0])), node, run)
+
+    def precise_value(self, node: Node, run: Any) -> Any:
+        if self.precise is None:
+            return super().precise_value(node, run)
+        mp, stack = run.mp, run(node.args[0])
+        result = np.full(stack.shape if node.args[1:] else stack.shape[:-2], mp.nan, dtype=object)
+        for at in np.ndindex(stack.shape[:-2]):
+            square = mp.matrix(stack[at].tolist())
+            if all(map(mp.isfinite, square)):
+                result[at] = self.precise(mp, square, mp.mpf(mp.det(square)))
+        return self._picked(result[()], node, run)
+
+    def _picked(self, result: Any, node: Node, run: Interpreter) -> Any:
+        square, *entry = node.args
+        return run.entries(result, (*in_order(square.axes), *entry), node) if entry else result
+
+    def pull_back(self, node: Node, adjoint: Node, sweep: Any) -> None:
+        square = node.args[0]
+        entry = axes_for(map(extent, square.attr), node.axes)
+        summed = node.axes - square.axes - sweep.kept
+        share = ZERO
+        for first, second in self.slope(*entry, *node.args):
+            partial = total(times(adjoint, first), summed - second.axes)
+            share = plus(share, total(times(partial, second), summed & second.axes))
+        sweep.give(square, substitute(share, dict(zip(entry, square.attr, strict=True))))
+
+    def push_forward(self, node: Node, sweep: Any) -> Any:
+        square = node.args[0]
+        result: dict[Node, Node] = {}
+        for entry, value in sweep.tangents[square].items():
+            row, column = axes_for(map(extent, square.attr), node.axes | entry.axes | value.axes)
+            renaming = dict(zip(square.attr, (row, column), strict=True))
+            entry, value = (substitute(part, renaming, sweep.memo) for part in (entry, value))
+            for first, second in self.slope(row, column, *node.args):
+                term = sweep.close(entry, times(times(value, first), second), row)
+                accumulate(result, *sweep.close(*term, column))
+        return result
+
+
+def _inverse(stack: Any, adjugate: bool = False) -> Any:
+    """By singular values, which give the adjugate of a singular matrix too."""
+    usable = np.isfinite(stack).all(axis=(-2, -1), keepdims=True)
+    left, values, right = np.linalg.svd(np.where(usable, stack, 0))
+    weights = 1 / values
+    if adjugate:
+        others = np.where(np.eye(values.shape[-1], dtype=bool), 1, values[..., None, :])
+        weights = others.prod(axis=-1) * np.sign(np.linalg.det(left @ right))[..., None]
+    return np.where(usable, (right.mT * weights[..., None, :]) @ left.mT, np.nan)
+
+
+def _inverse_slope(row: Node, column: Node, square: Node, i: Node, j: Node) -> Products:
+    return [(-call("inverse", square, i, row), call("inverse", square, column, j))]
+
+
+def _adjugate_slope(row: Node, column: Node, square: Node, i: Node, j: Node) -> Products:
+    through = -call("adjugate", square, i, row), call("inverse", square, column, j)
+    return [through, (call("adjugate", square, i, j), call("inverse", square, column, row))]
+
+
+register(
+    Matrix("matrix", type=MATRIX, binds=True, finite=True, exact=True, transparent=True),
+    MatrixFunction(
+        "det",
+        lambda row, column, square: [(ONE, call("adjugate", square, column, row))],
+        compute=np.linalg.det,
+        precise=lambda mp, square, determinant: determinant,
+        finite=True,
+        spelling=lambda s, square: s.checked("Determinant", square),
+    ),
+    MatrixFunction(
+        "logabsdet",
+        lambda row, column, square: [(ONE, call("inverse", square, column, row))],
+        compute=lambda stack: np.linalg.slogdet(stack)[1],
+        definition=lambda square: call("log_abs", call("det", square)),
+    ),
+    MatrixFunction(
+        "inverse",
+        _inverse_slope,
+        compute=_inverse,
+        precise=lambda mp, square, determinant: (square**-1).tolist() if determinant else mp.nan,
+        spelling=lambda s, square, *at: s.element(s.checked("Inverse", square), *at),
+    ),
+    MatrixFunction(
+        "adjugate",
+        _adjugate_slope,
+        compute=lambda stack: _inverse(stack, adjugate=True),
+        textbook=lambda square, *at: call("det", square) * call("inverse", square, *at),
+    ),
+)

@@ -1,0 +1,124 @@
+"""The functions that keep digits, which the stabilising pass rewrites into, and their parts."""
+
+import math
+from typing import Any
+
+from symgd.compiler.graph import special
+from symgd.compiler.graph.build import call, le, lt, negate, select, when
+from symgd.compiler.graph.families.functions import Function, bell, next_order
+from symgd.compiler.graph.node import HALF, ZERO, Node
+from symgd.compiler.graph.operations import (
+    ANY_SIGN,
+    EVEN,
+    FALLING,
+    INTEGER,
+    NONNEGATIVE,
+    POSITIVE,
+    RISING,
+    register,
+)
+
+
+def _made(name: str, slopes: Any, formula: Any = None, **columns: Any) -> Function:
+    """A function that is its formula: by default, that of its name in `special`."""
+    formula = formula or getattr(special, name)
+    arity = formula.__code__.co_argcount
+    return Function(name, arity=arity, formula=formula, slopes=slopes, **columns)
+
+
+def _erfcx(x: Node) -> Node:
+    return call("exp", x**2) * call("erfc", x)
+
+
+def _erfcx_derivative(order: Node, x: Node) -> Node:
+    previous, current = _erfcx(x), 2 * x * _erfcx(x) - bell(ZERO)
+    for k in range(1, int(order.attr)):
+        previous, current = current, 2 * x * current + 2 * k * previous
+    return current
+
+
+def _spell_sinc(s: Any, order: Any, x: Any) -> Any:
+    result = s("sinc", x)
+    for k in range(1, int(order) + 1):
+        wave = s("Mul", (-1) ** (k // 2), s("cos" if k % 2 else "sin", x))
+        result = s.div(s("Add", wave, s("Mul", -k, result)), x)
+    return result
+
+
+def _hazard_slope(x: Node) -> Node:
+    return call("erfc_hazard", x) * call("erfc_hazard_excess", x)
+
+
+_SOFT: Any = {"sign": POSITIVE, "finite": True, "underflows": True}
+# fmt: off
+register(
+    # Exponentials and logarithms.
+    _made("softplus", lambda x: call("sigmoid", x), called=("softplus",), reported=True,
+          definition=lambda x: call("log1p", call("exp", x)), curvature=(1, RISING), **_SOFT),
+    _made("sigmoid", lambda x: call("sigmoid", x) * call("sigmoid", -x), reported=True,
+          called=("sigmoid", "expit"), definition=lambda x: 1 / (1 + call("exp", -x)), **_SOFT),
+    _made("logaddexp", special.logaddexp_slopes, called=("logaddexp",), curvature=(1, RISING),
+          textbook=lambda a, b: call("log", call("exp", a) + call("exp", b)), finite=True),
+    _made("log1mexp", lambda x: -call("inverse_expm1", -x), curvature=(-1, FALLING),
+          definition=lambda x: call("log", 1 - call("exp", x))),
+    _made("inverse_expm1", lambda x: call("inverse_expm1", x) * call("inverse_expm1", -x),
+          lambda x: 1 / call("expm1", x), textbook=lambda x: 1 / call("expm1", x)),
+    _made("log1mexp_exp", special.log1mexp_exp_slope),
+    _made("pow1pm1", special.pow1pm1_slopes),
+    _made("log_softplus", special.log_softplus_slope,
+          textbook=lambda x: call("log", call("softplus", x))),
+    _made("logistic", special.logistic_slopes,
+          textbook=lambda c, d, u: 1 / (c + d * call("exp", u)),
+          sign=lambda c, d, u: POSITIVE if min(c[0], d[0]) >= 0 else ANY_SIGN),
+    _made("logistic_share", special.logistic_share_slopes,
+          lambda d, u: call("times_or_zero", d, call("logistic", d, 1, -u)),
+          textbook=lambda d, u: d / (d + call("exp", -u))),
+    _made("scaled_exp", lambda d, u: (call("exp", u), call("scaled_exp", d, u)),
+          textbook=lambda d, u: d * call("exp", u)),
+    _made("log1p_scaled_exp", special.log1p_scaled_exp_slopes,
+          textbook=lambda d, u: call("log1p_abs", d * call("exp", u))),
+    _made("log_abs", lambda x: 1 / x, lambda x: call("log", call("abs", x))),
+    _made("log1p_abs", lambda x: 1 / (1 + x), lambda x: call("log1p", select(lt(x, -1), -2 - x, x)),
+          definition=lambda x: call("log_abs", 1 + x)),
+    _made("sqrt1pm1", lambda x: HALF / (1 + x) ** HALF, textbook=lambda x: (1 + x) ** HALF - 1,
+          sign=lambda x: x),
+    _made("times_or_zero", lambda a, b: (b, when(negate(special.zero_times_infinity(a, b)), a)),
+          lambda a, b: select(special.zero_times_infinity(a, b), 0, a * b),
+          textbook=lambda a, b: a * b),
+    _made("xlogy", lambda x, y: (call("log", y), when(special.not_both_zero(x, y), x / y)),
+          called=("xlogy",), textbook=lambda x, y: x * call("log", y)),
+    _made("logcosh", lambda x: call("tanh", x), definition=lambda x: call("log", call("cosh", x)),
+          sign=NONNEGATIVE, finite=True, curvature=(1, EVEN)),
+    _made("sech_squared", lambda x: -2 * call("tanh", x) * call("sech_squared", x),
+          definition=lambda x: call("cosh", x) ** -2, **_SOFT),
+    _made("sinc_derivative", next_order("sinc_derivative"), spelling=_spell_sinc,
+          precise=lambda mp, order, x: mp.diff(mp.sinc, x, int(order)) if order else mp.sinc(x)),
+    # The tails of the error function.
+    _made("erfcx", lambda x: call("erfcx_derivative", 1, x), called=("erfcx",), definition=_erfcx,
+          numpy="special.erfcx", sign=POSITIVE, reported=True),
+    _made("erfcx_derivative", next_order("erfcx_derivative"), definition=_erfcx_derivative),
+    _made("log_erfc", lambda x: -call("erfc_hazard", x), finite=True, curvature=(-1, FALLING),
+          definition=lambda x: call("log", call("erfc", x))),
+    _made("log_half_erfc", lambda x: -call("erfc_hazard", x),
+          textbook=lambda x: call("log_erfc", x) - call("log", 2)),
+    _made("log_erfcx", lambda x: -call("erfc_hazard_excess", x),
+          textbook=lambda x: call("log_erfc", x) + x**2),
+    _made("erfc_hazard", _hazard_slope, definition=lambda x: bell(x) / call("erfc", x),
+          sign=POSITIVE, finite=True),
+    _made("erfc_hazard_excess", lambda x: _hazard_slope(x) - 2, sign=POSITIVE,
+          definition=lambda x: call("erfc_hazard", x) - 2 * x),
+    # Marks for later stages: 0 inside a domain, a shift that cancels out, and an index that is kept
+    # inside its array even where its branch is not taken.
+    _made("domain", lambda x: ZERO, lambda x: select(le(0, x), 0, math.nan), cheap=True,
+          textbook=lambda x: ZERO),
+    _made("frozen", None, lambda x: x, textbook=lambda x: ZERO, inert=True, exact=True, cheap=True,
+          transparent=True),
+    _made("clip", None, lambda index, length: call("max", call("min", index, length - 1), 0),
+          precise=lambda mp, index, length: max(min(index, length - 1), mp.zero), type=INTEGER,
+          textbook=lambda index, length: index, exact=True, cheap=True, transparent=True),
+    # Parts of the formulas above. They appear after differentiation only.
+    _made("seldom", None, select, exact=True),
+    _made("erfcx_positive", None, numpy="special.erfcx"),
+    Function("fmod", arity=2, numpy="fmod", libm="fmod"),
+    Function("log1p_unit", numpy="log1p", libm="log1p"),  # for 0 <= x <= 1
+)
