@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import curve_fit
+from solver_forms import each_form  # noqa: F401
 
 import symgd as sg
 

@@ -8,6 +8,7 @@ import sympy as sp
 from sklearn import linear_model
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.svm import SVC
+from solver_forms import each_form  # noqa: F401
 
 import symgd as sg
 

@@ -1,4 +1,4 @@
-"""Run a solver, or a kernel, on many problems: in compiled code, across threads."""
+"""Run a solver, or a kernel, on many problems, across threads."""
 
 import ctypes
 import queue
@@ -7,15 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from symgd.progress import Progress
-from symgd.runtime.frame import address_of
 from symgd.runtime.runner import Runner
 from symgd.runtime.threads import run_tasks, thread_count
 from symgd.solvers import state
 from symgd.solvers.interrupt import Interrupts
-from symgd.solvers.task import CALLBACK, Record, Task, solver_address
+from symgd.solvers.primitives import address, structure
+from symgd.solvers.run import Run
+from symgd.solvers.task import Task
 
-_EACH_PROBLEM = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 4)
 _TASK_COST = 3e6  # instructions for one evaluation of all the problems that a thread takes at once
+_CALL_COST = 1000  # and those of an evaluation besides its kernel
+_PAUSE_COST, _LONGEST_PAUSE = 1e8, 2000  # instructions, and evaluations, between looks at Ctrl-C
+_EVALUATION_SHARE = 0.1  # the plain Python of an evaluation alone, against one in a solver
 _FURTHER_MODES = {
     state.GRADIENT: (state.VALUE,),
     state.NORMAL: (state.WHITENED,),
@@ -67,15 +70,13 @@ class Batch:
     ) -> np.ndarray:
         """Move each point, or the chosen ones, to its minimum. Returns how each run ended."""
         results, mode = np.zeros((len(x), len(state.RESULT_FIELDS))), self.task.curvature
-        self._run(
-            x, results, self.task.solver, (mode, *_FURTHER_MODES.get(mode, ())), progress, chosen
-        )
+        self._run(x, results, state.SOLVE, (mode, *_FURTHER_MODES.get(mode, ())), progress, chosen)
         return results.view([(name, float) for name in state.RESULT_FIELDS])[:, 0].view(np.recarray)
 
     def evaluate(self, mode: int, x: np.ndarray) -> np.ndarray:
         """A mode's result for each problem."""
         results = np.empty((len(x), self.main.plan(state.MODES[mode]).length))
-        self._run(x, results, 0, (mode,), Progress(False, None, ""), None)
+        self._run(x, results, mode, (mode,), Progress(False, None, ""), None)
         self.interrupts.check()
         return results
 
@@ -83,33 +84,37 @@ class Batch:
         self,
         x: np.ndarray,
         results: np.ndarray,
-        solver: int,
+        request: int,
         modes: tuple[int, ...],
         progress: Progress,
         chosen: np.ndarray | None,
     ) -> None:
-        offsets, each_problem = (
-            self.problems.offsets,
-            _EACH_PROBLEM(solver_address("many", "each_problem")),
-        )
-        places = (
-            0 if array is None else address_of(array)
-            for array in (offsets, self.scales, x, results)
-        )
-        many = np.array([(solver, modes[0], results.shape[1], *places)], state.MANY)
+        offsets = self.problems.offsets
         cost = self.main.plan(state.MODES[modes[0]]).cost
         longest = cost if offsets is None else cost * np.diff(offsets).max() / self.main.rows
         spans = self._spans(len(x), cost if offsets is None else cost / len(x), chosen)
-        records: queue.SimpleQueue[Record] = queue.SimpleQueue()
+        runs: queue.SimpleQueue[Run] = queue.SimpleQueue()
         for _ in range(min(self.threads, len(spans))):
-            records.put(self._record(modes, longest))
+            runs.put(run := self._prepared(modes, longest))
+            each = run.foreseen_evaluations if request == state.SOLVE else _EVALUATION_SHARE
+            run.prepare(each * len(x if chosen is None else chosen))
+        arrays = {"offsets": offsets, "scales": self.scales, "points": x, "results": results}
+        places = {name: address(array) for name, array in arrays.items() if array is not None}
 
         def task(number: int) -> None:
-            record = records.get()
+            run, (first, last) = runs.get(), spans[number]
+            many = structure(state.MANY)(first, last, request, results.shape[1], **places)
+            run.fields.many = ctypes.addressof(many)
+
+            def pause(*_: int) -> None:
+                run.fields.go_on = self.interrupts.error is None
+                if not run.fields.go_on:
+                    run.fields.pause_every = 1  # so that the later problems stop at their starts
+
             if self.interrupts.error is None:
-                each_problem(record.address, address_of(many), *spans[number])
-                progress.show(spans[number][1])
-            records.put(record)
+                run.complete(pause, self.interrupts)
+                progress.show(last)
+            runs.put(run)
 
         with self.interrupts.deferred():
             run_tasks(task, len(spans), self.threads)
@@ -117,21 +122,13 @@ class Batch:
     def _spans(self, count: int, cost: float, chosen: np.ndarray | None) -> list[tuple[int, int]]:
         if chosen is not None:
             return [(number, number + 1) for number in chosen.tolist()]
-        step = max(1, min(int(_TASK_COST / (cost + 1000)), count // (4 * self.threads)))
+        step = max(1, min(int(_TASK_COST / (cost + _CALL_COST)), count // (4 * self.threads)))
         return [(first, min(first + step, count)) for first in range(0, count, step)]
 
-    def _record(self, modes: tuple[int, ...], cost: float) -> Record:
-        record = Record(self.task, self.main.rows)
+    def _prepared(self, modes: tuple[int, ...], cost: float) -> Run:
+        run = Run(self.task, self.main.rows)
         for mode in modes:
-            record.link(mode)
-        record.point_at(scales=np.ones(len(self.task.l1)))
-        if self.problems.order is not None:
-            record.point_at(order=self.problems.order)
-        fields, interrupts = record.fields, self.interrupts
-
-        def pause(*_: int) -> None:
-            fields["go_on"] = interrupts.error is None
-
-        record.call_back(CALLBACK(pause))
-        record.set(pause_every=max(1, 1e8 // (cost + 1000)))
-        return record
+            run.link(mode)
+        run.fields.order = run.hold(self.problems.order)
+        run.fields.pause_every = max(1, min(int(_PAUSE_COST / (cost + _CALL_COST)), _LONGEST_PAUSE))
+        return run

@@ -1,193 +1,236 @@
 """Gradient descent, with momentum or Adam's scaling, on all rows or on shuffled batches."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from symgd.solvers import state
-from symgd.solvers.line_search import search
-from symgd.solvers.objective import (
-    begin,
-    copy,
-    count_step,
-    dot,
-    end,
-    evaluate,
-    is_finite,
-    may_step,
-    steepest,
-    take,
-)
-from symgd.solvers.pointers import address, call, record, routine, view
+from symgd.solvers import objective, state
+from symgd.solvers import primitives as p
+from symgd.solvers.line_search import Iterate, Ray, search
+from symgd.solvers.many import each_problem
+from symgd.solvers.objective import end, evaluate, take
+from symgd.solvers.primitives import address, copy, dot, entries, routine, view, where
 
-_PATIENCE = 20  # iterations without a gain, after which the descent has come to rest
+SETTINGS = p.layout(
+    rate=float,  # NaN for a line search
+    schedule=int,  # the kernel of the learning rate as a formula in t, or 0
+    schedule_frame=int,
+    momentum=float,  # Adam's beta1
+    nesterov=int,
+    adaptive=int,  # whether to use Adam's scaling
+    decay=float,  # Adam's beta2
+    epsilon=float,
+    batch=int,  # 0 for all rows
+    seed=int,
+    # The progress.
+    updates=int,
+    random=int,  # the state of the shuffle's generator
+    momentum_power=float,  # beta1 and beta2 to the power of `updates`
+    decay_power=float,
+    length=float,  # that the last line search found
+    least=float,  # of the losses so far
+    first_slope=float,
+    idle=int,  # iterations since the loss last fell
+)
+_PATIENCE = 20  # idle >= this: the descent has come to rest
+_ROUNDING = 1e-15  # |change| <= this * |loss|: the loss has not changed
+_WOLFE = 0.7  # the line search's curvature condition
+_DOWNHILL = 0.1  # -step.slope <= this * slope.slope: momentum leads astray, and is dropped
+_TINY = 1e-300  # a running mean under this becomes 0, as subnormal numbers are slow
+# loss - first loss > this * its range so far: the run has diverged. The first holds at any step,
+# the second at the end, and the third at the end of a set count of steps.
+_SOARED, _ENDED_HIGH, _COUNTED_HIGH = 1e12, 1e-2, 1e3
+_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407  # Knuth's 64-bit generator
 
 
 @routine
-def descend(run_address: int) -> int:
+def entry(run_address: int) -> int:
+    """The solver, as `forms` calls it."""
+    return each_problem(_descend, run_address)
+
+
+@routine
+def _descend(run: Any) -> None:
     """w <- w - rate * gradient. With batches, an iteration is one pass over all rows."""
-    run = record(run_address, state.RUN)
-    n = run.size
-    best = view(run.x, (n,), np.float64)
-    vectors = view(take(run, 7 * n), (7, n), np.float64)
-    outs = view(take(run, 2 * n + 2), (2, n + 1), np.float64)
-    x, slope, memory, box, out = vectors[0], vectors[1], vectors[2:5], vectors[5:], outs[0]
-    copy(best, x)
-    if not begin(run, state.GRADIENT, x, out):
-        return 0
-    steepest(run, x, out[1:], slope, box)
-    least, first_slope, idle, steps = out[0], math.sqrt(dot(slope, slope)), 0, 0
-    if first_slope == 0:
-        end(run, state.CONVERGED)
-    while may_step(run):
+    own, n, best = p.record(run.settings, SETTINGS), run.size, view(run.x, (run.size,))
+    vectors = view(take(run, 7 * n), (7, n))
+    outs = view(take(run, 2 * n + 2), (2, n + 1))
+    x, out, memory = vectors[0], outs[0], vectors[2:5]
+    here, ray = Iterate(x, out), Ray(memory[0], vectors[1], vectors[5:])
+    if not run.begun:
+        copy(best, x)
+        if not objective.begin(run, state.GRADIENT, x, out):
+            return
+        _reset(run, own, here, ray)
+    while objective.goes_on(run) and objective.may_step(run):
         previous = out[0]
-        if run.batch:
-            steps = _epoch(run, x, memory, outs[1], steps)
+        if own.batch:
+            _epoch(run, own, x, memory, outs[1])
             evaluate(run, state.VALUE, x, 0, out[:1])
-        elif run.rate == run.rate:
-            _update(run, x, out[1:], memory, run.iterations)
+        elif own.rate == own.rate:
+            _update(run, own, x, out[1:], memory)
             evaluate(run, state.GRADIENT, x, 0, out)
         else:
-            _searched_update(run, (x, out, slope, box), memory, outs[1])
-        if run.status != state.RUNNING or not _is_sane(run, out, least):
-            break
-        count_step(run, x, out[0])
-        gain = run.tol * abs(least) if run.batch else 0.0
-        idle = 0 if out[0] < least - gain else idle + 1
-        if out[0] <= least + 1e-15 * abs(least):
-            least = min(least, out[0])
-            copy(x, best)
-        if not run.batch:
-            steepest(run, x, out[1:], slope, box)
-            steady = abs(out[0] - previous) <= run.tol * max(abs(out[0]), abs(run.first_loss))
-            if steady and math.sqrt(dot(slope, slope)) <= run.tol * first_slope:
-                end(run, state.CONVERGED)
-        if idle >= _PATIENCE and (run.batch or abs(out[0] - previous) <= 1e-15 * abs(least)):
-            end(run, state.STALLED)
-    _finish(run, x, best, out[0], least)
-    return 0
+            _searched_update(run, own, here, ray, Iterate(memory[1], outs[1]))
+        objective.end_if_unbounded(run, out[0])
+        if not p.is_finite(out, len(out)) or _has_risen(run, own, out[0], _SOARED):
+            end(run, state.DIVERGED)
+        if run.status == state.RUNNING:
+            objective.count_step(run, x, out[0])
+            _keep_best(run, own, here, best)
+            _end_if_at_rest(run, own, here, ray, abs(out[0] - previous))
+    if run.status != state.RUNNING:
+        _finish(run, own, here, best)
 
 
 @routine
-def _is_sane(run: Any, out: Any, least: float) -> bool:
-    if out[0] < -1e200:
-        end(run, state.UNBOUNDED)
-    elif not is_finite(out, len(out)) or _has_soared(run, out[0], least, 1e12):
-        end(run, state.DIVERGED)
-    return bool(run.status == state.RUNNING)
+def _slope_length(run: Any, here: Iterate, ray: Ray) -> Any:
+    objective.project_gradient(run, here.x, here.out[1:], ray.slope, ray.box)
+    return np.sqrt(dot(ray.slope, ray.slope))
 
 
 @routine
-def _has_soared(run: Any, loss: float, least: float, factor: float) -> bool:
-    span = abs(run.first_loss) + (run.first_loss - least)
+def _reset(run: Any, own: Any, here: Iterate, ray: Ray) -> None:
+    own.updates, own.idle, own.random, own.length = 0, 0, own.seed, 0.0
+    own.momentum_power = own.decay_power = 1.0
+    own.least, own.first_slope = here.out[0], _slope_length(run, here, ray)
+    if own.first_slope == 0:
+        end(run, state.CONVERGED)
+
+
+@routine
+def _keep_best(run: Any, own: Any, here: Iterate, best: Any) -> None:
+    loss, least = here.out[0], own.least
+    margin = run.tol * abs(least) if own.batch else 0.0
+    own.idle = 0 if loss < least - margin else own.idle + 1
+    if loss <= least + _ROUNDING * abs(least):
+        own.least = min(least, loss)
+        copy(here.x, best)
+
+
+@routine
+def _end_if_at_rest(run: Any, own: Any, here: Iterate, ray: Ray, change: float) -> None:
+    if not own.batch:
+        flat = _slope_length(run, here, ray) <= run.tol * own.first_slope
+        if flat and change <= run.tol * max(abs(here.out[0]), abs(run.first_loss)):
+            end(run, state.CONVERGED)
+    if own.idle >= _PATIENCE and (own.batch > 0 or change <= _ROUNDING * abs(own.least)):
+        end(run, state.STALLED)
+
+
+@routine
+def _has_risen(run: Any, own: Any, loss: float, factor: float) -> bool:
+    span = abs(run.first_loss) + (run.first_loss - own.least)
     return bool(loss > run.first_loss + factor * (span if span > 0 else 1.0))
 
 
 @routine
-def _finish(run: Any, x: Any, best: Any, loss: float, least: float) -> None:
+def _finish(run: Any, own: Any, here: Iterate, best: Any) -> None:
     """Leave the best point; or the last, if that converged or a count of steps was asked for."""
     ended = run.status == state.LIMIT or run.status == state.STALLED
-    if ended and _has_soared(run, loss, least, 1e3 if run.tol == 0 else 1e-2):
+    if ended and _has_risen(run, own, here.out[0], _COUNTED_HIGH if run.tol == 0 else _ENDED_HIGH):
         run.status = state.DIVERGED
     if run.status == state.CONVERGED or (run.status == state.LIMIT and run.tol == 0):
-        copy(x, best)
+        copy(here.x, best)
     else:
-        run.loss = least
+        run.loss = own.least
 
 
 @routine
-def _rate(run: Any, step: int) -> float:
-    if not run.schedule:
-        return float(run.rate)
-    cell = view(run.work + 8 * run.used, (2,), np.float64)
-    cell[0], cell[1] = step, 0.0
-    call(run.schedule, (run.schedule_frame, address(cell), 0, address(cell) + 8, 0, 1, 0, 0))
-    return float(cell[1])
+def _rate(run: Any, own: Any) -> Any:
+    if not own.schedule:
+        return own.rate
+    cell = view(run.work + 8 * run.used, (2,))
+    cell[0], cell[1] = own.updates, 0.0
+    p.call(own.schedule, (own.schedule_frame, address(cell), 0, address(cell) + 8, 0, 1, 0, 0))
+    return cell[1]
 
 
 @routine
-def _update(run: Any, x: Any, gradient: Any, memory: Any, step: int) -> None:
-    """One step at the set rate."""
-    rate, momentum, velocity, square = _rate(run, step), run.momentum, memory[0], memory[1]
-    if run.adaptive:
-        decay, epsilon = run.decay, run.epsilon
-        rate /= 1 - momentum ** float(step + 1)
-        unbias = 1 / math.sqrt(1 - decay ** float(step + 1))
-        for k in range(len(x)):
+def _update(run: Any, own: Any, x: Any, gradient: Any, memory: Any) -> None:
+    """One step at the set rate. `memory` holds the velocity, and Adam's mean square and rates."""
+    rate, momentum, velocity = _rate(run, own), own.momentum, memory[0]
+    own.updates += 1
+    if own.adaptive:
+        decay, epsilon, mean_square, rates = own.decay, own.epsilon, memory[1], memory[2]
+        own.momentum_power = _flushed(own.momentum_power * momentum)
+        own.decay_power = _flushed(own.decay_power * decay)
+        rate, unbias = rate / (1 - own.momentum_power), 1 / np.sqrt(1 - own.decay_power)
+        for k in entries(0, len(x)):
             velocity[k] = _flushed(momentum * velocity[k] + (1 - momentum) * gradient[k])
-            square[k] = _flushed(decay * square[k] + (1 - decay) * gradient[k] ** 2)
-            memory[2, k] = rate / (math.sqrt(square[k]) * unbias + epsilon)
-            x[k] -= memory[2, k] * velocity[k]
+            mean_square[k] = _flushed(decay * mean_square[k] + (1 - decay) * p.square(gradient[k]))
+            rates[k] = rate / (np.sqrt(mean_square[k]) * unbias + epsilon)
+            x[k] -= rates[k] * velocity[k]
     else:
-        ahead = run.nesterov
-        for k in range(len(x)):
+        ahead = own.nesterov
+        for k in entries(0, len(x)):
             velocity[k] = _flushed(momentum * velocity[k] - rate * gradient[k])
             x[k] += momentum * velocity[k] - rate * gradient[k] if ahead else velocity[k]
     if run.constrained:
-        _constrain(run, x, memory[2], rate / (1 - momentum))
+        if not own.adaptive:
+            p.fill(memory[2], rate / (1 - momentum))
+        _proximal_step(run, x, memory[2])
 
 
 @routine
-def _flushed(value: float) -> float:
-    """A running mean that decays to nothing would pass through subnormals, which are slow."""
-    return 0.0 if abs(value) < 1e-300 else value
+def _flushed(value: Any) -> Any:
+    return where(abs(value) < _TINY, 0.0, value)
 
 
 @routine
-def _constrain(run: Any, x: Any, rates: Any, rate: float) -> None:
+def _proximal_step(run: Any, x: Any, rates: Any) -> None:
     """Shrink toward 0 by the L1 term's share of the step, then move into the bounds."""
-    lower, upper = view(run.lower, x.shape, np.float64), view(run.upper, x.shape, np.float64)
-    l1 = view(run.l1, x.shape, np.float64)
-    for k in range(len(x)):
-        shrunk = max(abs(x[k]) - l1[k] * (rates[k] if run.adaptive else rate), 0.0)
-        x[k] = min(max(math.copysign(shrunk, x[k]) + 0.0, lower[k]), upper[k])
+    lower, upper, l1 = (
+        view(run.lower, (run.size,)),
+        view(run.upper, (run.size,)),
+        view(run.l1, (run.size,)),
+    )
+    for k in entries(0, len(x)):
+        shrunk = p.larger(abs(x[k]) - l1[k] * rates[k], 0.0)
+        x[k] = p.smaller(p.larger(where(x[k] < 0, 0.0 - shrunk, shrunk), lower[k]), upper[k])
 
 
 @routine
-def _searched_update(run: Any, at: Any, memory: Any, found: Any) -> None:
+def _searched_update(run: Any, own: Any, here: Iterate, ray: Ray, trial: Iterate) -> None:
     """One step of a length that a line search finds, starting from the last one's."""
-    x, out, slope, _ = at
-    step, point = memory[0], memory[1]
-    for k in range(len(x)):
-        step[k] = run.momentum * step[k] - slope[k]
-    if dot(step, slope) >= -0.1 * dot(slope, slope):
-        for k in range(len(x)):
+    step, slope = ray.step, ray.slope
+    for k in entries(0, len(step)):
+        step[k] = own.momentum * step[k] - slope[k]
+    if -dot(step, slope) <= _DOWNHILL * dot(slope, slope):
+        for k in entries(0, len(step)):
             step[k] = -slope[k]
-    guess = run.radius if run.radius > 0 else 1 / max(math.sqrt(dot(step, step)), 1e-300)
-    run.radius = search(run, at, step, guess, 0.7, (point, found))
-    if run.radius == 0:
+    guess = own.length if own.length > 0 else 1 / max(np.sqrt(dot(step, step)), _TINY)
+    own.length = search(run, here, ray, guess, _WOLFE, trial)
+    if own.length == 0:
         end(run, state.STALLED)
     else:
-        copy(point, x)
-        copy(found, out)
+        copy(trial.x, here.x)
+        copy(trial.out, here.out)
 
 
 @routine
-def _epoch(run: Any, x: Any, memory: Any, out: Any, steps: int) -> int:
-    """A step for each batch of the shuffled rows. Returns the count of steps so far."""
+def _epoch(run: Any, own: Any, x: Any, memory: Any, out: Any) -> None:
+    """A step for each batch of the shuffled rows."""
     start, stop, scale, kept = run.start, run.stop, run.scale, run.order
     rows = view(run.work + 8 * (run.used + 2), (stop - start,), np.int64)
-    if steps == 0:
+    if own.updates == 0:
         for k in range(len(rows)):
             rows[k] = view(kept, (stop,), np.int64)[start + k] if kept else start + k
-    _shuffle(run, rows)
+    _shuffle(own, rows)
     run.order, run.start = address(rows), 0
     while run.start < len(rows) and run.status == state.RUNNING:
-        run.stop = min(run.start + run.batch, len(rows))
+        run.stop = min(run.start + own.batch, len(rows))
         run.scale = scale * len(rows) / (run.stop - run.start)
         evaluate(run, state.GRADIENT, x, 0, out)
-        _update(run, x, out[1:], memory, steps)
-        run.start, steps = run.stop, steps + 1
+        _update(run, own, x, out[1:], memory)
+        run.start = run.stop
     run.start, run.stop, run.scale, run.order = start, stop, scale, kept
-    return steps
 
 
 @routine
-def _shuffle(run: Any, rows: Any) -> None:
-    """Fisher and Yates's shuffle, on the high bits of Knuth's 64-bit linear generator."""
+def _shuffle(own: Any, rows: Any) -> None:
+    """Fisher and Yates's shuffle, on the generator's high 53 bits. The record wraps at 64."""
     for k in range(len(rows) - 1, 0, -1):
-        bits = np.uint64(run.seed) * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        run.seed = bits
-        other = int(float(bits >> np.uint64(11)) * 2.0**-53 * (k + 1))
+        own.random = own.random * _MULTIPLIER + _INCREMENT
+        other = int(((own.random >> 11) & (2**53 - 1)) * 2.0**-53 * (k + 1))
         rows[k], rows[other] = rows[other], rows[k]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from symgd.solvers.pointers import routine, view
+from symgd.solvers.primitives import routine, view
 
 _NEARLY_ZERO = 2.0**-300
 

@@ -1,160 +1,174 @@
-"""Triangular factors of a damped model: U with UᵀU = B + diag(damping).
+"""Triangular factors of a shifted matrix: U with UᵀU = B + diag(shift).
 
-A variable that is held, or whose column depends on earlier ones, gets an infinite diagonal, so that
-every solve leaves it where it is.
+A variable that is held (its shift is infinite), or whose column depends on earlier ones, gets an
+infinite diagonal, so that every solve leaves it where it is.
 """
 
+import ctypes
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from symgd.solvers import state
-from symgd.solvers.objective import evaluate
-from symgd.solvers.pointers import address, routine, view
+from symgd.solvers import primitives as p
+from symgd.solvers.primitives import entries, plus, routine, square, view, where
 
-_DEPENDENT = 1e-14  # a pivot this small against its diagonal entry is rounding
-_DEPENDENT_COLUMN = 1e-13  # likewise for a factor's diagonal against its column's length
-_SHIFT = 1e-13
-WELL_CONDITIONED = 1e-7
+LEAST_FOR_LAPACK = 32  # rows; under this, the loop is as fast and SciPy need not be imported
+_DEPENDENT = 1e-14  # pivot <= this * its diagonal entry: it is rounding
+_INDEFINITE = -1e-11  # pivot < this * its diagonal entry: it is negative beyond rounding
+_DEPENDENT_COLUMN = 1e-13  # a factor's diagonal <= this * its column's length: it is rounding
+_TRIANGLE = ord("L")  # Fortran's lower triangle is our upper one
+
+
+@functools.cache
+def lapack_cholesky() -> int:
+    """The address of dpotf2. The bits of the blocked dpotrf depend on the number of threads."""
+    from scipy.linalg import cython_lapack
+
+    capsule, api = cython_lapack.__pyx_capi__["dpotf2"], ctypes.pythonapi
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(pointer(("PyCapsule_GetPointer", api))(capsule, name(capsule)))
 
 
 @routine
-def _subtract_from(first: Any, factor: float, source: Any, into: Any) -> None:
-    """into[first:] -= factor * source[first:]. An unsigned index needs no test for sign."""
-    for k in range(first, np.uint64(len(into))):
-        into[k] -= factor * source[k]
-
-
-@routine
-def cholesky(matrix: Any, damping: Any, upper: Any) -> float:
+def cholesky(lapack: int, matrix: Any, shift: Any, upper: Any, spare: Any) -> Any:
     """Factor a symmetric matrix. Returns the least relative pivot: negative if it is indefinite."""
+    least = _by_lapack(lapack, matrix, shift, upper, spare) if lapack else 0.0
+    return least if least != 0 else _passing_over_dependents(matrix, shift, upper)
+
+
+@routine
+def _copy_row(matrix: Any, shift: Any, i: int, row: Any) -> None:
+    """A row of the shifted upper triangle. A held variable is cut off from the others."""
+    p.fill(row, 0.0)
+    if shift[i] < math.inf:
+        for j in entries(i, len(row)):
+            row[j] = where(shift[j] < math.inf, matrix[i, j], 0.0)
+    row[i] += shift[i]
+
+
+@routine
+def _by_lapack(lapack: int, matrix: Any, shift: Any, upper: Any, spare: Any) -> Any:
+    """As `cholesky`, but 0 at a dependent column, which LAPACK cannot pass over."""
+    n, least, at = len(matrix), 1.0, p.address(spare)
+    for i in range(n):
+        _copy_row(matrix, shift, i, upper[i])
+        upper[i, i] = upper[i, i] if shift[i] < math.inf else 1.0
+    integers = view(at, (2,), np.int32)
+    integers[0], view(at + 8, (1,), np.uint8)[0] = n, _TRIANGLE
+    p.call(lapack, (at + 8, at, p.address(upper), at, at + 4))
+    for i in range(n):
+        whole = abs(matrix[i, i] + shift[i])
+        if i + 1 == integers[1]:  # where LAPACK stopped, and left the pivot
+            return 0.0 if upper[i, i] >= _INDEFINITE * whole else -1.0
+        if shift[i] == math.inf:
+            upper[i, i] = math.inf
+        elif square(upper[i, i]) > _DEPENDENT * whole:
+            least = min(least, square(upper[i, i]) / whole)
+        else:
+            return 0.0
+    return least
+
+
+@routine
+def _passing_over_dependents(matrix: Any, shift: Any, upper: Any) -> Any:
     n, least = len(matrix), 1.0
     for i in range(n):
         row = upper[i]
-        for j in range(n):
-            row[j] = matrix[i, j] if j >= i and damping[i] < math.inf else 0.0
-        if damping[i] == math.inf:
-            row[i] = math.inf
+        _copy_row(matrix, shift, i, row)
+        if shift[i] == math.inf:
             continue
-        row[i] += damping[i]
         whole = abs(row[i])
-        for k in range(i):
-            _subtract_from(np.uint64(i), upper[k, i], upper[k], row)
-        if not row[i] >= -1e3 * _DEPENDENT * whole:
+        p.subtract_rows(upper[:, i], upper, (0, i), i, row)
+        if not row[i] >= _INDEFINITE * whole:
             return -1.0
-        root = math.sqrt(row[i]) if row[i] > _DEPENDENT * whole else math.inf
+        root = np.sqrt(row[i]) if row[i] > _DEPENDENT * whole else math.inf
         least = min(least, row[i] / whole if root < math.inf else 0.0)
-        for j in range(i + 1, n):
+        for j in entries(i + 1, n):
             row[j] /= root
         row[i] = root
     return least
 
 
 @routine
-def damp_factor(factor: Any, damping: Any, upper: Any, spare: Any) -> float:
-    """As `cholesky`, for B = RᵀR given as R: by rotations, which lose no digits."""
+def shift_factor(factor: Any, shift: Any, upper: Any, below: Any, spare: Any) -> float:
+    """As `cholesky`, for B = RᵀR given as R, and losing no digits: the QR of [R; √shift].
+
+    `below` holds the rows that are still to be taken in: those of the shift and of held variables.
+    """
     n, least = len(factor), 1.0
     for i in range(n):
-        for j in range(n):
-            upper[i, j] = factor[i, j]
-    for i in range(n):
-        column = 0.0
-        for k in range(i + 1):
-            column += factor[k, i] ** 2
-        held = damping[i] == math.inf
-        if not held and upper[i, i] ** 2 + damping[i] <= _DEPENDENT_COLUMN**2 * column:
-            held, least = True, 0.0
-        for j in range(n):
-            spare[j] = upper[i, j] if held and j > i else 0.0
-            upper[i, j] = 0.0 if held else upper[i, j]
-        if held:
+        p.copy(factor[i], upper[i])
+        p.fill(below[i], 0.0)
+        below[i, i] = np.sqrt(shift[i])
+        column = tail = 0.0
+        for k in entries(0, i + 1):
+            column, tail = plus(column, square(factor[k, i])), plus(tail, square(below[k, i]))
+        dependent = square(upper[i, i]) + tail <= square(_DEPENDENT_COLUMN) * column
+        if dependent or shift[i] == math.inf:
+            least = 0.0 if shift[i] < math.inf else least
+            p.copy(upper[i], below[i])
+            p.fill(upper[i], 0.0)
             upper[i, i] = math.inf
-        else:
-            spare[i] = math.sqrt(damping[i])
-        _rotate_in(upper, spare, i)
+        elif tail > 0:
+            _reflect(upper[i], below, i, np.sqrt(square(upper[i, i]) + tail), spare)
     return least
 
 
 @routine
-def _rotate_in(upper: Any, row: Any, first: int) -> None:
-    for k in range(first, len(row)):
-        if row[k] != 0:
-            length = math.hypot(upper[k, k], row[k])
-            cosine, sine = upper[k, k] / length, row[k] / length
-            for j in range(k, len(row)):
-                top = upper[k, j]
-                upper[k, j], row[j] = cosine * top + sine * row[j], cosine * row[j] - sine * top
+def _reflect(row: Any, below: Any, i: int, length: float, weights: Any) -> None:
+    """Householder's reflection, which takes column i of `below` into row i of the factor."""
+    head = row[i] + length
+    for j in entries(i + 1, len(row)):
+        weights[j] = -head * row[j]
+    p.subtract_rows(below[:, i], below, (0, i + 1), i + 1, weights)
+    for j in entries(i + 1, len(row)):
+        weights[j] = -weights[j] / length / head
+        row[j] = head * weights[j] - row[j]
+    p.subtract_outer(below[:, i], weights, i + 1, below)
+    row[i] = length
 
 
 @routine
 def solve_lower(upper: Any, vector: Any) -> None:
     """vector <- U⁻ᵀ vector."""
     for i in range(len(vector)):
-        vector[i] /= upper[i, i]
-        _subtract_from(np.uint64(i + 1), vector[i], upper[i], vector)
+        vector[i] = solved = vector[i] / upper[i, i]
+        for j in entries(i + 1, len(vector)):
+            vector[j] -= solved * upper[i, j]
 
 
 @routine
 def solve_upper(upper: Any, vector: Any) -> None:
     """vector <- U⁻¹ vector."""
-    n = len(vector)
-    for back in range(n):
-        i = n - 1 - back
+    for i in range(len(vector) - 1, -1, -1):
         total = vector[i]
-        for j in range(i + 1, n):
-            total -= upper[i, j] * vector[j]
+        for j in entries(i + 1, len(vector)):
+            total = plus(total, -upper[i, j] * vector[j])
         vector[i] = total / upper[i, i]
 
 
 @routine
-def refine(run: Any, x: Any, normal: Any, squares: Any, spare: Any) -> bool:
-    """Find J's factor R to full accuracy, in squares[0]. Returns whether that worked.
-
-    A slightly shifted Cholesky factor is good enough to precondition J, and the normal equations of
-    the preconditioned J then correct it (shifted CholeskyQR).
-    """
-    n = len(x)
-    factor, upper, inverse = squares[0], squares[1], squares[2]
-    out = view(address(squares[3]), (1 + n + n * n,), np.float64)
-    gram = view(address(out) + 8 * (1 + n), (n, n), np.float64)
-    for k in range(n):
-        spare[k] = _SHIFT * n * normal[k, k] if normal[k, k] > 0 else 1.0
-    if cholesky(normal, spare, factor) <= 0:
-        return False
-    for _ in range(2):
-        _invert(factor, inverse, spare)
-        evaluate(run, state.WHITENED, x, address(inverse), out)
-        for k in range(n):
-            spare[k] = _SHIFT * n
-        least = cholesky(gram, spare, upper)
-        if least <= 0:
-            return False
-        _multiply_into(upper, factor)
-        for k in range(n):
-            least = min(least, upper[k, k] ** 2 if normal[k, k] > 0 else 1.0)
-        if least > WELL_CONDITIONED:
-            break
-    for k in range(n):
-        factor[k, k] = factor[k, k] if normal[k, k] > 0 else 0.0
-    return True
+def invert(upper: Any, inverse: Any) -> None:
+    """inverse <- U⁻¹."""
+    n = len(upper)
+    for i in range(n - 1, -1, -1):
+        p.fill(inverse[i], 0.0)
+        inverse[i, i] = 1.0
+        p.subtract_rows(upper[i], inverse, (i + 1, n), i, inverse[i])
+        for j in entries(i, n):
+            inverse[i, j] /= upper[i, i]
 
 
 @routine
-def _invert(upper: Any, inverse: Any, column: Any) -> None:
-    for j in range(len(upper)):
-        for i in range(len(upper)):
-            column[i] = i == j
-        solve_upper(upper, column)
-        for i in range(len(upper)):
-            inverse[i, j] = column[i]
-
-
-@routine
-def _multiply_into(left: Any, right: Any) -> None:
+def multiply_into(left: Any, right: Any) -> None:
     """right <- left right, for upper triangles."""
-    for i in range(len(left)):
-        for j in range(i, len(left)):
-            right[i, j] *= left[i, i]
-        for k in range(i + 1, len(left)):
-            _subtract_from(np.uint64(k), -left[i, k], right[k], right[i])
+    n = len(left)
+    for i in range(n):
+        for j in entries(i, n):
+            right[i, j] *= -left[i, i]
+        p.subtract_rows(left[i], right, (i + 1, n), i, right[i])
+        for j in entries(i, n):
+            right[i, j] = -right[i, j]

@@ -1,6 +1,5 @@
 """Run a solver once, and answer its calls."""
 
-import ctypes
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,11 +13,15 @@ from symgd.runtime.runner import Runner, out_of_memory
 from symgd.solvers import state
 from symgd.solvers.interrupt import Interrupts
 from symgd.solvers.methods import LBFGS
-from symgd.solvers.task import CALLBACK, Record, Task
+from symgd.solvers.primitives import view
+from symgd.solvers.run import Run
+from symgd.solvers.task import Task
 
 _PAUSE_SECONDS = 0.05
 _PAUSE_COST = 1e8  # instructions before the first pause, which then times the rest
-_SOLVER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_FIRST_PAUSE = 16  # and the most evaluations before it
+_PAUSE_GROWTH = 8  # from one interval to the next, at most
+_LEAST_CURVATURE = 1e-300  # whose inverse is safely finite
 
 
 @dataclass
@@ -56,7 +59,7 @@ def inverse_curvatures(evaluator: Evaluator, x: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             by_slope = np.nan_to_num(out[1 : 1 + len(x)] ** 2 / abs(out[0]), posinf=0)
         curvatures = np.where(curvatures > 0, curvatures, by_slope)
-    usable = curvatures > 1e-300
+    usable = curvatures > _LEAST_CURVATURE
     return 1 / np.where(usable, curvatures, np.median(curvatures[usable]) if usable.any() else 1)
 
 
@@ -73,43 +76,43 @@ class _Launch:
         self.x, self.history = x.copy(), list[np.ndarray]()
         self.buffer = np.empty(state.HISTORY_LENGTH)
         self.interrupts = Interrupts()
-        self.record = Record(task, task.evaluator.main.rows)
-        self.record.point_at(x=self.x, history=self.buffer)
-        self.record.set(watched=watch is not None, pause_every=16)
+        self.run = Run(task, task.evaluator.main.rows)
+        self.fields = fields = self.run.fields
+        fields.x, fields.history = self.run.hold(self.x), self.run.hold(self.buffer)
+        fields.watched, fields.pause_every = watch is not None, _FIRST_PAUSE
         if isinstance(task.method, LBFGS):
-            self.record.point_at(scales=inverse_curvatures(task.evaluator, x))
+            self.run.settings.scales = self.run.hold(inverse_curvatures(task.evaluator, x))
         self._link_if_small(task.curvature)
+        self.run.prepare(self.run.foreseen_evaluations)
         self.paused = time.monotonic()
 
-    def run(self) -> Outcome:
-        solver, fields = _SOLVER(self.record.task.solver), self.record.fields
-        callback = CALLBACK(self._answer)
-        self.record.set(callback=ctypes.cast(callback, ctypes.c_void_p).value)
+    def outcome(self) -> Outcome:
+        fields = self.fields
         with self.interrupts.deferred():
-            solver(self.record.address)
+            self.run.complete(self._answer, self.interrupts)
         self._flush()
         error = self.interrupts.error
-        if fields["status"] == state.NO_MEMORY:
+        if fields.status == state.NO_MEMORY:
             raise out_of_memory()
         if error is not None and not isinstance(error, KeyboardInterrupt):
             raise error
-        status = state.STOPPED if error else int(fields["status"])
+        status = state.STOPPED if error else fields.status
         return Outcome(
             self.x,
-            float(fields["loss"]),
+            float(fields.loss),
             status,
             np.concatenate(self.history),
-            bool(fields["singular"] or fields["ill_conditioned"]),
+            bool(fields.singular or fields.ill_conditioned),
             error,
         )
 
     def _link_if_small(self, mode: int) -> None:
         main = self.evaluator.main
         if isinstance(main, Runner) and (plan := main.plan(state.MODES[mode])).is_one_call:
-            self.record.link(mode)
+            self.run.link(mode)
             factoring = len(self.x) ** 3 if mode in (state.HESSIAN, state.NORMAL) else 1
-            every = min(self.record.fields["pause_every"], _PAUSE_COST // (plan.cost + factoring))
-            self.record.set(pause_every=max(1, every))
+            affordable = int(_PAUSE_COST // (plan.cost + factoring))
+            self.fields.pause_every = max(1, min(self.fields.pause_every, affordable))
 
     def _answer(self, request: int, x: int, v: int, out: int) -> None:
         """The solver stops unless this gets to its last line."""
@@ -127,7 +130,7 @@ class _Launch:
         except BaseException as error:
             self.interrupts.keep(error)
         else:
-            self.record.set(go_on=go_on)
+            self.fields.go_on = bool(go_on)
 
     def _evaluate(self, mode: int, x: int, v: int, out: int) -> None:
         size = len(self.x)
@@ -138,24 +141,24 @@ class _Launch:
         self._show()
 
     def _pause(self) -> None:
-        now, every = time.monotonic(), int(self.record.fields["pause_every"])
+        now, every = time.monotonic(), self.fields.pause_every
         fitting = every * _PAUSE_SECONDS / max(now - self.paused, 1e-6)
-        self.record.set(pause_every=max(1, min(int(fitting), 8 * every)))
+        self.fields.pause_every = max(1, min(int(fitting), _PAUSE_GROWTH * every))
         self.paused = now
         self._show()
 
     def _show(self) -> None:
-        self.progress.show(int(self.record.fields["iterations"]), float(self.record.fields["loss"]))
+        self.progress.show(self.fields.iterations, float(self.fields.loss))
 
     def _flush(self) -> None:
-        self.history.append(self.buffer[: self.record.fields["recorded"]].copy())
-        self.record.set(recorded=0)
+        self.history.append(self.buffer[: self.fields.recorded].copy())
+        self.fields.recorded = 0
 
 
-def _view(address: int, length: int) -> np.ndarray:
-    return np.ctypeslib.as_array((ctypes.c_double * length).from_address(address))
+def _view(address: int, length: int) -> Any:
+    return view(address, (length,))
 
 
 def launch(task: Task, x: np.ndarray, watch: Watcher | None, progress: Progress) -> Outcome:
     """Run a solver from x. `watch` sees each iterate, and stops the run by returning False."""
-    return _Launch(task, x, watch, progress).run()
+    return _Launch(task, x, watch, progress).outcome()

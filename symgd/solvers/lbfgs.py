@@ -1,123 +1,114 @@
-"""L-BFGS. Bounds and L1 terms are met by taking each step in the box that `steepest` gives."""
+"""L-BFGS. Bounds and L1 terms are met by taking each step in the box of the projected gradient."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from symgd.solvers import state
-from symgd.solvers.line_search import search
-from symgd.solvers.objective import (
-    add_multiple,
-    begin,
-    copy,
-    count_step,
-    dot,
-    end,
-    fall,
-    loss_scale,
-    may_step,
-    steepest,
-    take,
+from symgd.solvers import objective, state
+from symgd.solvers import primitives as p
+from symgd.solvers.line_search import Iterate, Ray, search
+from symgd.solvers.many import each_problem
+from symgd.solvers.objective import end, take
+from symgd.solvers.primitives import dot, entries, routine, view
+
+SETTINGS = p.layout(
+    memory=int,
+    scales=int,  # the address of a guess at the inverse Hessian's diagonal
+    count=int,  # of the pairs stored so far
+    stretch=float,  # s.y / y.y of the last pair, by which the guess is multiplied
 )
-from symgd.solvers.pointers import record, routine, view
+_WOLFE = 0.9  # the line search's curvature condition
+_ZERO_LOSS = 1e-12  # a loss whose minimum is 0 has the scale: this * its total reduction
 
 
 @routine
-def lbfgs(run_address: int) -> int:
+def entry(run_address: int) -> int:
+    """The solver, as `forms` calls it."""
+    return each_problem(_minimise, run_address)
+
+
+@routine
+def _minimise(run: Any) -> None:
     """Descend along the slope as bent by the last few steps."""
-    run = record(run_address, state.RUN)
-    n, memory = run.size, run.memory
-    x, scales = view(run.x, (n,), np.float64), view(run.scales, (n,), np.float64)
-    vectors = view(take(run, 5 * n), (5, n), np.float64)
-    outs = view(take(run, 2 * n + 2), (2, n + 1), np.float64)
-    pairs = view(take(run, 2 * memory * n), (memory, 2, n), np.float64)
-    weights = view(take(run, 2 * memory), (2, memory), np.float64)
-    slope, step, point, box, out = vectors[0], vectors[1], vectors[2], vectors[3:], outs[0]
-    if not begin(run, state.GRADIENT, x, out):
-        return 0
-    count, stretch = 0, 1.0
-    while run.status == state.RUNNING:
-        steepest(run, x, out[1:], slope, box)
-        _direction(slope, scales, stretch, pairs, weights, count, step)
+    own, n = p.record(run.settings, SETTINGS), run.size
+    vectors = view(take(run, 5 * n), (5, n))
+    outs = view(take(run, 2 * n + 2), (2, n + 1))
+    pairs = view(take(run, 2 * own.memory * n), (own.memory, 2, n))
+    weights = view(take(run, 2 * own.memory), (2, own.memory))
+    here, trial = Iterate(view(run.x, (run.size,)), outs[0]), Iterate(vectors[2], outs[1])
+    ray = Ray(vectors[0], vectors[1], vectors[3:])
+    if not run.begun:
+        own.count, own.stretch = 0, 1.0
+        objective.begin(run, state.GRADIENT, here.x, here.out)
+    while objective.goes_on(run):
+        objective.project_gradient(run, here.x, here.out[1:], ray.slope, ray.box)
+        _direction(run, own, ray, pairs, weights)
         if run.constrained:
-            _keep_inside(x, box, step)
-        promised = -dot(slope, step) / 2
-        if promised == 0 or (count and _is_negligible(run, promised, out[0])):
+            _keep_inside(here.x, ray.box, ray.step)
+        predicted = -dot(ray.slope, ray.step) / 2
+        if predicted == 0 or (own.count > 0 and _is_negligible(run, predicted, here.out[0])):
             end(run, state.CONVERGED)
-        if not may_step(run):
+        if not objective.may_step(run):
             break
-        found = (
-            promised > 0 and search(run, (x, out, slope, box), step, 1.0, 0.9, (point, outs[1])) > 0
-        )
-        if found:
-            pair = pairs[count % memory]
-            stretch, count = _remember(
-                (x, out, box), (point, outs[1]), scales, pair, weights[0], count, stretch
-            )
-            copy(point, x)
-            copy(outs[1], out)
-        elif count:
-            count = 0  # try once more, without the memory
+        if predicted > 0 and search(run, here, ray, 1.0, _WOLFE, trial) > 0:
+            _remember(own, here, trial, ray.box, pairs, weights[0])
+            p.copy(trial.x, here.x)
+            p.copy(trial.out, here.out)
+        elif own.count:
+            own.count = 0  # try once more, without the memory
             continue
         else:
             end(run, state.STALLED)
         if run.status == state.RUNNING:
-            count_step(run, x, out[0])
-        if out[0] < -1e200:
-            end(run, state.UNBOUNDED)
-    return 0
+            objective.count_step(run, here.x, here.out[0])
+        objective.end_if_unbounded(run, here.out[0])
 
 
 @routine
-def _is_negligible(run: Any, gain: float, loss: float) -> bool:
-    """A loss whose minimum is 0 is measured against where it began."""
-    return bool(gain <= run.tol**2 * max(loss_scale(run, loss), 1e-12 * fall(run, loss)))
+def _is_negligible(run: Any, predicted: float, loss: float) -> bool:
+    """Whether a predicted reduction is within tol² of the scale of the loss."""
+    scale = max(objective.loss_scale(run, loss), _ZERO_LOSS * objective.total_reduction(run, loss))
+    return bool(predicted <= p.square(run.tol) * scale)
 
 
 @routine
-def _direction(
-    slope: Any, scales: Any, stretch: float, pairs: Any, weights: Any, count: int, step: Any
-) -> None:
+def _direction(run: Any, own: Any, ray: Ray, pairs: Any, weights: Any) -> None:
     """The two-loop recursion. `weights` holds each pair's 1/(s.y), and room for its coefficient."""
-    memory = len(pairs)
-    oldest = max(count - memory, 0)
-    for k in range(len(step)):
-        step[k] = -slope[k]
-    for age in range(count - oldest):
-        slot = (count - 1 - age) % memory
+    step, scales, stretch = ray.step, view(own.scales, (run.size,)), own.stretch
+    oldest = max(own.count - own.memory, 0)
+    for k in entries(0, len(step)):
+        step[k] = -ray.slope[k]
+    for age in range(own.count - oldest):
+        slot = (own.count - 1 - age) % own.memory
         weights[1, slot] = weights[0, slot] * dot(pairs[slot, 0], step)
-        add_multiple(-weights[1, slot], pairs[slot, 1], step)
-    for k in range(len(step)):
+        p.add_multiple(-weights[1, slot], pairs[slot, 1], step)
+    for k in entries(0, len(step)):
         step[k] *= stretch * scales[k]
-    for number in range(oldest, count):
-        slot = number % memory
+    for number in range(oldest, own.count):
+        slot = number % own.memory
         factor = weights[1, slot] - weights[0, slot] * dot(pairs[slot, 1], step)
-        add_multiple(factor, pairs[slot, 0], step)
+        p.add_multiple(factor, pairs[slot, 0], step)
 
 
 @routine
 def _keep_inside(x: Any, box: Any, step: Any) -> None:
-    for k in range(len(x)):
-        if (x[k] <= box[0, k] and step[k] < 0) or (x[k] >= box[1, k] and step[k] > 0):
-            step[k] = 0.0
+    for k in entries(0, len(x)):
+        blocked = objective.points_outside(x[k], step[k], box[0, k], box[1, k])
+        step[k] = p.where(blocked, 0.0, step[k])
 
 
 @routine
-def _remember(
-    old: Any, new: Any, scales: Any, pair: Any, inverses: Any, count: int, stretch: float
-) -> tuple[float, int]:
-    """Store a step and its change of gradient, unless it shows no positive curvature."""
-    (x, out, box), (point, found) = old, new
-    curvature = change = 0.0
-    for k in range(len(x)):
-        bend = found[1 + k] - out[1 + k] if box[0, k] < box[1, k] else 0.0
-        curvature += (point[k] - x[k]) * bend
-        change += scales[k] * bend**2
-    if not (curvature > 0 and math.isfinite(curvature / change + 1 / curvature)):
-        return stretch, count
-    for k in range(len(x)):
-        pair[0, k] = point[k] - x[k]
-        pair[1, k] = found[1 + k] - out[1 + k] if box[0, k] < box[1, k] else 0.0
-    inverses[count % len(inverses)] = 1 / curvature
-    return curvature / change, count + 1
+def _remember(own: Any, here: Iterate, trial: Iterate, box: Any, pairs: Any, inverses: Any) -> None:
+    """Store a step s and its change of gradient y, unless s.y shows no positive curvature."""
+    old, new, scales = here.out[1:], trial.out[1:], view(own.scales, here.x.shape)
+    curvature = size = 0.0
+    for k in entries(0, len(old)):
+        change = p.where(box[0, k] < box[1, k], new[k] - old[k], 0.0)
+        curvature = p.plus(curvature, (trial.x[k] - here.x[k]) * change)
+        size = p.plus(size, scales[k] * p.square(change))
+    if curvature > 0 and np.isfinite(curvature / size + 1 / curvature):
+        slot = own.count % own.memory
+        for k in entries(0, len(old)):
+            pairs[slot, 0, k] = trial.x[k] - here.x[k]
+            pairs[slot, 1, k] = p.where(box[0, k] < box[1, k], new[k] - old[k], 0.0)
+        inverses[slot], own.stretch, own.count = 1 / curvature, curvature / size, own.count + 1

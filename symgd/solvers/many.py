@@ -1,35 +1,51 @@
-"""The loop over many independent problems."""
+"""The way into a solver, for one problem or for many independent ones."""
+
+from typing import Any
 
 import numpy as np
 
 from symgd.solvers import state
 from symgd.solvers.objective import evaluate
-from symgd.solvers.pointers import call, record, routine, view
+from symgd.solvers.primitives import record, routine, view
 
 
 @routine
-def each_problem(run_address: int, many_address: int, first: int, last: int) -> int:
-    """Run a solver, or with none evaluate a mode, on problems `first` to `last` - 1.
-
-    A problem is a range of rows if there are offsets, and a place in a stack otherwise.
-    """
-    run, many = record(run_address, state.RUN), record(many_address, state.MANY)
-    seed, radius = run.seed, run.radius
-    for number in range(first, last):
-        if many.offsets:
-            offsets = view(many.offsets, (last + 1,), np.int64)
-            run.start, run.stop = offsets[number], offsets[number + 1]
-        else:
-            run.problem = number
-        run.scale = view(many.scales, (last,), np.float64)[number]
-        run.x = many.points + 8 * number * run.size
-        run.status = run.iterations = run.used = run.singular = 0
-        run.seed, run.radius = seed, radius
-        results = view(many.results, (last, many.length), np.float64)[number]
-        if many.solver:
-            call(many.solver, (run_address,))
+def each_problem(solver: Any, run_address: int) -> int:
+    """Solve, or evaluate, the run's problems. Returns 1 if its allowance ran out first."""
+    run = record(run_address, state.RUN)
+    if not run.many:
+        return 0 if _has_ended(solver, run) else 1
+    many = record(run.many, state.MANY)
+    while many.first < many.last:
+        if not run.begun:
+            _select(run, many, many.first)
+        results = view(many.results + 8 * many.first * many.length, (many.length,))
+        if many.mode != state.SOLVE:
+            evaluate(run, many.mode, view(run.x, (run.size,)), 0, results)
+        elif _has_ended(solver, run):
             results[0], results[1] = run.status, run.loss
             results[2], results[3] = run.iterations, run.singular
         else:
-            evaluate(run, many.mode, view(run.x, (run.size,), np.float64), 0, results)
+            return 1
+        run.begun, many.first = 0, many.first + 1
     return 0
+
+
+@routine
+def _has_ended(solver: Any, run: Any) -> bool:
+    run.used = 0
+    solver(run)
+    return bool(run.status != state.RUNNING)
+
+
+@routine
+def _select(run: Any, many: Any, number: int) -> None:
+    """A problem is a range of rows if there are offsets, and a place in a stack otherwise."""
+    if many.offsets:
+        offsets = view(many.offsets, (many.last + 1,), np.int64)
+        run.start, run.stop = offsets[number], offsets[number + 1]
+    else:
+        run.problem = number
+    run.scale = view(many.scales, (many.last,))[number]
+    run.x = many.points + 8 * number * run.size
+    run.status = run.iterations = run.singular = 0

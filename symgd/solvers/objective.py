@@ -6,53 +6,66 @@ from typing import Any
 import numpy as np
 
 from symgd.solvers import state
-from symgd.solvers.pointers import address, call, routine, summing_routine, view
+from symgd.solvers.primitives import (
+    address,
+    anywhere,
+    call,
+    entries,
+    fill,
+    is_finite,
+    larger,
+    plus,
+    routine,
+    smaller,
+    view,
+    where,
+)
 
 _MODES = len(state.MODES)
+_BOTTOMLESS = -1e200  # loss < this: it falls for ever
+_LEAST_SCALE = 1e-6  # the scale of the loss >= this * |loss|, however little was gained
 
 
 @routine
-def take(run: Any, length: int) -> int:
-    """The address of some working memory, set to 0."""
+def take(run: Any, length: int) -> Any:
+    """The address of some working memory, which is 0 when the run begins."""
     start = run.work + 8 * run.used
     run.used += length
-    numbers = view(start, (length,), np.float64)
-    for k in range(length):
-        numbers[k] = 0.0
-    return int(start)
+    if not run.begun:
+        fill(view(start, (length,)), 0.0)
+    return start
 
 
 @routine
 def ask(run: Any, request: int, x: int, v: int, out: int) -> None:
     """Call back into Python, which may stop the run."""
-    if run.callback:
-        run.go_on = False
-        call(run.callback, (request, x, v, out))
-        if not run.go_on:
-            run.status = state.STOPPED
+    run.go_on = 0
+    call(run.callback, (request, x, v, out))
+    if not run.go_on:
+        run.status = state.STOPPED
 
 
 @routine
 def evaluate(run: Any, mode: int, x: Any, v: int, out: Any) -> None:
     """Fill `out` with a mode's result. A value includes the L1 term; no derivative does."""
-    kernels = view(run.kernels, (2, _MODES), np.int64)
-    for k in range(len(out)):
-        out[k] = 0.0
+    kernels, at, into = view(run.kernels, (2, _MODES), np.int64), address(x), address(out)
+    fill(out, 0.0)
     if kernels[0, mode] == 0:
-        ask(run, mode, address(x), v, address(out))
+        ask(run, mode, at, v, into)
     else:
-        at, rows = address(x), (run.start, run.stop, run.order, run.problem)
-        failed = call(kernels[0, mode], (run.frame, at, v, address(out), *rows))
-        for k in range(len(out)):
-            out[k] *= run.scale
+        rows, scale = (run.start, run.stop, run.order, run.problem), run.scale
+        failed = call(int(kernels[0, mode]), (run.frame, at, v, into, *rows))
+        for k in entries(0, len(out)):
+            out[k] *= scale
         if run.penalty_frame:
-            failed |= call(kernels[1, mode], (run.penalty_frame, at, v, address(out), 0, 1, 0, 0))
+            failed |= call(int(kernels[1, mode]), (run.penalty_frame, at, v, into, 0, 1, 0, 0))
         if failed:
             run.status = state.NO_MEMORY
     if run.constrained and mode != state.HVP and mode != state.SCORES:
-        l1 = view(run.l1, x.shape, np.float64)
-        for k in range(len(x)):
-            out[0] += l1[k] * abs(x[k])
+        l1 = view(run.l1, (run.size,))
+        for k in entries(0, len(x)):
+            out[0] = plus(out[0], l1[k] * abs(x[k]))
+    run.allowance -= 1
     run.since_pause += 1
     if run.since_pause >= run.pause_every:
         run.since_pause = 0
@@ -62,31 +75,21 @@ def evaluate(run: Any, mode: int, x: Any, v: int, out: Any) -> None:
 
 
 @routine
-def is_finite(out: Any, count: int) -> bool:
-    """Whether the first entries are all finite."""
-    total = 0.0
-    for k in range(count):
-        total += 0.0 * out[k]
-    return total == 0.0
-
-
-@routine
 def begin(run: Any, mode: int, x: Any, out: Any) -> bool:
     """Evaluate at the start, and return whether the solver can go on from there."""
     evaluate(run, mode, x, 0, out)
-    run.first_loss = out[0]
-    if run.status == state.RUNNING and not is_finite(out, min(len(out), 1 + len(x))):
+    run.begun, run.first_loss = 1, out[0]
+    if run.status == state.RUNNING and not is_finite(out, 1 + len(x)):
         run.status = state.BAD_START
-    note(run, x, out[0])
+    _note(run, x, out[0])
     return bool(run.status == state.RUNNING)
 
 
 @routine
-def note(run: Any, x: Any, loss: float) -> None:
-    """Record a point's loss."""
+def _note(run: Any, x: Any, loss: float) -> None:
     run.loss = loss
     if run.history:
-        view(run.history, (state.HISTORY_LENGTH,), np.float64)[run.recorded] = loss
+        view(run.history, (state.HISTORY_LENGTH,))[run.recorded] = loss
         run.recorded += 1
         if run.recorded == state.HISTORY_LENGTH:
             ask(run, state.FLUSH_HISTORY, 0, 0, 0)
@@ -99,12 +102,18 @@ def note(run: Any, x: Any, loss: float) -> None:
 def count_step(run: Any, x: Any, loss: float) -> None:
     """Record one iteration."""
     run.iterations += 1
-    note(run, x, loss)
+    _note(run, x, loss)
+
+
+@routine
+def goes_on(run: Any) -> bool:
+    """Whether to begin an iteration. A solver that returns here still running can be resumed."""
+    return bool(run.status == state.RUNNING and run.allowance > 0)
 
 
 @routine
 def may_step(run: Any) -> bool:
-    """Whether the run goes on."""
+    """Whether the run has a step left."""
     if run.status == state.RUNNING and run.iterations >= run.max_iter:
         run.status = state.LIMIT
     return bool(run.status == state.RUNNING)
@@ -119,75 +128,70 @@ def end(run: Any, status: int) -> None:
 
 
 @routine
-def loss_scale(run: Any, loss: float) -> float:
+def end_if_unbounded(run: Any, loss: float) -> None:
+    """End a run whose loss is on its way to -inf."""
+    if loss < _BOTTOMLESS:
+        end(run, state.UNBOUNDED)
+
+
+@routine
+def loss_scale(run: Any, loss: float) -> Any:
     """What a change of the loss is small against. A large constant in the loss does not count."""
-    gained = run.first_loss - loss
-    return max(min(abs(loss), gained), 1e-6 * abs(loss))
+    return max(min(abs(loss), run.first_loss - loss), _LEAST_SCALE * abs(loss))
 
 
 @routine
-def fall(run: Any, loss: float) -> float:
+def total_reduction(run: Any, loss: float) -> Any:
     """How far the loss has come down, but at most 1: a dreadful start must not excuse the end."""
-    return float(min(run.first_loss - loss, 1.0))
+    return min(run.first_loss - loss, 1.0)
 
 
 @routine
-def steepest(run: Any, x: Any, gradient: Any, slope: Any, box: Any) -> None:
+def project_gradient(run: Any, x: Any, gradient: Any, slope: Any, box: Any) -> None:
     """The slope of the whole objective that can be descended, and the box in which it holds.
 
-    An L1 term is linear while no entry changes sign, so it becomes a slope and a bound at 0. An
-    entry that its bound holds gets a box of one point, and the slope 0.
+    An L1 term is linear while no entry changes sign, so it becomes a slope and a bound at 0 (the
+    pseudo-gradient and orthant of OWL-QN). An entry that its bound holds gets a box of one point,
+    and the slope 0.
     """
-    lower, upper = view(run.lower, x.shape, np.float64), view(run.upper, x.shape, np.float64)
-    l1 = view(run.l1, x.shape, np.float64)
-    for k in range(len(x)):
-        g, least, most = gradient[k], lower[k], upper[k]
-        if l1[k] > 0:
-            if x[k] > 0 or (x[k] == 0 and g < -l1[k]):
-                g, least = g + l1[k], max(least, 0.0)
-            elif x[k] < 0 or g > l1[k]:
-                g, most = g - l1[k], min(most, 0.0)
-            else:
-                least = most = 0.0
-        if least == most or (x[k] <= least and g > 0) or (x[k] >= most and g < 0):
-            g, least, most = 0.0, x[k], x[k]
-        slope[k], box[0, k], box[1, k] = g, least, most
+    if not run.constrained:
+        for k in entries(0, len(x)):
+            slope[k], box[0, k], box[1, k] = gradient[k], -math.inf, math.inf
+        return
+    lower, upper, l1 = (
+        view(run.lower, (run.size,)),
+        view(run.upper, (run.size,)),
+        view(run.l1, (run.size,)),
+    )
+    for k in entries(0, len(x)):
+        g, at, weight = gradient[k], x[k], l1[k]
+        positive = (weight > 0) & ((at > 0) | ((at == 0) & (g < -weight)))
+        negative = (weight > 0) & ((at < 0) | ((at == 0) & (g > weight)))
+        least = where((weight == 0) | negative, lower[k], larger(lower[k], 0.0))
+        most = where((weight == 0) | positive, upper[k], smaller(upper[k], 0.0))
+        g = where(positive, g + weight, where(negative, g - weight, g))
+        held = (least >= most) | points_outside(at, -g, least, most)
+        slope[k] = where(held, 0.0, g)
+        box[0, k], box[1, k] = where(held, at, least), where(held, at, most)
+
+
+@routine
+def points_outside(x: Any, direction: Any, least: Any, most: Any) -> Any:
+    """Whether an entry sits on a bound that a direction would take it across."""
+    return ((x <= least) & (direction < 0)) | ((x >= most) & (direction > 0))
 
 
 @routine
 def move(x: Any, step: Any, length: float, box: Any, into: Any) -> None:
     """x + length * step, kept in the box."""
-    for k in range(len(x)):
-        into[k] = min(max(x[k] + length * step[k], box[0, k]), box[1, k])
+    for k in entries(0, len(x)):
+        into[k] = smaller(larger(x[k] + length * step[k], box[0, k]), box[1, k])
 
 
 @routine
-def copy(source: Any, into: Any) -> None:
-    """into[:] = source, which numba would do through a temporary."""
-    for k in range(len(into)):
-        into[k] = source[k]
-
-
-@summing_routine
-def dot(a: Any, b: Any) -> float:
-    """The dot product, over the length of `a`."""
-    total = 0.0
-    for k in range(len(a)):
-        total += a[k] * b[k]
-    return total
-
-
-@summing_routine
-def add_multiple(factor: float, source: Any, into: Any) -> None:
-    """into += factor * source."""
-    for k in range(len(into)):
-        into[k] += factor * source[k]
-
-
-@summing_routine
-def scaled_norm(scales: Any, vector: Any) -> float:
-    """The length of a vector whose entries are multiplied by scales."""
-    total = 0.0
-    for k in range(len(vector)):
-        total += (scales[k] * vector[k]) ** 2
-    return math.sqrt(total)
+def differs(x: Any, point: Any) -> bool:
+    """Whether two points differ at all."""
+    found = False
+    for k in entries(0, len(x)):
+        found |= anywhere(x[k] != point[k])
+    return found

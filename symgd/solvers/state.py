@@ -1,6 +1,6 @@
-"""The record that a solver and its caller share, and the codes that they exchange."""
+"""The records that a solver and its caller share, and the codes that they exchange."""
 
-import numpy as np
+from symgd.solvers.primitives import layout
 
 # Requests. The first are kernels, in the order of the table of addresses.
 MODES = ("value", "gradient", "hessian", "normal", "whitened", "hvp", "diagonal", "scores")
@@ -12,67 +12,55 @@ RUNNING, CONVERGED, LIMIT, STALLED, DIVERGED, UNBOUNDED, BAD_START, STOPPED, NO_
 # Working memory, in vectors and square matrices of the number of parameters.
 WORK_VECTORS, WORK_SQUARES = 32, 6
 HISTORY_LENGTH = 4096
+NEVER = 2**62  # a count that is not reached
 
-_ADDRESSES = (
-    "kernels",  # for each mode the main kernel, then the penalty's; 0 to call back instead
-    "callback",  # void callback(request, x, v, out)
-    "frame",
-    "penalty_frame",  # 0 without a penalty
-    "order",
-    "x",  # the start, and at the end the best point
-    "lower",
-    "upper",
-    "l1",  # each entry's weight in an L1 term, which the kernels leave out
-    "scales",  # for L-BFGS, a guess at the inverse Hessian's diagonal
-    "schedule",  # the kernel of the learning rate as a formula in t, or 0
-    "schedule_frame",
-    "history",  # 0 to keep none
-    "work",
+# What every solver needs. Each has a record of its own besides, in its module.
+RUN = layout(
+    # The objective.
+    kernels=int,  # for each mode the main kernel, then the penalty's; 0 to call back instead
+    frame=int,
+    penalty_frame=int,  # 0 without a penalty
+    start=int,
+    stop=int,
+    order=int,
+    problem=int,
+    scale=float,
+    # The parameters.
+    size=int,
+    x=int,  # the start, and at the end the best point
+    lower=int,
+    upper=int,
+    l1=int,  # each entry's weight in an L1 term, which the kernels leave out
+    constrained=int,  # whether there is any bound or L1 weight
+    # The task.
+    settings=int,  # the solver's own record
+    many=int,  # a `MANY` record, or 0 for one problem
+    max_iter=int,
+    tol=float,
+    work=int,
+    used=int,
+    # The exchange with Python.
+    callback=int,  # void callback(request, x, v, out)
+    go_on=int,  # set by the callback; if it fails to, for whatever reason, the solver stops
+    watched=int,  # whether the caller wants to see each iterate
+    history=int,  # 0 to keep none
+    recorded=int,
+    pause_every=int,
+    since_pause=int,
+    allowance=int,  # evaluations left before the solver returns, to be resumed in another form
+    # The progress.
+    begun=int,
+    status=int,
+    iterations=int,
+    loss=float,
+    first_loss=float,
+    singular=int,  # whether curvature was missing in some direction at the end
+    ill_conditioned=int,  # whether it was nearly so
 )
-_COUNTS = (
-    "size",
-    "start",
-    "stop",
-    "problem",
-    "curvature",  # the mode that a trust region's model comes from
-    "memory",
-    "batch",
-    "adaptive",  # Adam's scaling
-    "nesterov",
-    "seed",
-    "constrained",  # whether there is any bound or L1 weight
-    "relative",  # whether a trust region's shape follows the parameters' magnitudes
-    "watched",  # whether the caller wants to see each iterate
-    "max_iter",
-    "pause_every",
-    "since_pause",
-    "go_on",  # set by the callback; if it fails to, for whatever reason, the solver stops
-    "status",
-    "iterations",
-    "recorded",
-    "singular",  # whether curvature was missing in some direction at the end
-    "ill_conditioned",  # whether it was nearly so
-    "used",
-)
-_NUMBERS = (
-    "scale",
-    "tol",
-    "rate",
-    "momentum",
-    "decay",
-    "epsilon",
-    "radius",
-    "loss",
-    "first_loss",
-    "noise",
-)
-RUN = np.dtype([(n, np.int64) for n in (*_ADDRESSES, *_COUNTS)] + [(n, float) for n in _NUMBERS])
 
-# What the loop over many problems reads and writes: addresses of arrays with an entry a problem.
-MANY = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("solver", "mode", "length", "offsets", "scales", "points", "results")
-    ]
+# Problems `first` to `last` - 1. The addresses are of arrays with an entry for each problem.
+MANY = layout(
+    first=int, last=int, mode=int, length=int, offsets=int, scales=int, points=int, results=int
 )
+SOLVE = -1  # in place of a mode to evaluate
 RESULT_FIELDS = ("status", "loss", "iterations", "singular")

@@ -1,141 +1,123 @@
-"""The step that minimises a quadratic model within a trust region.
-
-A model is (x, slope, matrix, scales, is_factor). Its matrix is the Hessian or the normal matrix, or
-the triangular factor of that; or it is empty, and products with the Hessian stand in for it.
-`room` holds spare vectors, of which the first marks held variables with infinity.
-"""
+"""The step that minimises the model slope.step + stepᵀ B step / 2 within |D step| <= radius."""
 
 import math
 from typing import Any
 
-from symgd.solvers import state
-from symgd.solvers.factors import WELL_CONDITIONED, cholesky, damp_factor, solve_lower, solve_upper
-from symgd.solvers.objective import add_multiple, dot, evaluate, scaled_norm
-from symgd.solvers.pointers import address, routine
+import numpy as np
+
+from symgd.solvers import curvature as b
+from symgd.solvers import primitives as p
+from symgd.solvers.curvature import Curvature
+from symgd.solvers.primitives import dot, entries, plus, routine, scaled_norm, square
+from symgd.solvers.region import HELD, SCALES, SLOPE, SPARE
 
 NO_MINIMUM, SINGULAR, ILL_CONDITIONED, REGULAR = range(4)
+EDGE = 0.1  # |length - radius| <= this * radius: the step is on the edge (Moré's sigma)
+_MOST_DAMPINGS = 40
+_NARROW = 1e-3  # high - low <= this * high: the damping is found. It also bounds a cut of `high`.
+_SAFETY = 1.01  # on Gershgorin's bound, so that the highest damping leaves B positive definite
+# Conjugate gradients cut the squared residual by a factor between these (the forcing term).
+_LOOSEST, _TIGHTEST = 1e-2, 1e-12
+_SWEEPS = 10  # their most iterations, for each parameter
 
 
 @routine
-def promise(run: Any, model: Any, step: Any, spare: Any) -> float:
+def predicted_reduction(run: Any, curvature: Curvature, vectors: Any, step: Any) -> Any:
     """How far the model says that a step lowers the loss."""
-    x, slope, matrix, _, is_factor = model
-    bend = 0.0
-    if len(matrix) == 0:
-        evaluate(run, state.HVP, x, address(step), spare)
-        bend = dot(step, spare)
-    for i in range(len(matrix)):
-        product = dot(matrix[i], step)
-        bend += product * (product if is_factor else step[i])
-    return -dot(slope, step) - bend / 2
+    return -dot(vectors[SLOPE], step) - b.quadratic_form(run, curvature, step, vectors[SPARE]) / 2
 
 
 @routine
-def _damped(model: Any, damping: float, upper: Any, room: Any, step: Any) -> float:
+def _damped_step(curvature: Curvature, damping: float, vectors: Any, step: Any) -> Any:
     """Solve (B + damping D²) step = -slope. Returns the least pivot, negative for no solution."""
-    _, slope, matrix, scales, is_factor = model
-    for k in range(len(step)):
-        room[1, k] = room[0, k] + damping * scales[k] ** 2
-        step[k] = -slope[k]
-    if is_factor:
-        least = damp_factor(matrix, room[1], upper, room[2])
-    else:
-        least = cholesky(matrix, room[1], upper)
+    for k in entries(0, len(step)):
+        vectors[SPARE, k] = vectors[HELD, k] + damping * square(vectors[SCALES, k])
+        step[k] = -vectors[SLOPE, k]
+    least = b.factorise(curvature, vectors[SPARE], vectors[SPARE + 1])
     if least >= 0:
-        solve_lower(upper, step)
-        solve_upper(upper, step)
+        b.solve(curvature, step)
     return least
 
 
 @routine
-def free_step(run: Any, model: Any, radius: float, upper: Any, room: Any, step: Any) -> int:
+def newton_step(run: Any, curvature: Curvature, radius: float, vectors: Any, step: Any) -> int:
     """The step to the model's own minimum, and whether there is one."""
-    _, slope, matrix, _, is_factor = model
-    if len(matrix) == 0:
-        return _conjugate_gradients(run, model, radius, room, step)
-    least = _damped(model, 0.0, upper, room, step)
-    if least != 0:
-        return REGULAR if least > WELL_CONDITIONED else ILL_CONDITIONED if least > 0 else NO_MINIMUM
+    if not b.can_solve(curvature):
+        return _conjugate_gradients(run, curvature, radius, vectors, step)
+    least = _damped_step(curvature, 0.0, vectors, step)
+    if least > 0:
+        return REGULAR if least > b.WELL_CONDITIONED else ILL_CONDITIONED
     # A direction without curvature is harmless only if it has no slope either.
-    for i in range(len(step)):
-        if upper[i, i] == math.inf and room[0, i] == 0 and not is_factor:
-            left, parts = slope[i] + dot(matrix[i], step), abs(slope[i])
-            for j in range(len(step)):
-                parts += abs(matrix[i, j] * step[j])
-            if abs(left) > 1e-7 * parts + 1e-13 * math.sqrt(abs(matrix[i, i] * run.loss)):
-                return NO_MINIMUM
-    return SINGULAR
+    harmless = least == 0 and b.is_solved(curvature, vectors[HELD], vectors[SLOPE], step, run.loss)
+    return SINGULAR if harmless else NO_MINIMUM
 
 
 @routine
-def bounded_step(model: Any, radius: float, upper: Any, room: Any, step: Any) -> None:
+def edge_step(run: Any, curvature: Curvature, radius: float, vectors: Any, step: Any) -> None:
     """Find the damping at which the step is about as long as the radius (Moré and Sorensen)."""
-    _, slope, matrix, scales, is_factor = model
-    pull = bend = 0.0
-    for i in range(len(step)):
-        pull += (slope[i] / scales[i]) ** 2
-        row = 0.0
-        for j in range(0 if is_factor else len(step)):
-            row += abs(matrix[i, j]) / scales[i] / scales[j]
-        bend = max(bend, row)
-    low, high = 0.0, math.sqrt(pull) / radius + 1.01 * bend
-    damping = min(high, 1e-3 * math.sqrt(pull) / radius)
-    for _ in range(40):
+    if not b.can_solve(curvature):
+        _conjugate_gradients(run, curvature, radius, vectors, step)
+        return
+    scales, spare, steepness = vectors[SCALES], vectors[SPARE], 0.0
+    for k in entries(0, len(step)):
+        steepness = plus(steepness, square(vectors[SLOPE, k] / scales[k]))
+    low, high = 0.0, np.sqrt(steepness) / radius + _SAFETY * b.negative_bound(curvature, scales)
+    damping = min(high, _NARROW * np.sqrt(steepness) / radius)
+    for _ in range(_MOST_DAMPINGS):
         guess = -1.0
-        if _damped(model, damping, upper, room, step) <= 0:
+        if _damped_step(curvature, damping, vectors, step) <= 0:
             low = damping
         else:
             length = scaled_norm(scales, step)
-            if abs(length - radius) <= 0.1 * radius:
+            if abs(length - radius) <= EDGE * radius:
                 return
             low, high = (damping, high) if length > radius else (low, damping)
-            for k in range(len(step)):
-                room[2, k] = scales[k] ** 2 * step[k] / length
-            solve_lower(upper, room[2])
-            guess = damping + (length - radius) / radius / dot(room[2], room[2])
-        damping = guess if low < guess < high else max(math.sqrt(low * high), 1e-3 * high)
-        if high - low <= 1e-3 * high:
+            for k in entries(0, len(step)):
+                spare[k] = square(scales[k]) * step[k] / length
+            guess = damping + (length - radius) / radius / b.inverse_form(curvature, spare)
+        damping = guess if low < guess < high else max(np.sqrt(low * high), _NARROW * high)
+        if high - low <= _NARROW * high:
             break
-    if _damped(model, high, upper, room, step) < 0:
-        for k in range(len(step)):
-            step[k] = 0.0
+    if _damped_step(curvature, high, vectors, step) < 0:
+        p.fill(step, 0.0)
 
 
 @routine
-def _conjugate_gradients(run: Any, model: Any, radius: float, room: Any, step: Any) -> int:
+def _conjugate_gradients(
+    run: Any, curvature: Curvature, radius: float, vectors: Any, step: Any
+) -> int:
     """Steihaug's method. It stops at the region's edge, and then reports no minimum inside."""
-    x, slope, _, scales, _ = model
-    residual, direction, product = room[1], room[2], room[3]
-    for k in range(len(step)):
-        step[k], residual[k], direction[k] = 0.0, -slope[k], 0.0
-    previous, goal = 1.0, 0.0
-    for iteration in range(10 * len(step) + 10):
+    residual, direction, product = vectors[SPARE], vectors[SPARE + 1], vectors[SPARE + 2]
+    scales, previous, goal = vectors[SCALES], 1.0, 0.0
+    for k in entries(0, len(step)):
+        step[k], residual[k], direction[k] = 0.0, -vectors[SLOPE, k], 0.0
+    for iteration in range(_SWEEPS * (len(step) + 1)):
         size = 0.0
-        for k in range(len(step)):
-            residual[k] = residual[k] if room[0, k] == 0 else 0.0
-            size += (residual[k] / scales[k]) ** 2
+        for k in entries(0, len(step)):
+            residual[k] = p.where(vectors[HELD, k] == 0, residual[k], 0.0)
+            size = plus(size, square(residual[k] / scales[k]))
         if iteration == 0:
-            goal = size * max(min(1e-2, math.sqrt(size / abs(run.loss))), 1e-12)
+            goal = size * max(min(_LOOSEST, np.sqrt(size / abs(run.loss))), _TIGHTEST)
         if not size > goal:
             break
-        for k in range(len(step)):
-            direction[k] = residual[k] / scales[k] ** 2 + size / previous * direction[k]
-        evaluate(run, state.HVP, x, address(direction), product)
-        bend, edge = dot(direction, product), _distance_to_edge(scales, step, direction, radius)
-        if not (bend > 0 and size / bend < edge):
-            add_multiple(edge if edge < math.inf else 1.0, direction, step)
+        for k in entries(0, len(step)):
+            direction[k] = residual[k] / square(scales[k]) + size / previous * direction[k]
+        b.multiply(run, curvature, direction, product)
+        along, edge = dot(direction, product), _distance_to_edge(scales, step, direction, radius)
+        if not (along > 0 and size / along < edge):
+            p.add_multiple(edge if edge < math.inf else 1.0, direction, step)
             return NO_MINIMUM
-        add_multiple(size / bend, direction, step)
-        add_multiple(-size / bend, product, residual)
+        p.add_multiple(size / along, direction, step)
+        p.add_multiple(-size / along, product, residual)
         previous = size
     return REGULAR
 
 
 @routine
-def _distance_to_edge(scales: Any, step: Any, direction: Any, radius: float) -> float:
-    along = 0.0
-    for k in range(len(step)):
-        along += scales[k] ** 2 * step[k] * direction[k]
-    square = scaled_norm(scales, direction) ** 2
-    room = max(radius**2 - scaled_norm(scales, step) ** 2, 0.0)
-    return (math.sqrt(along**2 + square * room) - along) / square
+def _distance_to_edge(scales: Any, step: Any, direction: Any, radius: float) -> Any:
+    along = stride = taken = 0.0
+    for k in entries(0, len(step)):
+        there, onward = scales[k] * step[k], scales[k] * direction[k]
+        along, stride = plus(along, there * onward), plus(stride, square(onward))
+        taken = plus(taken, square(there))
+    return (np.sqrt(square(along) + stride * max(square(radius) - taken, 0.0)) - along) / stride

@@ -1,4 +1,4 @@
-"""Trust-region Newton and Levenberg-Marquardt: one loop, which they give different models.
+"""Trust-region Newton and Levenberg-Marquardt: one loop, which they give different curvatures.
 
 Lengths are measured with each parameter scaled by the root of its greatest curvature so far, so
 the units of parameters and data change nothing.
@@ -9,150 +9,146 @@ from typing import Any
 
 import numpy as np
 
-from symgd.solvers import state
-from symgd.solvers.factors import refine
-from symgd.solvers.objective import (
-    begin,
-    copy,
-    count_step,
-    dot,
-    end,
-    may_step,
-    scaled_norm,
-    steepest,
-    take,
-)
-from symgd.solvers.pointers import address, record, routine, view
-from symgd.solvers.region_steps import advance, free_step_in_box
-from symgd.solvers.region_stopping import (
-    finish,
-    has_converged,
-    is_small,
-    is_unseen,
-    strides_outward,
-)
-from symgd.solvers.region_vectors import (
-    BOX,
-    FREE,
+from symgd.solvers import objective, state
+from symgd.solvers import primitives as p
+from symgd.solvers import region_stopping as stopping
+from symgd.solvers.curvature import DENSE, FACTORED, PRODUCTS, SQUARES, Curvature, refined
+from symgd.solvers.many import each_problem
+from symgd.solvers.objective import end, take
+from symgd.solvers.primitives import dot, entries, larger, routine, view, where
+from symgd.solvers.region import (
+    LEAST,
+    NEWTON,
     PEAKS,
     POINT,
     REACH,
     SCALES,
+    SETTINGS,
     SLOPE,
-    STEP,
+    SPARE,
     VECTORS,
 )
-from symgd.solvers.subproblem import (
-    ILL_CONDITIONED,
-    NO_MINIMUM,
-    REGULAR,
-    SINGULAR,
-)
+from symgd.solvers.region_steps import STUCK, WHOLE, advance, newton_step_in_box
+from symgd.solvers.subproblem import ILL_CONDITIONED, NO_MINIMUM, REGULAR, SINGULAR
 
-_SMALL_STEP = 1e-5  # against the point; a step must be this small to be the last
-_RUNAWAY_STEPS, _IDLE_STEPS = 10, 30
+_SMALL_STEP = 1e-5  # step <= this * the point: it may be the last
+_RUNAWAY_STEPS, _IDLE_STEPS = 10, 30  # in a row, after which there is no minimum, or no progress
+_UNKNOWN_RATE = 0.8  # of one predicted reduction to the last, until two Newton steps show it
+_ROUNDING = 1e-12  # predicted reduction <= this * |loss|: a run that is stuck has converged
+_NOISE_OUTGROWN = 100  # actual reduction >= this * noise: the noise is forgotten
+_LEAST_RADIUS = 1e-3  # the first radius >= this * √|loss|
+_LEAST_MAGNITUDE = 1e-3  # in a relative region, |x| counts as >= this * its greatest so far
+_FLATTENED = 1e-8  # curvature < this * its greatest so far: it is lost, as at the minimum of x^4
 
 
 @routine
-def trust_region(run_address: int) -> int:
+def entry(run_address: int) -> int:
+    """The solver, as `forms` calls it."""
+    return each_problem(_minimise, run_address)
+
+
+@routine
+def _minimise(run: Any) -> None:
     """Minimise the model within a region, which grows or shrinks as the model proves right."""
-    run = record(run_address, state.RUN)
-    n = run.size
-    side = 0 if run.curvature == state.DIAGONAL else n
+    own, n, x = p.record(run.settings, SETTINGS), run.size, view(run.x, (run.size,))
+    form, side = (PRODUCTS, 0) if own.mode == state.DIAGONAL else (DENSE, n)
     length = 1 + n + max(n, side * side)
-    x = view(run.x, (n,), np.float64)
-    vectors = view(take(run, VECTORS * n), (VECTORS, n), np.float64)
-    outs = view(take(run, 2 * length), (2, length), np.float64)
-    squares = view(take(run, 4 * side * side + n + 1), (4, side, side), np.float64)
-    out, found, free = outs[0], outs[1], vectors[FREE]
-    run.noise = 0.0
-    if not begin(run, run.curvature, x, out):
-        return 0
-    radius, last_gain, last_rate, idle, runaway = -1.0, math.inf, 0.0, 0, 0
-    while run.status == state.RUNNING:
-        _prepare(run, x, out, vectors)
-        radius = radius if radius > 0 else _first_radius(run, x, vectors[SCALES])
-        matrix = view(address(out) + 8 + 8 * n, (side, side), np.float64)
-        model = (x, vectors[SLOPE], matrix, vectors[SCALES], False)
-        kind = free_step_in_box(run, model, radius, squares[1], vectors)
-        refinable = kind != REGULAR and run.curvature == state.NORMAL and not run.penalty_frame
-        if refinable and refine(run, x, matrix, squares, vectors[STEP]):
-            model = (x, vectors[SLOPE], squares[0], vectors[SCALES], True)
-            kind = free_step_in_box(run, model, radius, squares[1], vectors)
-        gain = -dot(vectors[SLOPE], free) / 2 if kind != NO_MINIMUM else math.inf
-        _note_curvature(run, kind, out, vectors)
-        small = is_small(run, free, vectors, _SMALL_STEP)
-        rate = gain / last_gain if 0 < last_gain < math.inf else 0.8
-        # Without the residuals' curvature convergence is linear, and one good step may be luck.
-        expected = max(rate, min(last_rate, 0.8)) if run.curvature == state.NORMAL else rate
-        if run.tol > 0 and small and has_converged(run, gain, expected, vectors):
-            finish(run, x, gain, vectors)
-        if not may_step(run):
-            break
-        radius, moved, whole = advance(run, (model, out, found), kind, radius, squares[1], vectors)
-        if not moved or idle > _IDLE_STEPS:
-            if run.tol > 0 and small and gain <= max(run.noise, 1e-12 * abs(out[0])):
-                finish(run, x, gain, vectors)
-            end(run, state.STALLED)
-        if run.status != state.RUNNING:
-            break
-        if moved:
-            unseen = is_unseen(run, out[0], found[0])
-            idle = idle + 1 if unseen else 0
-            runaway = runaway + 1 if unseen and strides_outward(run, x, vectors) else 0
-            run.noise = run.noise if found[0] > out[0] - 100 * run.noise else 0.0
-            copy(vectors[POINT], x)
-            out, found = found, out
-        last_gain, last_rate = gain if whole else math.inf, rate if last_gain < math.inf else 0.0
-        count_step(run, x, out[0])
-        if runaway >= _RUNAWAY_STEPS or out[0] < -1e200:
-            end(run, state.UNBOUNDED)
-    return 0
+    vectors = view(take(run, VECTORS * n), (VECTORS, n))
+    outs = view(take(run, 2 * length), (2, length))
+    squares = view(take(run, SQUARES * side * side + n + 1), (SQUARES, side, side))
+    if not run.begun:
+        own.current = own.idle = own.runaway = 0
+        own.radius, own.noise, own.last_predicted, own.last_rate = 0.0, 0.0, math.inf, 0.0
+        objective.begin(run, own.mode, x, outs[0])
+    while objective.goes_on(run):
+        out = outs[own.current]
+        _prepare(run, own, x, out, vectors)
+        matrix = view(p.address(out) + 8 * (1 + n), (side, side))
+        curvature = Curvature(form, matrix, squares, own.lapack)
+        kind = newton_step_in_box(run, own, curvature, vectors)
+        if kind != REGULAR and own.mode == state.NORMAL and not run.penalty_frame:
+            curvature = refined(run, curvature, vectors[SPARE], vectors[SPARE + 1])
+            if curvature.form == FACTORED:
+                kind = newton_step_in_box(run, own, curvature, vectors)
+        _note_curvature(run, kind, vectors[SLOPE])
+        _iterate(run, own, curvature, kind, vectors, outs[1 - own.current])
 
 
 @routine
-def _curvature(run: Any, out: Any, k: int) -> float:
-    n = run.size
-    return abs(float(out[1 + n + (k if run.curvature == state.DIAGONAL else k * n + k)]))
+def _iterate(run: Any, own: Any, curvature: Curvature, kind: int, vectors: Any, found: Any) -> None:
+    """End the run if Newton's step shows that it has arrived, and otherwise take a step."""
+    x, loss = view(run.x, (run.size,)), run.loss
+    predicted = -dot(vectors[SLOPE], vectors[NEWTON]) / 2 if kind != NO_MINIMUM else math.inf
+    may_end = run.tol > 0 and stopping.is_small(run, vectors[NEWTON], vectors, _SMALL_STEP)
+    rate = predicted / own.last_predicted if 0 < own.last_predicted < math.inf else _UNKNOWN_RATE
+    # Without the residuals' curvature convergence is linear, and one good step may be luck.
+    expected = max(rate, min(own.last_rate, _UNKNOWN_RATE)) if own.mode == state.NORMAL else rate
+    if may_end and stopping.has_converged(run, own, predicted, expected, vectors):
+        stopping.finish(run, x, predicted, vectors)
+    if not objective.may_step(run):
+        return
+    step = advance(run, own, curvature, kind, vectors, found)
+    if step == STUCK or own.idle > _IDLE_STEPS:
+        if may_end and predicted <= max(own.noise, _ROUNDING * abs(loss)):
+            stopping.finish(run, x, predicted, vectors)
+        end(run, state.STALLED)
+    if run.status != state.RUNNING:
+        return
+    if step != STUCK:
+        loss = found[0]
+        _accept(run, own, x, loss, vectors)
+    own.last_rate = rate if own.last_predicted < math.inf else 0.0
+    own.last_predicted = predicted if step == WHOLE else math.inf
+    objective.count_step(run, x, loss)
+    objective.end_if_unbounded(run, loss)
+    if own.runaway >= _RUNAWAY_STEPS:
+        end(run, state.UNBOUNDED)
 
 
 @routine
-def _prepare(run: Any, x: Any, out: Any, vectors: Any) -> None:
-    """Find the slope, the box and the scales at a new point."""
-    n = len(x)
-    steepest(run, x, out[1 : 1 + n], vectors[SLOPE], vectors[BOX : BOX + 2])
-    for k in range(1 + n, len(out)):
-        out[k] = out[k] if math.isfinite(out[k]) else 0.0  # as at the cusp of |r|^1.5
-    root = math.sqrt(abs(out[0])) if out[0] != 0 else 1.0
-    for k in range(n):
-        vectors[PEAKS, k] = max(vectors[PEAKS, k], math.sqrt(_curvature(run, out, k)))
-        vectors[REACH, k] = max(vectors[REACH, k], abs(x[k]))
-        scale = vectors[PEAKS, k] or abs(out[1 + k]) / root or (root / abs(x[k]) if x[k] else 1.0)
-        if run.relative and x[k] != 0:
-            scale = root / max(abs(x[k]), 1e-3 * vectors[REACH, k])
+def _accept(run: Any, own: Any, x: Any, loss: float, vectors: Any) -> None:
+    unseen = stopping.is_unseen(run, run.loss, loss)
+    own.idle = own.idle + 1 if unseen else 0
+    own.runaway = own.runaway + 1 if unseen and stopping.strides_outward(run, x, vectors) else 0
+    own.noise = own.noise if loss > run.loss - _NOISE_OUTGROWN * own.noise else 0.0
+    own.current = 1 - own.current
+    p.copy(vectors[POINT], x)
+
+
+@routine
+def _prepare(run: Any, own: Any, x: Any, out: Any, vectors: Any) -> None:
+    """Find the slope, the box, the scales and the first radius at a new point."""
+    n, flattened = len(x), False
+    gradient, root = out[1:], np.sqrt(abs(out[0])) if out[0] != 0 else 1.0
+    objective.project_gradient(run, x, gradient, vectors[SLOPE], vectors[LEAST:])
+    for k in entries(1 + n, len(out)):
+        out[k] = where(abs(out[k]) < math.inf, out[k], 0.0)  # as at the cusp of |r|^1.5
+    diagonal = vectors[SPARE]
+    for k in range(n if own.mode != state.DIAGONAL else 0):
+        diagonal[k] = out[1 + n + k * (n + 1)]
+    if own.mode == state.DIAGONAL:
+        diagonal = out[1 + n :]
+    for k in entries(0, n):
+        peak = vectors[PEAKS, k] = larger(vectors[PEAKS, k], np.sqrt(abs(diagonal[k])))
+        reach = vectors[REACH, k] = larger(vectors[REACH, k], abs(x[k]))
+        flattened |= p.anywhere(abs(diagonal[k]) < _FLATTENED * p.square(peak))
+        by_slope, by_size = abs(gradient[k]) / root, where(x[k] != 0, root / abs(x[k]), 1.0)
+        scale = where(peak != 0, peak, where(by_slope != 0, by_slope, by_size))
+        if own.relative:
+            scale = where(x[k] != 0, root / larger(abs(x[k]), _LEAST_MAGNITUDE * reach), scale)
         vectors[SCALES, k] = scale
+    run.singular = flattened
+    if not own.radius > 0:
+        length = p.scaled_norm(vectors[SCALES], x)
+        least = _LEAST_RADIUS * np.sqrt(abs(run.loss))
+        own.radius = max(own.first_radius * length, least) if length > 0 else math.inf
 
 
 @routine
-def _first_radius(run: Any, x: Any, scales: Any) -> float:
-    length = scaled_norm(scales, x)
-    return max(run.radius * length, 1e-3 * math.sqrt(abs(run.loss))) if length > 0 else math.inf
-
-
-@routine
-def _has_flattened(run: Any, out: Any, vectors: Any) -> bool:
-    """Whether a parameter has lost nearly all its curvature, as at the minimum of x^4."""
-    flattened = False
-    for k in range(run.size):
-        flattened |= _curvature(run, out, k) < 1e-8 * vectors[PEAKS, k] ** 2
-    return flattened
-
-
-@routine
-def _note_curvature(run: Any, kind: int, out: Any, vectors: Any) -> None:
+def _note_curvature(run: Any, kind: int, slope: Any) -> None:
     """Tell the caller where curvature is missing. With no slope either, only it can go on."""
-    run.singular = kind == SINGULAR or _has_flattened(run, out, vectors)
+    run.singular |= kind == SINGULAR
     run.ill_conditioned = kind == ILL_CONDITIONED
-    if kind == NO_MINIMUM and dot(vectors[SLOPE], vectors[SLOPE]) == 0:
-        run.singular = True
+    if kind == NO_MINIMUM and dot(slope, slope) == 0:
+        run.singular = 1
         end(run, state.CONVERGED)

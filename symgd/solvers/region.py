@@ -1,0 +1,31 @@
+"""A trust region's record, and the rows of its table of vectors."""
+
+from symgd.solvers.primitives import layout
+
+SETTINGS = layout(
+    mode=int,  # that the model comes from
+    first_radius=float,  # against the length of the start
+    relative=int,  # whether the region's shape follows the parameters' magnitudes
+    lapack=int,  # the address of its Cholesky factorisation, or 0
+    # The progress.
+    radius=float,
+    current=int,  # which of the two results is the current point's
+    noise=float,  # the measured rounding of the loss, or 0
+    last_predicted=float,  # the reduction predicted for the last step, if that was Newton's
+    last_rate=float,  # and its ratio to the one before
+    idle=int,  # steps in a row that left the loss as it was
+    runaway=int,  # and such steps that were long, and outward
+)
+
+SLOPE = 0  # the projected gradient
+STEP = 1  # the step being tried
+NEWTON = 2  # the step to the model's own minimum
+POINT = 3  # the point being tried
+SCALES = 4  # the shape of the region
+PEAKS = 5  # the root of each parameter's greatest curvature so far
+REACH = 6  # each parameter's greatest magnitude so far
+TOUCHED = 7  # how often a step has met its bound
+LEAST, MOST = 8, 9  # the box: what each parameter may become in this step
+HELD = 10  # infinity for a variable that this step leaves alone, and otherwise 0
+SPARE = 11  # three rows
+VECTORS = 14

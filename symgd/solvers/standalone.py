@@ -1,0 +1,113 @@
+"""Compile a routine to code that runs without numba. All use of numba's private parts is here.
+
+Those are the option `_nrt`, which leaves out its run-time support, the building of an array
+without that, and a compiled function's library, symbol and calling convention. The code goes into
+the kernels' cache, from which a later process loads it in milliseconds.
+"""
+
+import hashlib
+import importlib
+import inspect
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from symgd.runtime import loader
+from symgd.solvers.primitives import view
+
+_FOLDER = Path(__file__).parent
+# Read at import, as compiled code must agree with the records and routines that this process has.
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_FOLDER.glob("*.py"))))).hexdigest()
+# With -S and -P the child's path is the standard library alone, which thus comes before all else.
+_CHILD = f"import sys; sys.path += sys.argv[5:]; import {__name__} as m; m._write(*sys.argv[1:5])"
+
+
+def load(module: str, name: str, may_compile: bool = True) -> Any:
+    """A routine as the export "entry", a C function from 64-bit integers to one.
+
+    Raises LookupError if it is not in the cache and may not be compiled.
+    """
+
+    def source() -> str:
+        if not may_compile:
+            raise LookupError(module)
+        return _compile_apart(module, name)
+
+    return loader.load(f"{module} {name} {_SOURCES}", source, ("entry",), thorough=True)
+
+
+def _compile_apart(module: str, name: str) -> str:
+    """Run numba in a process of its own, with its optimiser off.
+
+    It would optimise each function again in every caller, which takes most of its time. The whole
+    is optimised once afterwards. The user's own settings of numba also stay out of it this way.
+    """
+    import subprocess
+
+    settings = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "PYTHONPATH"))}
+    paths = map(str, [_FOLDER.parents[1], *sys.path])
+    with tempfile.TemporaryDirectory() as folder:
+        target = Path(folder, "routine.ll")
+        done = subprocess.run(
+            [sys.executable, "-S", "-P", "-c", _CHILD, module, name, _SOURCES, target, *paths],
+            env=settings | {"NUMBA_OPT": "0"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+        )
+        if done.returncode:
+            raise RuntimeError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+        return target.read_text("utf-8")
+
+
+def _write(module: str, name: str, sources: str, target: str) -> None:
+    """Write numba's LLVM text for a routine, with an entry that hides its calling convention."""
+    import numba
+
+    from symgd.solvers import jit
+
+    if sources != _SOURCES:
+        sys.exit("symgd has been upgraded or edited while running")
+    function = getattr(importlib.import_module(module), name)
+    _lower_view()
+    jit.register({}, _nrt=False)
+    signature = (numba.int64,) * len(inspect.signature(function).parameters)
+    options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled: Any = numba.njit(numba.int64(*signature), **options)(function).overloads[signature]
+    arguments = ", ".join(f"i64 %a{k}" for k in range(len(signature)))
+    text = f"""{compiled.library.get_llvm_str()}
+define i64 @entry({arguments}) {{
+  %result = alloca i64
+  %exception = alloca ptr
+  %status = call i32 @"{compiled.fndesc.mangled_name}"(ptr %result, ptr %exception, {arguments})
+  %value = load i64, ptr %result
+  ret i64 %value
+}}"""
+    Path(target).write_text(text, "utf-8")
+
+
+def _lower_view() -> None:
+    """`numba.carray` needs the run-time support, so `view` fills in an array's fields itself."""
+    from numba import extending, types
+
+    @extending.type_callable(view)
+    def kind(context: Any) -> Any:
+        return lambda address, shape, dtype=None: types.Array(
+            types.float64 if dtype is None else dtype.dtype, len(shape), "C"
+        )
+
+    @extending.lower_builtin(view, types.VarArg(types.Any))
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(signature.return_type)(context, builder)
+        size = context.get_abi_sizeof(context.get_data_type(signature.return_type.dtype))
+        lengths = [builder.extract_value(args[1], k) for k in range(len(signature.args[1]))]
+        strides = [context.get_constant(types.int64, size)]
+        for length in lengths[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        data = builder.inttoptr(args[0], array.data.type)
+        context.populate_array(
+            array, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None
+        )
+        return array._getvalue()
