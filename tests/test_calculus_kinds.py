@@ -12,7 +12,7 @@ from formulas import A, B, M, X, a, b, case, g, i, j, m, n, p, v, w, x, y
 
 import symgd as sg
 from symgd.compiler.read.functions import function_names
-from symgd.compiler.read.text import MATRIX_CALLS, VECTOR_CALLS
+from symgd.compiler.read.text import array_functions
 
 U, V = sp.MatrixSymbol("U", m, 2), sp.MatrixSymbol("V", n, 2)
 H = sp.MatrixSymbol("H", m, m)
@@ -119,7 +119,7 @@ def test_functions_of_text(text, spelt_out):
 def test_the_manual_lists_every_function():
     page = (Path(__file__).parents[1] / "docs" / "calculus.md").read_text()
     listed = set(re.findall(r"`(\w+)", page.partition("## Functions")[2].partition("\n## ")[0]))
-    assert {*function_names(), *VECTOR_CALLS, *MATRIX_CALLS} <= listed
+    assert {*function_names(), *array_functions(), "dot"} <= listed
 
 
 class Cube(sp.Function):

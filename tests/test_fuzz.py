@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import symgd as sg
 from symgd.compiler.read.functions import function_names
-from symgd.compiler.read.text import MATRIX_CALLS, VECTOR_CALLS
+from symgd.compiler.read.text import array_functions
 
 MANY = settings(max_examples=max(150, settings().max_examples))
 ATOMS = [
@@ -32,15 +32,7 @@ ATOMS = [
     "1e-400",
 ]
 SIGNS = ["+", "-", "*", "/", "^", "%", "//", "@", "<", "==", "&", "|", " and ", " or "]
-CALLS = [
-    *sorted(function_names()),
-    *VECTOR_CALLS,
-    *MATRIX_CALLS,
-    "Piecewise",
-    "where",
-    "diag",
-    "len",
-]
+CALLS = [*sorted(function_names()), *array_functions(), "dot", "Piecewise", "where"]
 MARKS = [*"()[],:;=~\n#`\\", ".T", " if ", " else ", "not ", "exp(", "dot("]
 SHAPES = ["({}).T", "-{}", "not {}", "{}[{}]", "{}[{}, {}]", "{}[{}:{}]", "[{}, {}]", "[{}]"]
 SHAPES += ["({} if {} else {})", *(f"({{}}{sign}{{}})" for sign in SIGNS)]

@@ -61,8 +61,9 @@ class Interpreter:
         axes = in_order(node.axes)
         return [self.aligned(arg, axes) for arg in node.args]
 
-    def in_place_of(self, node: Node, formula: Node) -> Any:
+    def in_place_of(self, node: Node, formula: Node | None) -> Any:
         """The value of a node, from a formula for it."""
+        assert formula is not None, f"{node.op} does not say how it is computed"
         return self.spread(formula, in_order(node.axes))
 
     def entries(self, array: Any, indices: Iterable[Node], node: Node) -> Any:

@@ -28,7 +28,8 @@ _NO_AXES: frozenset[Node] = frozenset()
 class Operation:
     """A kind of node. Columns and methods default to those of a real, element-wise operation.
 
-    A column that is a function takes the node's operands, unless it says otherwise.
+    A column that is a function takes the node's operands, unless it says otherwise. Where it gives
+    nodes, the axes that the node binds follow the operands.
     """
 
     name: str = ""
@@ -36,9 +37,10 @@ class Operation:
     # Structure.
     arity: int = 1
     type: str = REAL
+    rank: int = 0  # in a formula it takes a number, any array (1) or a square matrix (2)
     keeps_integers: bool = False  # it is an integer where all its operands are
     binds: bool = False  # `node.attr` holds axes that it binds
-    build: Callable[..., Node] | None = None  # simplifies; the bound axes follow the operands
+    build: Callable[..., Node] | None = None  # simplifies as it builds
     # Value.
     compute: Callable[..., Any] | None = None  # on NumPy arrays, where `numpy` names nothing
     formula: Callable[..., Node] | None = None  # accurate in floats, for a target that lacks it
@@ -105,23 +107,33 @@ class Operation:
         """Its last operands that are indices, the row aside, each with the length to stay under."""
         return []
 
+    def of_array(self, arrays: Any, array: Any) -> Any:
+        """Where it has a `rank`, its `Tensor` from its operand's, by the reader's `Tensors`."""
+        raise NotImplementedError
+
+    def rewritten(self, node: Node, *columns: Callable[..., Node] | None) -> Node | None:
+        """The node in other operations, by the first of these columns that is filled."""
+        rule = next(filter(None, columns), None)
+        return rule(*node.args, *self.bound_axes(node)) if rule else None
+
     def value(self, node: Node, run: Interpreter) -> Any:
         """The node's array, once the interpreter has those of its operands."""
         if self.compute or self.numpy:
             return (self.compute or numpy_function(self.numpy))(*run.operands(node))
-        assert self.formula is not None
-        return run.in_place_of(node, self.formula(*node.args))
+        return run.in_place_of(node, self.rewritten(node, self.formula))
 
     def precise_value(self, node: Node, run: Any) -> Any:
         """The same in mpmath's arithmetic, where `run` is a `checking.precise.Precise`."""
         if self.precise:
             return run.entrywise(node, self.precise)
-        defined = self.definition or self.textbook or self.formula
-        return run.in_place_of(node, defined(*node.args)) if defined else self.value(node, run)
+        defined = self.rewritten(node, self.definition, self.textbook, self.formula)
+        return run.in_place_of(node, defined) if defined else self.value(node, run)
 
     def partials(self, node: Node, active: Collection[Node]) -> Sequence[Node | None]:
         """The slope in each operand, or in one term of it. Only those in active ones are used."""
-        slopes = self.slopes(*node.args) if self.slopes else [None] * len(node.args)
+        if self.slopes is None:
+            return [None] * len(node.args)
+        slopes = self.slopes(*node.args, *self.bound_axes(node))
         return slopes if isinstance(slopes, tuple | list) else (slopes,)
 
     def pull_back(self, node: Node, adjoint: Node, sweep: Any) -> None:

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 from symgd.compiler.graph.build import with_args
 from symgd.compiler.graph.node import HALF, ONE, Node, as_float, make
-from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
 from symgd.errors import SymgdError
 
@@ -28,8 +27,8 @@ def expand(roots: Sequence[Node], native: Collection[str]) -> list[Node]:
             _check_range(node)
         if node.op == "pow":
             return _power_by_products(*node.args) or node
-        formula = OPERATIONS[node.op].formula if node.op in OPERATIONS else None
-        return node if formula is None or node.op in native else expanded(formula(*node.args))
+        formula = None if node.op in native and not node.operation.rank else node.operation.formula
+        return expanded(body) if (body := node.operation.rewritten(node, formula)) else node
 
     return [expanded(root) for root in roots]
 

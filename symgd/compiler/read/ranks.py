@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, combinations, islice
 
 from symgd.compiler.read.parser import Program, Syntax
-from symgd.compiler.read.text import MATRIX_CALLS, VECTOR_CALLS
+from symgd.compiler.read.text import array_functions
 
 _MOST_PIECES_TRIED = 50_000
 
@@ -62,8 +62,6 @@ def array_operands(piece: Syntax) -> list[tuple[Syntax, int, bool]]:
     if (piece.kind, piece.text) in (("operator", "@"), ("call", "dot")):
         return [(child, 1, True) for child in piece.children]
     if piece.kind == "call" and len(piece.children) == 1:
-        if piece.text in MATRIX_CALLS:
-            return [(piece.children[0], 2, False)]
-        if piece.text in (*VECTOR_CALLS, "max", "min", "len", "diag"):
-            return [(piece.children[0], 1, piece.text == "diag")]
+        rank = 1 if piece.text in ("max", "min") else array_functions().get(piece.text)
+        return [(piece.children[0], rank, piece.text == "diag")] if rank else []
     return []

@@ -4,7 +4,8 @@ from symgd import limits
 from symgd.compiler.graph.algebra import terms
 from symgd.compiler.graph.build import extent, fresh_axis, lt, reduction, select
 from symgd.compiler.graph.describe import describe
-from symgd.compiler.graph.node import REDUCTIONS, Node, const
+from symgd.compiler.graph.families.reductions import Reduction
+from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import rewrite
 from symgd.compiler.read.scope import Scope
 from symgd.errors import SymgdError
@@ -33,7 +34,8 @@ def bind_index(
     """
 
     def widen(node: Node) -> Node | None:
-        if node.op not in REDUCTIONS or placeholder not in extent(node.attr[0]).axes:
+        operation = node.operation
+        if not isinstance(operation, Reduction) or placeholder not in extent(node.attr[0]).axes:
             return None
         (old,) = node.attr
         length = extent(old)
@@ -45,6 +47,6 @@ def bind_index(
         longest = scope.substitute(length, {placeholder: span[slopes[placeholder] > 0]})
         new = fresh_axis(scope.length(longest), node.args[0].axes)
         term = scope.substitute(node.args[0], {old: new})
-        return reduction(node.op, select(lt(new, length), term, const(node.op == "product")), new)
+        return reduction(node.op, select(lt(new, length), term, operation.neutral), new)
 
     return scope.substitute(rewrite([body], widen)[0], {placeholder: value})

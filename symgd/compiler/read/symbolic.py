@@ -31,7 +31,7 @@ from symgd.compiler.read.scope import Scope
 from symgd.compiler.read.sums import bind_index, close_sum
 from symgd.compiler.read.symbolic_matrices import MatrixReader, Maximum
 from symgd.compiler.read.tensor import Tensor, Tensors
-from symgd.compiler.read.user_functions import UserFunction, definition, is_users
+from symgd.compiler.read.user_functions import UserFunction, definition, is_untabled
 from symgd.errors import SymgdError
 
 
@@ -160,7 +160,7 @@ class SympyReader:
             return [arg for arg in expr.args if not isinstance(arg, sp.Lambda)]
         if isinstance(expr, sp.BlockMatrix):
             return list(expr.blocks)
-        if is_users(expr):
+        if is_untabled(expr):
             if id(expr) not in self.definitions:
                 self.definitions[id(expr)] = definition(expr)
             formula = self.definitions[id(expr)]
@@ -219,8 +219,8 @@ class SympyReader:
             return self.arrays.entry(self.read(expr.parent), *map(self.scalar, expr.args[1:]))
         if isinstance(expr, sp.Piecewise):
             return self._piecewise(expr)
-        if is_users(expr):
-            return self._users(expr)
+        if is_untabled(expr):
+            return self._untabled(expr)
         name = type(expr).__name__
         if type(expr) in _LOGIC:
             return _LOGIC[type(expr)](*(as_condition(self.scalar(arg)) for arg in expr.args))
@@ -258,7 +258,7 @@ class SympyReader:
             node = select(as_condition(self.scalar(condition)), as_number(self.scalar(value)), node)
         return node
 
-    def _users(self, expr: Any) -> Node:
+    def _untabled(self, expr: Any) -> Node:
         formula = self.definitions[id(expr)]
         if formula is not None:
             return self.scalar(formula)

@@ -100,7 +100,7 @@ class MatrixReader:
         return self.arrays.trace(self.reader.read(expr.arg))
 
     def _read_Determinant(self, expr: Any) -> Tensor:
-        return self.arrays.det(self.reader.read(expr.arg))
+        return self.arrays.of_square("det", self.reader.read(expr.arg))
 
     def _read_Maximum(self, expr: Any) -> Tensor:
         return self.arrays.reduce("maximum", self.reader.read(expr.args[0]))
@@ -114,7 +114,7 @@ class MatrixReader:
                 f"A matrix power must be a whole number up to {_MOST_MATRIX_POWER}, not "
                 f"{expr.exp}. For the power of each entry, use HadamardPower."
             )
-        base = self.arrays.inverse(base) if exponent.attr < 0 else base
+        base = self.arrays.of_square("inverse", base) if exponent.attr < 0 else base
         return reduce(self.arrays.matmul, [base] * abs(int(exponent.attr)))
 
     def _read_ElementwiseApplyFunction(self, expr: Any) -> Tensor:
@@ -160,10 +160,7 @@ class MatrixReader:
         scope.equal(top.shape[1], bottom.shape[1])
 
         def entry(i: Node, j: Node) -> Node:
-            upper = scope.substitute(top.node, dict(zip(top.axes, (i, j), strict=True)))
-            lower = scope.substitute(
-                bottom.node, dict(zip(bottom.axes, (i - height, j), strict=True))
-            )
+            upper, lower = self.arrays.at(top, i, j), self.arrays.at(bottom, i - height, j)
             return select(lt(i, height), upper, lower)
 
         return tabulate((scope.length(height + bottom.shape[0]), top.shape[1]), entry)

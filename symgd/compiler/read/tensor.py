@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from symgd.compiler.graph import build
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import axes_for, call, extent, fresh_axis, lt, reduction, select
 from symgd.compiler.graph.indices import indexed_lengths
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const
+from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.scope import Scope
 from symgd.errors import SymgdError
@@ -66,7 +68,7 @@ class Tensors:
         for index, own in zip(indices, tensor.axes, strict=True):
             if not _is_checked_by_a_load(tensor.node, own):
                 self.scope.inside(index, extent(own))
-        return self.scope.substitute(tensor.node, dict(zip(tensor.axes, indices, strict=True)))
+        return self.at(tensor, *indices)
 
     def elementwise(self, function: Callable[..., Node], *operands: Tensor) -> Tensor:
         """Apply a function entry by entry, with shapes lined up from the right as in NumPy."""
@@ -78,7 +80,7 @@ class Tensors:
                 self.scope.equal(a, b)
         return tabulate(
             shape,
-            lambda *at: function(*(self._at(t, at[len(at) - t.rank :]) for t in operands)),
+            lambda *at: function(*(self.at(t, *at[len(at) - t.rank :]) for t in operands)),
         )
 
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:
@@ -90,12 +92,9 @@ class Tensors:
         def entry(*at: Node) -> Node:
             rows, columns = at[: left.rank - 1], at[left.rank - 1 :]
             taken = {*at, *self._outer_axes(left), *self._outer_axes(right)}
-            return self._reduce(
-                "sum",
-                left.shape[-1],
-                taken,
-                lambda k: self._at(left, (*rows, k)) * self._at(right, (k, *columns)),
-            )
+            k = ZERO if left.shape[-1] is ONE else fresh_axis(left.shape[-1], taken)
+            term = self.at(left, *rows, k) * self.at(right, k, *columns)
+            return term if k is ZERO else reduction("sum", term, k)
 
         return tabulate(left.shape[:-1] + right.shape[1:], entry)
 
@@ -103,10 +102,7 @@ class Tensors:
         """The sum, product or maximum of all entries."""
         if not tensor.rank:
             raise ShapeError("needs an array")
-        node = tensor.node
-        for index in reversed(tensor.axes):
-            node = reduction(op, node, index)
-        return Tensor(node)
+        return Tensor(reduce(partial(reduction, op), reversed(tensor.axes), tensor.node))
 
     def trace(self, tensor: Tensor) -> Tensor:
         """The sum of the diagonal."""
@@ -114,22 +110,20 @@ class Tensors:
 
     def diagonal(self, tensor: Tensor) -> Tensor:
         """The diagonal of a square matrix."""
-        return tabulate([self._side(tensor)], lambda i: self._at(tensor, (i, i)))
+        return tabulate([self._side(tensor)], lambda i: self.at(tensor, i, i))
 
     def diagonal_matrix(self, vector: Tensor) -> Tensor:
         """The square matrix with a vector on its diagonal."""
         return tabulate(
-            vector.shape * 2, lambda i, j: select(build.eq(i, j), self._at(vector, (i,)), 0)
+            vector.shape * 2, lambda i, j: select(build.eq(i, j), self.at(vector, i), 0)
         )
 
-    def det(self, tensor: Tensor) -> Tensor:
-        """The determinant."""
-        return Tensor(call("det", self._matrix(tensor)))
-
-    def inverse(self, tensor: Tensor) -> Tensor:
-        """The inverse."""
-        square = self._matrix(tensor)
-        return tabulate(tensor.shape, lambda i, j: call("inverse", square, i, j))
+    def of_square(self, op: str, tensor: Tensor) -> Tensor:
+        """A function of a square matrix: a number such as "det", or a matrix such as "inverse"."""
+        row, column = axes_for([self._side(tensor)] * 2, self._outer_axes(tensor))
+        square = build.matrix(self.at(tensor, row, column), row, column)
+        shape = tensor.shape[: OPERATIONS[op].arity - 1]
+        return tabulate(shape, lambda *entry: call(op, square, *entry))
 
     def part(self, tensor: Tensor, spans: Sequence[Node | tuple[Node, Node]]) -> Tensor:
         """Index the leading axes, each by one index or by a span (start, stop)."""
@@ -151,29 +145,18 @@ class Tensors:
                 self.scope.equal(a, b)
         return tabulate(
             (const(len(items)), *items[0].shape),
-            lambda i, *at: _choose(i, [self._at(item, at) for item in items], 0),
+            lambda i, *at: _choose(i, [self.at(item, *at) for item in items], 0),
         )
 
-    def _at(self, tensor: Tensor, indices: Sequence[Node]) -> Node:
+    def at(self, tensor: Tensor, *indices: Node) -> Node:
+        """One entry of an array, at indices that are known to be in range."""
         return self.scope.substitute(tensor.node, dict(zip(tensor.axes, indices, strict=True)))
-
-    def _reduce(
-        self, op: str, length: Node, taken: set[Node], body: Callable[[Node], Node]
-    ) -> Node:
-        if length is ONE:
-            return body(ZERO)
-        index = fresh_axis(length, taken)
-        return reduction(op, body(index), index)
 
     def _side(self, tensor: Tensor) -> Node:
         if tensor.rank != 2:
             raise ShapeError("needs a square matrix")
         self.scope.equal(*tensor.shape)
         return tensor.shape[0]
-
-    def _matrix(self, tensor: Tensor) -> Node:
-        row, column = axes_for([self._side(tensor)] * 2, self._outer_axes(tensor))
-        return build.matrix(self._at(tensor, (row, column)), row, column)
 
     @staticmethod
     def _outer_axes(tensor: Tensor) -> frozenset[Node]:
@@ -191,8 +174,5 @@ def _choose(index: Node, options: Sequence[Node], first: int) -> Node:
     if len(options) == 1:
         return options[0]
     half = len(options) // 2
-    lower, upper = (
-        _choose(index, options[:half], first),
-        _choose(index, options[half:], first + half),
-    )
-    return select(lt(index, first + half), lower, upper)
+    lower = _choose(index, options[:half], first)
+    return select(lt(index, first + half), lower, _choose(index, options[half:], first + half))

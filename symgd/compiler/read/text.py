@@ -8,6 +8,7 @@ from functools import partial
 from symgd.compiler.graph import build
 from symgd.compiler.graph.build import FALSE, PI, TRUE, call, select
 from symgd.compiler.graph.node import HALF, ZERO, Node, add, const, div, mul
+from symgd.compiler.graph.operations import CALLED
 from symgd.compiler.read.functions import (
     RELATIONS,
     apply_function,
@@ -36,8 +37,16 @@ _ARITHMETIC: dict[str, Callable[..., Node]] = {
 _LOGIC = {"and": build.both, "&": build.both, "or": build.either, "|": build.either}
 _RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}
 _CONNECTIVES = {"And": "and", "Or": "or"}
-VECTOR_CALLS = ("dot", "norm1", "norm", "sum", "prod", "mean", "logsumexp", "softmax")
-MATRIX_CALLS = ("trace", "Trace", "det", "logdet", "inv", "Inverse")
+# Functions of one array that are formulas in those of the table, with the least rank of each.
+_OF_ARRAYS = {
+    **dict.fromkeys(("norm1", "norm", "mean", "logsumexp", "softmax", "diag", "len"), 1),
+    **dict.fromkeys(("trace", "Trace", "logdet"), 2),
+}
+
+
+def array_functions() -> dict[str, int]:
+    """The least rank that each function of one array takes, by its name."""
+    return _OF_ARRAYS | {name: entry.rank for name, entry in CALLED.items() if entry.rank}
 
 
 def _number(text: str) -> Node:
@@ -178,12 +187,12 @@ class TextReader:
             return self._map(_logsumexp, operands)
         if name in ("max", "min", "Max", "Min") and len(operands) == 1:
             return self._extreme(self._numbers(operands[0]), 1 if name.lower() == "max" else -1)
-        if name in (*VECTOR_CALLS, *MATRIX_CALLS, "diag", "len"):
+        if name in array_functions():
             if len(operands) != 1:
                 raise SymgdError(f"{name} takes one array.")
-            return self._of_array(name.lower(), self._numbers(operands[0]))
+            return self._of_array(name, self._numbers(operands[0]))
         if not is_function(name):
-            known = [*sorted(function_names()), *VECTOR_CALLS, *MATRIX_CALLS, "Piecewise"]
+            known = [*sorted(function_names()), *array_functions(), "dot", "Piecewise"]
             raise SymgdError(
                 f"the function {name!r} is not supported.{suggestion(name, known)} "
                 "The manual's calculus page lists the functions; write a product with *."
@@ -208,31 +217,33 @@ class TextReader:
     def _of_array(self, name: str, array: Tensor) -> Tensor:
         arrays, entry = self.arrays, array.node
 
-        def total(node: Node, op: str = "sum") -> Node:
-            return arrays.reduce(op, Tensor(node, array.axes)).node
+        def total(node: Node) -> Node:
+            return arrays.reduce("sum", Tensor(node, array.axes)).node
 
         def softmax(*at: Node) -> Node:
             return call("exp", arrays.entry(array, *at)) / total(call("exp", entry))
 
-        scalars: dict[str, Callable[[], Node]] = {
-            "sum": lambda: total(entry),
-            "prod": lambda: total(entry, "product"),
-            "mean": lambda: total(entry) / total(const(1)),
-            "len": lambda: array.shape[0] if array.rank else total(entry),
-            "norm1": lambda: total(call("abs", entry)),
-            "norm": lambda: total(entry**2) ** HALF,
-            "logsumexp": lambda: call("log", total(call("exp", entry))),
-            "trace": lambda: arrays.trace(array).node,
-            "det": lambda: arrays.det(array).node,
-            "logdet": lambda: call("log", arrays.det(array).node),
-        }
-        if name in scalars:
-            return Tensor(scalars[name]())
-        if name == "softmax":
-            return tabulate(array.shape, softmax)
-        if name == "diag":
-            return arrays.diagonal_matrix(array) if array.rank == 1 else arrays.diagonal(array)
-        return arrays.inverse(array)
+        match name:
+            case "mean":
+                return Tensor(total(entry) / total(const(1)))
+            case "len":
+                return Tensor(array.shape[0] if array.rank else total(entry))
+            case "norm1":
+                return Tensor(total(call("abs", entry)))
+            case "norm":
+                return Tensor(total(entry**2) ** HALF)
+            case "logsumexp":
+                return Tensor(call("log", total(call("exp", entry))))
+            case "softmax":
+                return tabulate(array.shape, softmax)
+            case "trace" | "Trace":
+                return arrays.trace(array)
+            case "logdet":
+                return Tensor(call("log", arrays.of_square("det", array).node))
+            case "diag":
+                return arrays.diagonal_matrix(array) if array.rank == 1 else arrays.diagonal(array)
+        result: Tensor = CALLED[name].of_array(arrays, array)
+        return result
 
 
 def _branch(condition: Node, if_true: Node, if_false: Node) -> Node:

@@ -1,32 +1,49 @@
-"""A user's own subclass of `sympy.Function`."""
+"""A subclass of `sympy.Function` that is not in the table: a user's own, or one of SymPy's."""
 
 import contextlib
 import functools
 from dataclasses import dataclass
 from typing import Any
 
+import mpmath
 import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef, ArgumentIndexError
+from sympy.utilities.lambdify import MPMATH_TRANSLATIONS
 
 from symgd.compiler.graph.build import load
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.walk import replace
+from symgd.compiler.read.functions import is_function
 from symgd.compiler.read.scope import Scope
 from symgd.errors import SymgdError
 
 
-def is_users(expr: Any) -> bool:
-    """Whether an expression is a call of a function that SymPy does not ship."""
-    module = type(expr).__module__ or ""
-    return isinstance(expr, AppliedUndef) or (
-        isinstance(expr, sp.Function) and not module.startswith("sympy.")
-    )
+def is_untabled(expr: Any) -> bool:
+    """Whether it calls a user's function, or one of SymPy's that has no entry but has values."""
+    function = type(expr)
+    if not isinstance(expr, sp.Function) or not _is_sympys(function):
+        return isinstance(expr, sp.Function)
+    of_numbers = all(isinstance(arg, sp.Expr) and not arg.is_Matrix for arg in expr.args)
+    return of_numbers and not is_function(function.__name__) and _has_values(function)
+
+
+def _is_sympys(function: Any) -> bool:
+    shipped = (function.__module__ or "").startswith("sympy.")
+    return shipped and not issubclass(function, AppliedUndef)
+
+
+def _has_values(function: Any) -> bool:
+    hooks = ("_eval_evalf", "_eval_mpmath", "_imp_")
+    own = any(getattr(function, h, None) is not getattr(sp.Function, h, None) for h in hooks)
+    name = MPMATH_TRANSLATIONS.get(function.__name__, function.__name__)
+    return own or (_is_sympys(function) and hasattr(mpmath, name))
 
 
 def definition(expr: Any) -> Any:
     """The call as a formula in other functions, or None if its class gives none."""
-    formula = _general_definition(expr.func, len(expr.args))
+    # SymPy's own rewrites pass through complex numbers, as erfi(x) = -i erf(ix) does.
+    formula = None if _is_sympys(expr.func) else _general_definition(expr.func, len(expr.args))
     return None if formula is None else formula(*expr.args)
 
 
@@ -59,11 +76,7 @@ class UserFunction:
     @classmethod
     def of(cls, function: Any, arity: int) -> "UserFunction":
         """Wrap a class, if it says how it is computed."""
-        hooks = ("_eval_evalf", "_eval_mpmath")
-        evaluates = any(
-            getattr(function, h, None) is not getattr(sp.Function, h, None) for h in hooks
-        )
-        if not (evaluates or hasattr(function, "_imp_")):
+        if not _has_values(function):
             raise SymgdError(
                 f"The function {function.__name__} does not say how it is computed. Give it a "
                 "formula (_eval_rewrite or doit), or a numeric _imp_ or _eval_evalf."

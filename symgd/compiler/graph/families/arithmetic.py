@@ -4,12 +4,13 @@ import math
 import operator
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
 
 from symgd.compiler.graph.algebra import factors
-from symgd.compiler.graph.build import TRUE, both, call, either, le, ne, when
+from symgd.compiler.graph.build import FALSE, TRUE, both, call, either, le, ne, when
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import HALF, ONE, TWO, Node, add, div, is_integer, mul, neg, power
 from symgd.compiler.graph.operations import (
@@ -25,6 +26,7 @@ from symgd.compiler.graph.special import not_both_zero
 from symgd.compiler.graph.walk import topological
 
 _SUM, _PRODUCT, _POWER = 4, 5, 7  # how tightly each binds in text
+_DEEPEST = 8  # levels looked through in a base, which keeps a tower of powers linear
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,15 +72,13 @@ class _Power(Operation):
 
     def partials(self, node: Node, active: Collection[Node]) -> Sequence[Node | None]:
         base, exponent = node.args
-        in_exponent = None
-        if exponent in active:
-            live = either(ne(base, 0), le(exponent, 0))  # 0**b is 0 for all b > 0
-            in_exponent = when(both(live, _moves(base, active)), node * call("log", base))
         if is_integer(exponent):
             return exponent * base ** (exponent - 1), None
+        free = _is_free(base, active) if base in active else TRUE
         slope = HALF / node if exponent is HALF else exponent * base ** (exponent - 1)
         live = TRUE if exponent.op == "const" else not_both_zero(base, exponent)
-        return when(both(live, _moves(base, active)), slope), in_exponent
+        grows = either(ne(base, 0), le(exponent, 0))  # 0**b is 0 for all b > 0
+        return when(both(live, free), slope), when(both(grows, free), node * call("log", base))
 
     def sign_of(self, node: Node, signs: Sequence[Sign]) -> Sign:
         """Even powers are not negative, and nor are fractional ones where they exist."""
@@ -97,13 +97,25 @@ class _Power(Operation):
         return f"({text})" if context > _POWER else text
 
 
-def _moves(base: Node, active: Collection[Node]) -> Node:
-    """Where a factor from the data is 0, as in sqrt(D*t) or (c/t)**h, the base is stuck."""
-    live = TRUE
-    for factor in factors(base) if base in active else ():
-        if factor.op == "load" and factor not in active:
-            live = both(live, ne(factor, 0))
-    return live
+def _is_free(base: Node, active: Collection[Node]) -> Node:
+    """Where the data does not hold a base at 0 or infinity, as t = 0 holds 1 - exp(-k*t) and c/t.
+
+    There the power is constant, although its own slope may be infinite.
+    """
+
+    def is_free(node: Node, depth: int) -> Node:
+        parts = (part for part in factors(node) if not _is_positive_number(part))
+        return reduce(both, (either(moves(part, depth), ne(part, 0)) for part in parts), TRUE)
+
+    @cache
+    def moves(node: Node, depth: int) -> Node:
+        operation = node.operation
+        if node not in active or not depth or operation.binds or operation.symbol(node):
+            return TRUE if node in active else FALSE
+        moved = reduce(either, (moves(arg, depth - 1) for arg in node.args))
+        return both(moved, is_free(node, depth - 1)) if node not in factors(node) else moved
+
+    return is_free(base, _DEEPEST)
 
 
 def _is_positive_number(node: Node) -> bool:
@@ -149,8 +161,8 @@ _RATIONAL: Any = {"rational": True, "precise_limit": math.inf}
 _RING: Any = {**_RATIONAL, "keeps_integers": True, "finite": True}
 register(
     _Addition(
-        "add", strength=_SUM, build=add, compute=operator.add, precise=lambda mp, a, b: a + b,
-        slopes=lambda a, b: (ONE, ONE), sign=sign_of_sum, additive=True, **_RING,
+        "add", arity=2, strength=_SUM, build=add, compute=operator.add, additive=True,
+        precise=lambda mp, a, b: a + b, slopes=lambda a, b: (ONE, ONE), sign=sign_of_sum, **_RING,
     ),
     _Negation(
         "neg", strength=_SUM, build=neg, compute=operator.neg, precise=lambda mp, a: -a,
@@ -158,18 +170,18 @@ register(
         spelling=lambda s, a: s("Mul", -1, a), **_RING,
     ),
     Infix(
-        "mul", "*", _PRODUCT, build=mul, compute=operator.mul, sympy="Mul",
+        "mul", "*", _PRODUCT, arity=2, build=mul, compute=operator.mul, sympy="Mul",
         precise=lambda mp, a, b: a * b if a and b else mp.zero,  # 0 log 0
         slopes=lambda a, b: (b, a), sign=_sign_of_product, **_RING,
     ),
     _Division(
-        "div", strength=_PRODUCT, build=div, compute=np.divide,
+        "div", arity=2, strength=_PRODUCT, build=div, compute=np.divide,
         precise=lambda mp, a, b: a / b if b else a * mp.inf,
         slopes=lambda a, b: (1 / b, -(a / b * (1 / b))), sign=_sign_of_product,
         spelling=lambda s, a, b: s.div(a, b), **_RATIONAL,
     ),
     _Power(
-        "pow", build=power, compute=np.power, precise=_precise_power, precise_limit=math.inf,
-        underflows=True, place=_norm_vanishes, sympy="Pow",
+        "pow", arity=2, build=power, compute=np.power, precise=_precise_power, sympy="Pow",
+        precise_limit=math.inf, underflows=True, place=_norm_vanishes,
     ),
 )  # fmt: skip

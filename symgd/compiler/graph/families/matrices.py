@@ -1,7 +1,7 @@
 """A square matrix, and the functions of one: determinants, and entries of inverses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,10 @@ class MatrixFunction(Operation):
     """
 
     slope: Callable[..., Products] = list  # in the entry at a row and column, given before operands
+    rank: int = field(default=2, kw_only=True)
+
+    def of_array(self, arrays: Any, array: Any) -> Any:
+        return arrays.of_square(self.name, array)
 
     def indexed_lengths(self, node: Node) -> list[tuple[Node, Node]]:
         return [(index, extent(node.args[0].attr[0])) for index in node.args[1:]]
@@ -113,6 +117,7 @@ register(
     MatrixFunction(
         "det",
         lambda row, column, square: [(ONE, call("adjugate", square, column, row))],
+        called=("det",),
         compute=np.linalg.det,
         precise=lambda mp, square, determinant: determinant,
         finite=True,
@@ -127,6 +132,8 @@ register(
     MatrixFunction(
         "inverse",
         _inverse_slope,
+        arity=3,
+        called=("inv", "Inverse"),
         compute=_inverse,
         precise=lambda mp, square, determinant: (square**-1).tolist() if determinant else mp.nan,
         spelling=lambda s, square, *at: s.element(s.checked("Inverse", square), *at),
@@ -134,6 +141,7 @@ register(
     MatrixFunction(
         "adjugate",
         _adjugate_slope,
+        arity=3,
         compute=lambda stack: _inverse(stack, adjugate=True),
         textbook=lambda square, *at: call("det", square) * call("inverse", square, *at),
     ),

@@ -1,6 +1,6 @@
 """Sums, products and maxima over an axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -13,12 +13,13 @@ from symgd.compiler.graph.operations import ANY_SIGN, RISING, Operation, numpy_f
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reduction(Operation):
-    """A fold of one operand over one axis. `slopes` takes the node, the term and the axis."""
+    """A fold of one operand over one axis."""
 
     neutral: float = 0.0  # its value over no terms
     combine: str = "add"  # the element-wise operation that folds two values
     repeated: Callable[[Node, Node], Node] | None = None  # of a count of equal terms, if not one
     binds: bool = field(default=True, kw_only=True)
+    rank: int = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "build", self._over)
@@ -32,11 +33,11 @@ class Reduction(Operation):
         terms = run.spread(node.args[0], in_order(node.axes) + node.attr)
         return numpy_function(self.numpy)(terms, axis=-1, initial=self.neutral)
 
-    def partials(self, node: Node, active: Any) -> Sequence[Any]:
-        return [self.slopes and self.slopes(node, *node.args, *node.attr)]
+    def of_array(self, arrays: Any, array: Any) -> Any:
+        return arrays.reduce(self.name, array)
 
 
-def _product_of_others(product: Node, term: Node, index: Node) -> Node:
+def _product_of_others(term: Node, index: Node) -> Node:
     """The product of all terms but one, in linear time, with its own derivative right at zeros.
 
     Zeros are set aside and counted. Where one other term is 0, the product is proportional to that
@@ -50,15 +51,15 @@ def _product_of_others(product: Node, term: Node, index: Node) -> Node:
     return reduction("product", safe, index) / safe * zeros
 
 
-def _share_of_tie(greatest: Node, term: Node, index: Node) -> Node:
-    tied = eq(term, greatest)
+def _share_of_tie(term: Node, index: Node) -> Node:
+    tied = eq(term, reduction("maximum", term, index))
     return when(tied, 1 / sum_over(indicator(tied), index))
 
 
 register(
     Reduction(
         "sum", 0.0, "add", lambda term, count: count * term, called=("sum",), numpy="sum",
-        slopes=lambda *_: ONE, sign=lambda term: term, finite=True, additive=True,
+        slopes=lambda term, index: ONE, sign=lambda term: term, finite=True, additive=True,
         spelling=lambda s, term, limits: s.over("Sum", term, limits),
     ),
     Reduction(

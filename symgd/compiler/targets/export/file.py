@@ -66,8 +66,8 @@ class File:
         def lower(node: Node) -> Node | None:
             if node.op == "const":
                 return expand([node], ())[0]  # refuses one that no float can hold
-            formula = OPERATIONS[node.op].formula if node.op in MARKERS else None
-            return formula(*node.args) if formula else None
+            inline = node.op in MARKERS or node.operation.rank  # a helper takes only numbers
+            return node.operation.rewritten(node, node.operation.formula) if inline else None
 
         return rewrite(roots, lower)
 

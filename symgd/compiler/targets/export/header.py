@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from symgd.compiler.graph.build import ROW_COUNT, extent, in_order
-from symgd.compiler.graph.node import BINDERS, ZERO, Array, Node
+from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.structure import index_symbols
 from symgd.compiler.targets.export.expressions import Code, Printer, called
@@ -54,10 +54,10 @@ class Notation(Printer):
         return Code(self.subscripted(called(node.op, self.code(node.args[0])).text, node.args[1:]))
 
     def function(self, node: Node, operands: list[Code]) -> Code:
-        if node.op not in BINDERS:
-            return called(node.attr.name if node.op == "user" else node.op, *operands)
-        ranges = (f"{self.index(axis)} < {self.whole(extent(axis)).text}" for axis in node.attr)
-        return Code(f"{node.op}({operands[0].text} for {', '.join(ranges)})")
+        name, bound = node.operation.label(node), node.operation.bound_axes(node)
+        ranges = ", ".join(f"{self.index(a)} < {self.whole(extent(a)).text}" for a in bound)
+        texts = ", ".join(operand.text for operand in operands)
+        return Code(f"{name}({texts} for {ranges})" if bound else f"{name}({texts})")
 
     def cast(self, code: Code, kind: str) -> Code:
         return code._replace(kind=kind)

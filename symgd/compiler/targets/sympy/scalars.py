@@ -117,9 +117,11 @@ class ScalarWriter:
             return spell(sp.Function(node.op), *operands)
         if (written := operation.spell(node, spell, *operands)) is not None:
             return written
-        defined = operation.definition or operation.textbook or operation.formula
+        defined = operation.rewritten(
+            node, operation.definition, operation.textbook, operation.formula
+        )
         assert defined is not None
-        return self.scalar(defined(*node.args), dict(at))
+        return self.scalar(defined, dict(at))
 
     def size(self, node: Node) -> Any:
         """A size, or what the formula implies that it is."""

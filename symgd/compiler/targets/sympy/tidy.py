@@ -46,11 +46,9 @@ def tidy(roots: Sequence[Node]) -> list[Node]:
 
 
 def _textbook(node: Node) -> Node | None:
-    if node.operation.textbook:
-        return node.operation.textbook(*node.args)
     if node.op in ("lt", "le"):
         return _decided(node)
-    return None
+    return node.operation.rewritten(node, node.operation.textbook)
 
 
 def _decided(comparison: Node) -> Node | None:
