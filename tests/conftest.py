@@ -27,6 +27,19 @@ if "SYMGD_CACHE_DIR" not in os.environ:
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--backend", default="auto", help="what backend='auto' stands for")
+
+
+def pytest_configure(config):
+    """With `--backend numba`, every test in this process runs on that back end."""
+    if (chosen := config.getoption("backend")) != "auto":
+        from symgd.compiler.read.formula import Statement
+
+        original = Statement.__init__
+        Statement.__init__ = lambda *args, **kw: original(*args, **kw | {"backend": chosen})
+
+
 @pytest.fixture(scope="session")
 def reference():
     """Read a file of the reference data, or skip if there is none."""

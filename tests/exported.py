@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from symgd.compiler.graph.rows import WEIGHT
-from symgd.compiler.targets.export.c import CFile
-from symgd.compiler.targets.export.subject import Subject
+from symgd.compiler.pipeline import subject_of
+from symgd.compiler.targets.c import CFile
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.data.sizes import find_sizes
 
@@ -78,7 +78,9 @@ def results(model, language, at, data, shapes, jit=False):
     arguments = [value if value.ndim else float(value) for value in ordered]
     text = model.source(language)
     if language == "c":
-        subject = Subject(dataset.formula, model.kind, model.reduction, frozenset(dataset.columns))
+        subject = subject_of(
+            dataset.formula, model.kind, model.reduction, frozenset(dataset.columns)
+        )
         arguments += [sizes[size.attr] for size in CFile(subject, "f").sizes.arguments]
         library = c_library(text)
         return {

@@ -26,9 +26,11 @@ from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Array
 from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.loops.lower import Target
+from symgd.compiler.pipeline import source, subject_of
 from symgd.compiler.read.formula import Statement
-from symgd.compiler.targets.export import c, jitted, nests, vectorised
-from symgd.compiler.targets.export.subject import Routine, Subject
+from symgd.compiler.targets.source import file, statements
+from symgd.compiler.targets.source.subject import Routine
 
 HARD = json.loads(Path(__file__).with_name("hard_derivatives.json").read_text())
 TOLERANCES = {"value": 1e-9, "gradient": 1e-9, "hessian": 1e-7}
@@ -171,8 +173,8 @@ def test_long_formulas_are_cut_into_short_functions():
 
 
 def test_cutting_changes_no_result(monkeypatch):
-    for limit in ("_MOST_UNCUT_NODES", "_LONGEST_NEST", "_LINES_IN_PART"):
-        monkeypatch.setattr(nests, limit, 4)
+    monkeypatch.setattr(file, "Target", lambda expand: Target(expand, False, 4, 4))
+    monkeypatch.setattr(statements, "_LINES_IN_PART", 4)
     loss, at, data = recurrence(3), {"a": 0.1, "b": 0.9, "w": W}, {"x": X, "y": Y}
     assert "f_hessian_" in loss.source("c")
     assert_agree(loss, at, data, kernel_results(loss.bind(data), at), ["c", "numba"])
@@ -192,10 +194,9 @@ def _calls_of_the_table():
 def test_every_operation_of_the_table(language):
     nodes = list(_calls_of_the_table())
     terms = [Term((Place(k, ()),), node) for k, node in enumerate(nodes)]
-    subject = Subject(Statement("a + b + c", "a b c").lower(), "function", None, None)
+    subject = subject_of(Statement("a + b + c", "a b c").lower(), "function", None, None)
     subject.routines = lambda: [Routine("value", "all", (Layout([()] * len(nodes)),), terms)]
-    kind = {"c": c.CFile, "numba": jitted.NumbaFile, "numpy": vectorised.NumpyFile}[language]
-    text = kind(subject, "f").text()
+    text = source(subject, language, "f")
     if language == "c":
         library = c_library(text)
     else:

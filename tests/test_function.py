@@ -10,7 +10,7 @@ import scipy.optimize
 import sympy as sp
 
 import symgd as sg
-from symgd.runtime import loader
+from symgd.compiler.targets.llvm import kernel_module
 from symgd.runtime.kernel import Kernel
 
 W, (i, n) = sp.IndexedBase("w"), sp.symbols("i n")
@@ -78,7 +78,7 @@ def test_new_sizes_and_constants_compile_nothing(monkeypatch):
 
 def test_wider_vectors_give_the_same_numbers(monkeypatch):
     """Processors with AVX-512 get eight lanes, which LLVM can also split up for this one."""
-    monkeypatch.setattr(loader, "lanes", lambda: 8)
+    monkeypatch.setattr(kernel_module, "lanes", lambda: 8)
     rng = np.random.default_rng(0)
     x, w = rng.normal(size=(77, 37)), rng.normal(size=(5, 37))
     objective = sg.Loss("sum(sin(Wide @ x)) + dot(u, x)**2", "Wide[5,p] u", reduction="sum").bind(

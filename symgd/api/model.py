@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from symgd.compiler.graph.walk import arrays_in
-from symgd.compiler.graphs import graphs_of, lifted_modes, stabilised
 from symgd.compiler.loops.listing import list_loops
+from symgd.compiler.pipeline import columns_of, graphs_of, loops_of, source, stabilised, subject_of
 from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.read.tensor import ShapeError
@@ -56,9 +55,8 @@ class Model:
         str
             One file, whose header gives the formula and the layout of the arguments.
         """
-        from symgd.compiler.targets.export import source
-
-        return source(self._formula(), self.kind, self.reduction, language, name, self._columns())
+        subject = subject_of(self._formula(), self.kind, self.reduction, self._columns())
+        return source(subject, language, name)
 
     def explain(self) -> str:
         """Return, as text, the derivative formulas, the rewrites applied and the loops.
@@ -77,13 +75,11 @@ class Model:
         )
 
     def _loops(self) -> str:
-        formula, columns = self._formula(), self._columns()
-        summed = self.reduction is not None
-        if columns is None:
-            constants = arrays_in([formula.penalty]) if summed else formula.data
-            columns = frozenset(formula.data.keys() - constants.keys())
-        modes = lifted_modes(graphs_of(formula, self.kind), columns, frozenset(), summed)
-        return list_loops(modes.gradient() if summed or formula.is_scalar else modes.jacobian())
+        formula, summed = self._formula(), self.reduction is not None
+        columns = columns_of(formula, self.kind, self._columns())
+        modes = graphs_of(formula, self.kind).over_rows(columns, frozenset(), summed)
+        result = modes.gradient() if summed or formula.is_scalar else modes.jacobian()
+        return list_loops(loops_of(result, self.statement.backend))
 
     def __repr__(self) -> str:
         names = " ".join(declaration.name for declaration in self.statement.declared)

@@ -19,7 +19,7 @@ def run(options: argparse.Namespace) -> int:
     import numpy as np
 
     import symgd as sg
-    from symgd.compiler.graphs import stabilised
+    from symgd.compiler.pipeline import stabilised
     from symgd.compiler.targets.sympy.report import explain_derivatives
 
     labels = np.arange(_POINTS) % 2

@@ -19,8 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the formula and its gradient or Jacobian."""
-    from symgd.compiler.graphs import graphs_of, stabilised
     from symgd.compiler.modes import Modes
+    from symgd.compiler.pipeline import graphs_of, stabilised
     from symgd.compiler.read.formula import Statement
     from symgd.compiler.targets.sympy.report import explain_derivatives, latex_of
 

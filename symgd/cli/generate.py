@@ -23,11 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the source, or save it."""
+    from symgd.compiler.pipeline import source, subject_of
     from symgd.compiler.read.formula import Statement
-    from symgd.compiler.targets.export import source
 
     formula = Statement(formula_text(options), options.wrt).lower()
-    text = source(formula, "function", None, options.language, options.name, None)
+    text = source(subject_of(formula, "function", None, None), options.language, options.name)
     if options.output:
         options.output.write_text(text, encoding="utf-8")
     else:

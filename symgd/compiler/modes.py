@@ -16,6 +16,7 @@ from symgd.compiler.differentiate.terms import (
 )
 from symgd.compiler.graph.build import (
     ROW,
+    ROW_COUNT,
     TRUE,
     axis,
     both,
@@ -28,10 +29,11 @@ from symgd.compiler.graph.build import (
 )
 from symgd.compiler.graph.linear import plus, times, total
 from symgd.compiler.graph.node import ONE, TWO, ZERO, Array, Node
-from symgd.compiler.graph.walk import substitute
+from symgd.compiler.graph.walk import arrays_in, substitute
 from symgd.compiler.loops.outputs import Result
-from symgd.compiler.loops.signature import DIRECTION
+from symgd.compiler.loops.signature import DIRECTION, Signature
 from symgd.compiler.read.tensor import Tensor
+from symgd.compiler.structure import lengths_in, size_names
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,18 @@ class Modes:
     def results(self) -> Layout:
         """The flat order of the value."""
         return Layout([output.shape for output in self.outputs])
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The sizes and symbols that the kernels read."""
+        tensors = (*self.outputs, *self.residuals)
+        roots = [*(n for t in tensors for n in (t.node, *t.axes)), self.weight]
+        lengths = [*lengths_in(roots), *(n for param in self.params for n in param.shape)]
+        # The length of a sparse row is read from columns of its own.
+        arrays, params = arrays_in([*roots, *lengths]), {param.name for param in self.params}
+        sizes = frozenset().union(*map(size_names, lengths)) - {ROW_COUNT.attr}
+        data = tuple(arrays[name] for name in sorted(arrays) if name not in params)
+        return Signature(self.params, tuple(sorted(sizes)), data)
 
     @cached_property
     def totals(self) -> tuple[Tensor, ...]:
@@ -239,7 +253,7 @@ def _on_diagonal(term: Term) -> Term:
         # Distinct points of an axis, or of a sparse row, are distinct entries.
         own, other = (index.axes - {ROW} for index in (row, column))
         if len(own) == len(other) == 1 and (
-            row.op == "axis" or (row.op == "load" and row.attr.int32)
+            row.op == "axis" or (row.op == "load" and row.type == "integer")
         ):
             merged = dict(zip(other, own, strict=True))
             if substitute(column, merged) is row and extent(*own) is extent(*other):

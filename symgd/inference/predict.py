@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symgd.compiler.graphs import graphs_of
+from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Statement
 from symgd.compiler.read.parser import parse

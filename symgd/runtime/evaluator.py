@@ -9,7 +9,7 @@ import numpy as np
 
 from symgd.compiler.graph.node import ZERO
 from symgd.compiler.graph.rows import WEIGHT
-from symgd.compiler.graphs import Graphs, lifted_modes
+from symgd.compiler.graphs import Graphs
 from symgd.compiler.modes import Modes
 from symgd.compiler.read.tensor import Tensor
 from symgd.errors import SymgdError
@@ -59,7 +59,7 @@ class Evaluator:
         self.outputs = math.prod(self.value_shape)
         self.penalty = None
         if graphs.penalty is not ZERO:
-            program = program_for(Modes(graphs.params, (Tensor(graphs.penalty),)))
+            program = program_for(Modes(graphs.params, (Tensor(graphs.penalty),)), dataset.backend)
             self.penalty = Runner(program, replace(dataset, columns={}, rows=1), sizes)
         self._patterns: dict[Any, Any] = {}
         # A function of its own, as a bound method would tie the data into a cycle that lives on.
@@ -117,7 +117,7 @@ def scale_for(reduction: str, weight: float) -> float:
 def modes_over(graphs: Graphs, dataset: Dataset, summed: bool) -> Modes:
     """The kernels' formulas for data in which these symbols vary by row."""
     sparse = frozenset(name for name, value in dataset.columns.items() if is_sparse(value))
-    return lifted_modes(graphs, frozenset(dataset.columns), sparse, summed)
+    return graphs.over_rows(frozenset(dataset.columns), sparse, summed)
 
 
 def evaluator_for(
@@ -128,7 +128,9 @@ def evaluator_for(
     threads: int | None = None,
 ) -> Evaluator:
     """Bind graphs to data in this process. With no `reduction` they are a function, not a loss."""
-    program = program_for(modes_over(graphs, dataset, summed=reduction is not None))
+    program = program_for(
+        modes_over(graphs, dataset, summed=reduction is not None), dataset.backend
+    )
     scale = scale_for(reduction, total_weight(dataset)) if reduction else 1.0
     return Evaluator(Runner(program, dataset, sizes, threads), graphs, dataset, sizes, scale)
 
@@ -137,5 +139,5 @@ def each_row(
     graphs: Graphs, dataset: Dataset, sizes: Sizes, x: np.ndarray, threads: int | None = None
 ) -> np.ndarray:
     """Each output's value in every row, flat, one output after the other."""
-    program = program_for(modes_over(graphs, dataset, summed=False))
+    program = program_for(modes_over(graphs, dataset, summed=False), dataset.backend)
     return Runner(program, dataset, sizes, threads).run("each_row", x)

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.graph import rows as parts
-from symgd.compiler.loops.signature import STAGE_SLOT, Signature
-from symgd.compiler.targets.llvm.staging import SPARSE, TYPES
+from symgd.compiler.loops.signature import SPARSE, STAGE_SLOT, TYPES, Signature
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.data.values import Table, is_sparse
@@ -37,6 +36,7 @@ class Frame:
             if is_sparse(value):
                 values.update(self._sparse_parts(name, value))
         self._held: list[Any] = [values]
+        self._kinds: set[int] = set()
         for name in ("#all rows", *signature.sizes):
             self.words[signature.slots[name]] = self.sizes[name]
         for array in signature.data:
@@ -47,8 +47,8 @@ class Frame:
                 self.words[slot] = address_of(value)
             else:
                 self.words.view(float)[slot] = value
-        if dataset.columns:
-            self.words[STAGE_SLOT] = staging_address()
+        if self._kinds and dataset.backend != "numba":  # whose kernels know their own routine
+            self.words[STAGE_SLOT] = staging_address(frozenset(self._kinds))
         self.address = address_of(self.words)
 
     def _sparse_parts(self, name: str, matrix: Any) -> dict[str, np.ndarray]:
@@ -68,6 +68,7 @@ class Frame:
             if value.shape[1] < self.sizes["#rows"]:
                 value = np.broadcast_to(value, (len(value), self.sizes["#rows"], *value.shape[2:]))
         segments = list(self._segments(value))
+        self._kinds.update(segment[0] for segment in segments)
         width = sum(segment[2] for segment in segments)
         description = np.array([width, len(segments), *(w for s in segments for w in s)], np.int64)
         self._held.append(description)

@@ -5,17 +5,15 @@ from dataclasses import replace as changed
 
 import numpy as np
 
-from symgd.compiler.graph.build import CONDITIONS, load
+from symgd.compiler.graph.build import load
 from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.walk import dependents, replace, topological
 from symgd.compiler.graphs import Graphs
+from symgd.compiler.loops.cost import is_routine
 from symgd.compiler.read.tensor import Tensor
-from symgd.compiler.targets.llvm.elementwise import is_routine
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.evaluator import each_row
-
-_CHEAP = ("max", "min", "sign", "frozen", "domain")
 
 
 @functools.lru_cache(maxsize=64)
@@ -25,12 +23,10 @@ def _plan(graphs: Graphs, columns: frozenset[str]) -> tuple[Graphs, list[Node]]:
     by_row, moving = dependents(roots, columns), dependents(roots, {p.name for p in graphs.params})
 
     def is_fixed_number(node: Node) -> bool:
-        return node not in moving and not node.axes and node.op not in (*CONDITIONS, "matrix")
+        return node not in moving and not node.axes and node.type in ("real", "integer")
 
     def is_costly(part: Node) -> bool:
-        return any(
-            n in by_row and is_routine(n) and n.op not in _CHEAP for n in topological([part])
-        )
+        return any(n in by_row and is_routine(n) for n in topological([part]))
 
     parts = [n for n in topological(roots, is_fixed_number) if is_fixed_number(n) and is_costly(n)]
     stand_ins = {part: load(Array(f"#hoisted {number}")) for number, part in enumerate(parts)}

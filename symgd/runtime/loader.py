@@ -23,11 +23,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def lanes() -> int:
-    """How many doubles a vector register holds."""
-    return 8 if "+avx512f" in processor()[1] else 4
-
-
 def _new_machine() -> Any:
     """A machine for the large code model, where code and constants may lie any distance apart.
 

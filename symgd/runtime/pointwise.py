@@ -9,7 +9,8 @@ from symgd.compiler.differentiate.terms import Calculus
 from symgd.compiler.graph.build import add_all
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import ZERO, Array
-from symgd.compiler.graphs import Graphs, graphs_of
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.read.tensor import Tensor
 from symgd.runtime.data.index_check import check_indices

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
-from symgd.compiler.graphs import Graphs, graphs_of
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.index_check import check_indices

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgd.compiler.graphs import graphs_of
+from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, listing
 from symgd.runtime.data.reading import read_dataset

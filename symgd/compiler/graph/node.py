@@ -18,7 +18,7 @@ from typing import Any
 
 from symgd import limits
 from symgd.compiler.graph.families.leaves import as_float as as_float
-from symgd.compiler.graph.operations import OPERATIONS, PLAIN, Operation
+from symgd.compiler.graph.operations import OPERATIONS, PLAIN, REAL, Operation
 from symgd.errors import SymgdError
 
 Number = Fraction | float
@@ -85,15 +85,15 @@ class Array:
     """A symbol: a parameter, a constant or a column. A scalar has the shape ().
 
     `shape` leaves the rows out; a load of an array that is `by_row` has `ROW` as its first index.
-    `sign` is "positive" or "nonnegative" where the user declared so. Entries are float64, but for
-    the column numbers of a sparse matrix, which are `int32`.
+    `sign` is "positive" or "nonnegative" where the user declared so. The column numbers of a sparse
+    matrix have the `type` "integer".
     """
 
     name: str
     shape: tuple[Node, ...] = ()
     sign: str = ""
     by_row: bool = False
-    int32: bool = False
+    type: str = REAL
 
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -22,6 +23,19 @@ Sign = tuple[int, int]
 ANY_SIGN, NONNEGATIVE, POSITIVE = (-1, 1), (0, 1), (1, 1)
 RISING, FALLING, EVEN, NEITHER = "rising", "falling", "even", "neither"
 _NO_AXES: frozenset[Node] = frozenset()
+
+
+class Statements(Protocol):
+    """What an operation writes its own loops with. Every target can then print them."""
+
+    def keep(self, value: Node, *axes: Node) -> Node:
+        """Compute an expression, or a reduction of one, into a buffer with any further axes."""
+
+    def assign(self, values: Mapping[Node, Node]) -> None:
+        """Change entries of buffers, at every point of their axes."""
+
+    def in_order(self, length: Node) -> AbstractContextManager[Node]:
+        """A loop around the statements that are made meanwhile. It gives its counter."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +62,9 @@ class Operation:
     textbook: Callable[..., Node] | None = None  # what it stands for, if it only serves floats
     precise: Callable[..., Any] | None = None  # of mpmath's context and one entry of each operand
     precise_limit: float = 1e15  # past this operand, mpmath would take longer than anyone waits
+    # Lowering, for what is neither element-wise nor a reduction. It takes `Statements`, the node
+    # and the lowered operands, and gives an element-wise expression, or anything for its readers.
+    lower: Callable[..., Any] | None = None
     # Derivatives. A slope of None marks an operand that must not depend on the parameters.
     slopes: Callable[..., Node | Sequence[Node | None]] | None = None
     inert: bool = False  # no derivative passes through it

@@ -51,5 +51,5 @@ def _sum_over_stored(body: Node, index: Node, entry: Node) -> Node:
     stored = fresh_axis(call("min", stop - start, size(name + WIDEST)), body.axes)
     shape = (size(name + STORED),)
     value = load(Array(name + ENTRIES, shape), start + stored)
-    number = load(Array(name + NUMBERS, shape, int32=True), start + stored)
+    number = load(Array(name + NUMBERS, shape, type="integer"), start + stored)
     return reduction("sum", substitute(replace([body], {entry: value})[0], {index: number}), stored)

@@ -1,99 +1,148 @@
-"""The loop form: what a function does, in order, with nothing particular to a target."""
+"""The loop form: what a function does, in order, with nothing particular to a target.
 
-from dataclasses import dataclass, field
+Its expressions are nodes too, but element-wise ones alone: all that one statement leaves for
+another is in a `Buffer`, and is read as a symbol is, by a load.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from symgd.compiler.graph.build import ROW, extent, size
-from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.families.reductions import Reduction
+from symgd.compiler.graph.node import ZERO, Array, Node
+from symgd.compiler.graph.walk import topological
 
 BLOCK = size("#block")  # the most rows that are worked on at once
 FIRST_ROW = size("#first")  # where those rows start, as `ROW` counts within the block
-MATRIX_READS = ("inverse", "adjugate", "det", "logabsdet")
+ALL_ROWS = size("#all rows")
+OUT = "#out"  # the name of the array that receives the result
 
 
-@dataclass(frozen=True, eq=False)
-class Output:
-    """`out[position] += value`, once for each value of the axes."""
-
-    position: Node
-    value: Node
-    axes: frozenset[Node]
+@dataclass(frozen=True)
+class Buffer(Array):
+    """A function's own memory, of any type. With the shape () it is a variable."""
 
 
 @dataclass(frozen=True, eq=False)
 class Write:
-    """What a nest does with one value at each point.
+    """`place = value`, or with a `fold` such as the sum, `place += value`.
 
     Attributes
     ----------
-    op : "store" it in, or fold it by "sum", "product" or "maximum" into, the target.
-    target : the node whose buffer is written, or an output.
+    place : a load of the entry that is written. Where its indices come from data, a fold scatters.
+    fresh : whether the place starts from the fold's neutral value, set as soon as its indices are
+        known. Otherwise it starts from what it holds.
     """
 
-    op: str
+    place: Node
     value: Node
-    target: Node | Output
-
-    @property
-    def kept(self) -> frozenset[Node]:
-        """The axes that the written place varies with."""
-        if isinstance(self.target, Output):
-            return self.target.position.axes
-        return self.target.axes.union(self.target.attr if self.target.op == "matrix" else ())
+    fold: Reduction | None = None
+    fresh: bool = False
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Nest:
-    """Loops over some axes, in any order. With no axes it is straight-line code.
+    """Parallel loops around some writes, none of which reads what another changes.
 
-    A node is read from its buffer if an earlier step wrote one, and computed in place otherwise.
+    Attributes
+    ----------
+    order : the axes, outermost first. With none, this is straight-line code.
+    vector : the axis along which memory is contiguous, if one is worth spreading over a vector.
     """
 
-    axes: frozenset[Node]
-    writes: list[Write] = field(default_factory=list)
-
-    @property
-    def stored(self) -> set[Node]:
-        """The nodes that this nest computes although they have buffers."""
-        return {write.value for write in self.writes if write.target is write.value}
+    order: tuple[Node, ...]
+    writes: Sequence[Write]
+    vector: Node | None = None
 
     @property
     def roots(self) -> list[Node]:
         """All that the nest must compute."""
-        positions = [w.target.position for w in self.writes if isinstance(w.target, Output)]
-        return [*(write.value for write in self.writes), *positions]
+        return [node for write in self.writes for node in (write.value, *write.place.args)]
+
+    @property
+    def reads(self) -> list[Node]:
+        """All that it loads."""
+        return [node for node in topological(self.roots) if node.op == "load"]
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it only sums entries from memory, or products of two, as matrix products do."""
+        write, *others = self.writes
+        factors = write.value.args if write.value.op == "mul" else [write.value]
+        sums = write.fold is not None and write.fold.combine == "add" and not others
+        plain = all(factor.op == "load" for factor in factors)
+        return sums and plain and not any(map(is_ragged, self.order))
+
+    def depth(self, write: Write) -> int:
+        """How many loops must be entered before the place of a write is known."""
+        entered = (k + 1 for k, axis in enumerate(self.order) if axis in write.place.axes)
+        return max(entered, default=0)
 
 
 @dataclass(frozen=True, eq=False)
-class Factorise:
-    """Find the inverse, adjugate and determinant of a "matrix" node that has been stored."""
+class Fill:
+    """Set every entry of an array."""
 
-    matrix: Node
-
-
-Step = Nest | Factorise
+    array: Array
+    value: float
 
 
-@dataclass
-class Schedule:
-    """The steps of one function.
+@dataclass(frozen=True, eq=False)
+class For:
+    """A loop whose turns must run in order, while an integer variable counts from 0."""
 
-    Attributes
-    ----------
-    before : run once; they do not depend on the rows.
-    rows : run for each block of rows; sums over `ROW` carry on from block to block.
-    after : run once, on those sums.
-    buffered : the nodes that are kept in memory, in order of writing.
+    counter: Buffer
+    length: Node
+    body: list["Statement"]
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """One pass over the rows, which may be split anywhere, as it only adds up what each gives.
+
+    Its body runs for each block of rows, in which case its nests have `ROW` among their axes; or,
+    for a target without vectors, for each row.
     """
 
-    before: list[Step]
-    rows: list[Step]
-    after: list[Step]
-    buffered: dict[Node, None]
+    body: list["Statement"]
 
-    @property
-    def steps(self) -> list[Step]:
-        """All steps, in order."""
-        return [*self.before, *self.rows, *self.after]
+
+Statement = Nest | Fill | For | Pass
+
+
+@dataclass(frozen=True)
+class Loops:
+    """The statements of one function, and the memory that they need.
+
+    If it `is_cut`, it is so long that its statements should be compiled a few at a time.
+    """
+
+    body: list[Statement]
+    buffers: list[Buffer]
+    is_cut: bool
+
+
+def nests_in(body: Sequence[Statement]) -> Iterator[Nest]:
+    """The nests among some statements, at any depth."""
+    for statement in body:
+        if isinstance(statement, Nest):
+            yield statement
+        elif not isinstance(statement, Fill):
+            yield from nests_in(statement.body)
+
+
+def flatten(indices: Sequence[Node], lengths: Sequence[Node]) -> Node:
+    """The offset of an entry of an array that is stored by rows."""
+    found = ZERO
+    for index, length in zip(indices, lengths, strict=True):
+        found = found * length + index
+    return found
+
+
+def offset(entry: Node) -> Node:
+    """Where a load's entry lies in its array."""
+    array = entry.attr
+    return flatten(entry.args, (BLOCK, *array.shape) if array.by_row else array.shape)
 
 
 def is_ragged(axis: Node) -> bool:

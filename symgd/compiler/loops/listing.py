@@ -1,42 +1,45 @@
-"""A kernel's loops as a few lines of text."""
+"""The loop form as a few lines of text."""
 
-from collections.abc import Iterator
+import itertools
+import re
+from collections.abc import Iterator, Sequence
 
-from symgd.compiler.graph.build import ROW, extent, in_order
+from symgd.compiler.graph.build import ROW, extent
 from symgd.compiler.graph.describe import describe
-from symgd.compiler.loops.form import Factorise, Output, Step, Write
-from symgd.compiler.loops.outputs import Result
-from symgd.compiler.loops.schedule import schedule
+from symgd.compiler.loops.form import OUT, Fill, For, Loops, Nest, Pass, Statement
 
 _MOST_LINES = 40
+_DEPTH = 3  # of an expression, past which it is cut off
 
 
-def list_loops(result: Result) -> str:
-    """What is computed once, for each block of rows, and after the rows."""
-    plan = schedule(result.outputs)
-    titles = ("once", "for each block of rows, in one pass over the data", "after the rows")
-    lines = []
-    for title, steps in zip(titles, (plan.before, plan.rows, plan.after), strict=True):
-        if steps:
-            lines += [f"  {title}:", *(f"    {line}" for step in steps for line in _lines(step))]
-    return "\n".join(lines[:_MOST_LINES] + ["  ... and more"] * (len(lines) > _MOST_LINES))
+def list_loops(loops: Loops) -> str:
+    """The first statements, with buffers called t0, t1 and so on."""
+    lines = list(itertools.islice(_lines(loops.body, "  "), _MOST_LINES + 1))
+    lines[_MOST_LINES:] = ["  ... and more"] * (len(lines) > _MOST_LINES)
+    return re.sub(r"#buffer (?=\d)", "t", "\n".join(lines)).replace(OUT, "out")
 
 
-def _lines(step: Step) -> Iterator[str]:
-    if isinstance(step, Factorise):
-        yield f"factorise {describe(step.matrix, 3)}"
-        return
-    loops = [
-        "row" if a is ROW else f"{describe(a)} < {describe(extent(a))}" for a in in_order(step.axes)
-    ]
+def _lines(body: Sequence[Statement], indent: str) -> Iterator[str]:
+    for statement in body:
+        match statement:
+            case Pass(inner):
+                yield f"{indent}for each block of rows, in one pass over the data:"
+                yield from _lines(inner, indent + "  ")
+            case For(counter, length, inner):
+                yield f"{indent}for {counter.name} < {describe(length)}, in order:"
+                yield from _lines(inner, indent + "  ")
+            case Fill(array, value):
+                yield f"{indent}{array.name} = {value:g}"
+            case Nest():
+                yield from _nest(statement, indent)
+
+
+def _nest(nest: Nest, indent: str) -> Iterator[str]:
+    loops = ["row" if a is ROW else f"{describe(a)} < {describe(extent(a))}" for a in nest.order]
     if loops:
-        yield f"for {', '.join(loops)}:"
-    for write in step.writes[:_MOST_LINES]:
-        yield "  " * bool(loops) + _action(write)
-
-
-def _action(write: Write) -> str:
-    value = describe(write.value, 3)
-    if isinstance(write.target, Output):
-        return f"out[{describe(write.target.position)}] += {value}"
-    return f"keep {value}" if write.op == "store" else f"{write.op} of {value}"
+        yield f"{indent}for {', '.join(loops)}:"
+    for write in nest.writes:
+        value = describe(write.value, _DEPTH)
+        if write.fold:
+            value = f"{write.fold.name} of {value}" + " and itself" * (not write.fresh)
+        yield f"{indent}{'  ' * bool(loops)}{describe(write.place)} = {value}"

@@ -1,13 +1,24 @@
 """Lay a derivative's terms out in one flat result."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from symgd.compiler.differentiate.terms import Layout, Term
-from symgd.compiler.graph.build import ROW, in_order, size
-from symgd.compiler.graph.node import ONE, ZERO, Node
-from symgd.compiler.loops.form import FIRST_ROW, Output, capacity
+from symgd.compiler.graph.build import ROW, in_order, load, mul_all
+from symgd.compiler.graph.node import ONE, ZERO, Array, Node
+from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, OUT, capacity, flatten
 
-ALL_ROWS = size("#all rows")
+_FLAT = Array(OUT, (ZERO,))  # no offset depends on a first length
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """`place += value`, or with `replaces`, `place = value`; once for each value of the axes."""
+
+    place: Node
+    value: Node
+    axes: frozenset[Node]
+    replaces: bool = False
 
 
 class Result:
@@ -19,15 +30,11 @@ class Result:
 
     def dense(self, terms: Sequence[Term], *layouts: Layout) -> "Result":
         """Add an array, stored by rows, with one layout for each place of the terms."""
+        lengths = [layout.size for layout in layouts]
         for term in terms:
-            position = ZERO
-            for place, layout in zip(term.places, layouts, strict=True):
-                position = position * layout.size + layout.position(place)
-            self._add(position, term.value, term.axes)
-        entries = ONE
-        for layout in layouts:
-            entries = entries * layout.size
-        self.length = self.length + entries
+            indices = [a.position(place) for a, place in zip(layouts, term.places, strict=True)]
+            self._add(flatten(indices, lengths), term.value, term.axes)
+        self.length = self.length + mul_all(lengths)
         return self
 
     def per_row(self, values: Sequence[tuple[Node, tuple[Node, ...]]]) -> "Result":
@@ -47,4 +54,4 @@ class Result:
 
     def _add(self, position: Node, value: Node, axes: frozenset[Node]) -> None:
         if value is not ZERO:
-            self.outputs.append(Output(self.length + position, value, axes))
+            self.outputs.append(Output(load(_FLAT, self.length + position), value, axes))

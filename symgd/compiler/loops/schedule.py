@@ -10,13 +10,29 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from symgd.compiler.graph.build import ROW
-from symgd.compiler.graph.node import BINDERS, REDUCTIONS, Node
+from symgd.compiler.graph.families.reductions import Reduction
+from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import topological
-from symgd.compiler.loops.form import MATRIX_READS, Factorise, Nest, Output, Schedule, Step, Write
+from symgd.compiler.loops.outputs import Output
 
 _BEFORE, _ROWS, _AFTER = range(3)
-_INDEX_ARITHMETIC = ("add", "mul", "neg", "clip")
+_INDEX_ARITHMETIC = ("add", "mul", "neg")
 Job = Node | Output
+
+
+class Group(NamedTuple):
+    """What one nest leaves behind: each job, with the value that it takes at each point."""
+
+    axes: frozenset[Node]
+    jobs: dict[Job, Node]
+
+
+class Schedule(NamedTuple):
+    """The groups that run before the pass over the rows, in it, and on its sums."""
+
+    before: list[Group]
+    rows: list[Group]
+    after: list[Group]
 
 
 class _Slot(NamedTuple):
@@ -30,6 +46,11 @@ class _Slot(NamedTuple):
 def schedule(outputs: Sequence[Output], longest_nest: int | None = None) -> Schedule:
     """Arrange the work. Nests of more than `longest_nest` operations are cut into several."""
     return _Scheduler(outputs).arrange(longest_nest)
+
+
+def lowers_itself(job: Job) -> bool:
+    """Whether a job binds axes but is no reduction, and so writes statements of its own."""
+    return _binds(job) and not _reduces(job)
 
 
 class _Scheduler:
@@ -56,10 +77,8 @@ class _Scheduler:
         indices: set[Node] = set()
         for job in reversed(self.order):
             if isinstance(job, Output):
-                indices.add(job.position)
-            elif job.op in ("load", *MATRIX_READS) or (
-                job in indices and job.op in _INDEX_ARITHMETIC
-            ):
+                indices.update(job.place.args)
+            elif job.op == "load" or (job in indices and _is_index_arithmetic(job)):
                 inline.add(job)
                 indices.update(job.args)
             elif not job.args or job.op == "neg" or self._is_inner_sum(job):
@@ -70,14 +89,14 @@ class _Scheduler:
     def _is_inner_sum(self, node: Node) -> bool:
         users = self.users[node]
         sole = users[0] if len(users) == 1 else None
-        return node.op in REDUCTIONS and isinstance(sole, Node) and sole.op == node.op
+        return _reduces(node) and isinstance(sole, Node) and sole.op == node.op
 
     def _is_plain_product(self, node: Node, inline: set[Node]) -> bool:
         """The body of a matrix product: two things in memory, multiplied and at once summed."""
         if node.op != "mul" or len(node.axes) < 2:
             return False
-        at_hand = all(a in inline or a.op in BINDERS or a.axes != node.axes for a in node.args)
-        return at_hand and all(isinstance(u, Output) or u.op == "sum" for u in self.users[node])
+        at_hand = all(a in inline or _binds(a) or a.axes != node.axes for a in node.args)
+        return at_hand and all(map(_sums, self.users[node]))
 
     def _needs(self) -> dict[Job, dict[Node, None]]:
         """For each job, the other jobs that it reads, seen through inline nodes."""
@@ -88,29 +107,25 @@ class _Scheduler:
                 needs[job].update(needs[operand] if operand in self.inline else {operand: None})
         return needs
 
-    def _write(self, job: Job) -> tuple[Write, frozenset[Node]]:
-        """A job's write, and the axes of its nest."""
+    def _point(self, job: Job) -> tuple[Node, frozenset[Node]]:
+        """What a job computes at each point of its nest, and that nest's axes."""
         if isinstance(job, Output):
-            return Write("sum", job.value, job), job.axes
-        if job.op not in BINDERS:
-            return Write("store", job, job), job.axes
-        body, axes = job.args[0], job.axes.union(job.attr)
-        while body.op in REDUCTIONS and body in self.inline:
-            body, axes = body.args[0], axes.union(body.attr)
-        return Write("store" if job.op == "matrix" else job.op, body, job), axes
+            return job.value, job.axes
+        body, axes = job, job.axes.union(job.operation.bound_axes(job))
+        while _reduces(body) and (body is job or body in self.inline):
+            body, axes = body.args[0], axes.union(body.operation.bound_axes(body))
+        return body, axes
 
     def _earliest_slots(self) -> dict[Job, _Slot]:
         slots: dict[Job, _Slot] = {}
         for job in self.jobs:
-            axes = self._write(job)[1]
-            late = any(slots[need].phase != _BEFORE for need in self.needs[job])
+            axes = self._point(job)[1]
+            late = [need for need in self.needs[job] if slots[need].phase != _BEFORE]
             phase = _ROWS if ROW in axes else _AFTER if late else _BEFORE
-            unfinished = any(
-                ROW not in n.axes and slots[n].phase != _BEFORE for n in self.needs[job]
-            )
+            unfinished = any(ROW not in need.axes for need in late)
             assert not (phase == _ROWS and unfinished), "a row cannot use a sum over all rows"
             waits = (
-                slots[need].depth + (need.op in BINDERS)
+                slots[need].depth + _binds(need)
                 for need in self.needs[job]
                 if slots[need].phase == phase
             )
@@ -121,7 +136,7 @@ class _Scheduler:
         """Move each element-wise node up to its first reader, to spare it a buffer."""
         first_read: dict[Node, int] = {}
         for job in reversed(self.jobs):
-            if isinstance(job, Node) and job.op not in BINDERS and job in first_read:
+            if isinstance(job, Node) and not _binds(job) and job in first_read:
                 self.slots[job] = self.slots[job]._replace(depth=first_read[job])
             slot = self.slots[job]
             for need in self.needs[job]:
@@ -134,8 +149,9 @@ class _Scheduler:
         counts: Counter[_Slot] = Counter()
         for job in self.jobs:
             slot = self.slots[job]
-            sums = isinstance(job, Output) or job.op == "sum"
-            if sums and len(slot.axes) > 1 and all(self.slots[n] != slot for n in self.needs[job]):
+            is_product = _sums(job) and len(slot.axes) > 1
+            apart = is_product and all(self.slots[need] != slot for need in self.needs[job])
+            if apart or lowers_itself(job):
                 homes[job] = slot, job
             else:
                 homes[job] = slot, counts[slot] // longest_nest if longest_nest else 0
@@ -145,19 +161,31 @@ class _Scheduler:
     def arrange(self, longest_nest: int | None) -> Schedule:
         homes = self._homes(longest_nest)
         crossing = {n for job in self.jobs for n in self.needs[job] if homes[n] != homes[job]}
-        nests = {home: Nest(home[0].axes) for home in homes.values()}
+        groups = {home: Group(home[0].axes, {}) for home in homes.values()}
         for job in self.jobs:
             if isinstance(job, Output) or job in crossing:
-                nests[homes[job]].writes.append(self._write(job)[0])
-        phases: tuple[list[Step], ...] = ([], [], [])
-        buffered: dict[Node, None] = {}
-        for home in sorted(nests, key=lambda home: (*home[0][:2], len(home[0].axes))):
-            targets = [w.target for w in nests[home].writes if isinstance(w.target, Node)]
-            buffered.update(dict.fromkeys(targets))
-            phases[home[0].phase].append(nests[home])
-            phases[home[0].phase].extend(Factorise(t) for t in targets if t.op == "matrix")
-        return Schedule(phases[_BEFORE], phases[_ROWS], phases[_AFTER], buffered)
+                groups[homes[job]].jobs[job] = self._point(job)[0]
+        phases = Schedule([], [], [])
+        for home in sorted(groups, key=lambda home: (*home[0][:2], len(home[0].axes))):
+            phases[home[0].phase].append(groups[home])
+        return phases
 
 
 def _operands(job: Job) -> tuple[Node, ...]:
-    return (job.value, job.position) if isinstance(job, Output) else job.args
+    return (job.value, *job.place.args) if isinstance(job, Output) else job.args
+
+
+def _is_index_arithmetic(node: Node) -> bool:
+    return node.type == "integer" or node.op in _INDEX_ARITHMETIC
+
+
+def _binds(job: Job) -> bool:
+    return isinstance(job, Node) and bool(job.operation.bound_axes(job))
+
+
+def _reduces(job: Job) -> bool:
+    return isinstance(job, Node) and isinstance(job.operation, Reduction)
+
+
+def _sums(job: Job) -> bool:
+    return isinstance(job, Output) or job.op == "sum"

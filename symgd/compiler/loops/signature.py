@@ -6,6 +6,12 @@
 It adds to `out` what rows `start` to `stop` contribute at the parameters `x`. `v` is a direction,
 `order` an optional list that the row numbers are looked up in, and `problem` picks one of a stack
 of data sets. It returns 0, or 1 if memory ran out.
+
+A column that is not plain float64 is copied, a block at a time, from its description. That is an
+array of 64-bit words: the entries in a row and the number of segments, then for each segment its
+type, its address, its entries in a row, the bytes from one problem to the next, and the entries
+from one row and from one entry to the next. A sparse matrix is one segment of type `SPARSE`, whose
+last two words are the addresses of its row starts and column numbers.
 """
 
 from dataclasses import dataclass
@@ -13,13 +19,16 @@ from functools import cached_property
 
 from symgd.compiler.differentiate.terms import Layout
 from symgd.compiler.graph.node import Array
-from symgd.compiler.loops.outputs import ALL_ROWS
+from symgd.compiler.loops.form import ALL_ROWS
 
 DIRECTION = "#direction"  # the name of any array that is read from `v`
 STAGE_SLOT = 1
 # A column's slots: its address if it can be read in place, or 0; the bytes from one problem to the
 # next; and the description that the staging routine copies any other column from.
 IN_PLACE, PROBLEM_STRIDE, DESCRIPTION = range(3)
+HEADER_WORDS, SEGMENT_WORDS = 2, 6
+TYPES = ("float64", "float32", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+SPARSE = len(TYPES)
 
 
 @dataclass(frozen=True)

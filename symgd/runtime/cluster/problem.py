@@ -149,7 +149,9 @@ class ChunkedRows:
 
     def __init__(self, problem: ClusterProblem, graphs: Graphs, sizes: Sizes) -> None:
         self.problem, self.rows = problem, problem.dataset.rows
-        self.program = program_for(modes_over(graphs, problem.dataset, summed=True))
+        self.program = program_for(
+            modes_over(graphs, problem.dataset, summed=True), problem.dataset.backend
+        )
         # Dask already runs a task on each core.
         self.parcel = problem.parcel(functools.partial(_run, graphs, sizes, problem.threads or 1))
 
@@ -172,7 +174,7 @@ def _run(
     v: np.ndarray | None,
     dataset: Dataset,
 ) -> np.ndarray:
-    program = program_for(modes_over(graphs, dataset, summed=True))
+    program = program_for(modes_over(graphs, dataset, summed=True), dataset.backend)
     x, v = np.ascontiguousarray(x), None if v is None else np.ascontiguousarray(v)
     return Runner(program, dataset, sizes, threads).run(mode, x, v)
 

@@ -130,7 +130,7 @@ class Load(Operation):
     """An entry of an `Array`, whose indices are the operands. Derivatives start and end here."""
 
     def type_of(self, node: Node) -> str:
-        return INTEGER if node.attr.int32 else REAL
+        return str(node.attr.type)
 
     def symbol(self, node: Node) -> Any:
         return node.attr.name

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.graph.build import axes_for, call, extent, in_order
+from symgd.compiler.graph.elimination import eliminate
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.linear import accumulate, plus, times, total
 from symgd.compiler.graph.node import ONE, ZERO, Node
@@ -34,6 +35,10 @@ class Matrix(Operation):
         return speller.matrix(*operands)
 
 
+def _from_elimination(code: Any, node: Node, eliminated: Any, *entry: Node) -> Any:
+    return getattr(eliminated, node.op)(*entry)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class MatrixFunction(Operation):
     """A function of a `Matrix`. Where that gives a matrix, two more operands pick an entry.
@@ -42,6 +47,7 @@ class MatrixFunction(Operation):
     """
 
     slope: Callable[..., Products] = list  # in the entry at a row and column, given before operands
+    lower: Callable[..., Any] | None = field(default=_from_elimination, kw_only=True)
     rank: int = field(default=2, kw_only=True)
 
     def of_array(self, arrays: Any, array: Any) -> Any:
@@ -113,7 +119,15 @@ def _adjugate_slope(row: Node, column: Node, square: Node, i: Node, j: Node) -> 
 
 
 register(
-    Matrix("matrix", type=MATRIX, binds=True, finite=True, exact=True, transparent=True),
+    Matrix(
+        "matrix",
+        type=MATRIX,
+        binds=True,
+        lower=eliminate,
+        finite=True,
+        exact=True,
+        transparent=True,
+    ),
     MatrixFunction(
         "det",
         lambda row, column, square: [(ONE, call("adjugate", square, column, row))],

@@ -3,12 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 from symgd.compiler.graph.build import eq, in_order, indicator, reduction, select, sum_over, when
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import ONE, Node, make
-from symgd.compiler.graph.operations import ANY_SIGN, RISING, Operation, numpy_function, register
+from symgd.compiler.graph.operations import (
+    ANY_SIGN,
+    OPERATIONS,
+    RISING,
+    Operation,
+    numpy_function,
+    register,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,3 +81,4 @@ register(
         spelling=lambda s, term, limits: s.maximum(term, limits),
     ),
 )  # fmt: skip
+SUM = cast(Reduction, OPERATIONS["sum"])

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from symgd.compiler.graph.build import load
-from symgd.compiler.graph.families.functions import Function
-from symgd.compiler.graph.node import HALF, TWO, Array, Node, as_float, const
+from symgd.compiler.graph.node import TWO, Array, Node, as_float, const
 from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
+from symgd.compiler.loops.cost import is_routine
 from symgd.compiler.loops.expand import expand
 from symgd.compiler.targets.llvm.externals import Externals
 from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer, real, suffix
@@ -36,13 +36,6 @@ def constant(node: Node) -> Value:
     if node.op == "truth":
         return Value("true" if node.attr else "false", "i1")
     return real(node.attr[1] if node.op == "named" else as_float(node.attr))
-
-
-def is_routine(node: Node) -> bool:
-    """Whether a node takes tens of instructions, not one or two."""
-    if node.op == "pow":
-        return node.args[1] not in (TWO, HALF)
-    return isinstance(node.operation, Function) and node.op not in (*_INTRINSICS, "clip")
 
 
 class Elementwise:

@@ -1,16 +1,15 @@
 """Functions that kernels call out for: the C library's, SciPy's compiled ones, and Python's."""
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from symgd.compiler.graph.evaluate import numpy_function
 from symgd.compiler.graph.node import Node
-from symgd.compiler.graph.operations import OPERATIONS
+from symgd.compiler.graph.operations import OPERATIONS, numpy_function
 from symgd.compiler.targets.llvm.ir import Value, Writer, integer, real
+from symgd.compiler.targets.routines import scipy_routine
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_double), ctypes.c_int64)
 
@@ -29,7 +28,7 @@ class Externals:
         if node.op == "libm" or OPERATIONS[node.op].libm:
             return _lane_by_lane(code, node.attr or OPERATIONS[node.op].libm, operands)
         name = OPERATIONS[node.op].numpy
-        address = _scipy_routine(name.removeprefix("special."), len(operands))
+        address = scipy_routine(name, len(operands))
         if address is None:
             return self._through_python(code, name, numpy_function(name), operands)
         self.addresses[name] = address
@@ -70,23 +69,3 @@ def _lane_by_lane(code: Writer, name: str, operands: Sequence[Value], *extra: Va
         scalars = [code.load(code.offset(table, lane), "double") for table in tables]
         code.store(code.call(name, [*scalars, *extra], "double"), code.offset(result, lane))
     return code.load(result, "double", width)
-
-
-@functools.cache
-def _scipy_routine(name: str, arity: int) -> int | None:
-    """The address of the real-valued form of a function of `scipy.special.cython_special`."""
-    from scipy.special import cython_special
-
-    pointer, text = ctypes.c_void_p, ctypes.c_char_p
-    signature_of = ctypes.PYFUNCTYPE(text, ctypes.py_object)(
-        ("PyCapsule_GetName", ctypes.pythonapi)
-    )
-    address_of = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, text)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    wanted = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
-    for exported, capsule in cython_special.__pyx_capi__.items():
-        plain = exported.removeprefix("__pyx_fuse_").lstrip("0123456789_")
-        if plain == name and signature_of(capsule) == wanted:
-            return int(address_of(capsule, wanted))
-    return None

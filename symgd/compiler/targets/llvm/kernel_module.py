@@ -1,12 +1,28 @@
-"""The LLVM module of one kernel: a function for each step, and the entry that runs them.
+"""The LLVM module of one kernel: a function for each nest, and the entry that runs them.
 
-The entry takes the rows in blocks that fit the first-level cache, so that however many steps read
+The entry takes the rows in blocks that fit the first-level cache, so that however many nests read
 a row, it comes from memory once.
 """
 
-from symgd.compiler.graph.build import ROW, add_all, in_order, mul_all
+from collections.abc import Sequence
+from functools import partial
+
+from symgd.compiler.graph.build import ROW, add_all, load, mul_all
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const
-from symgd.compiler.loops.form import BLOCK, Factorise, Nest, Schedule, Step, capacity, is_ragged
+from symgd.compiler.loops.cost import visits
+from symgd.compiler.loops.expand import expand
+from symgd.compiler.loops.form import (
+    BLOCK,
+    Fill,
+    For,
+    Loops,
+    Nest,
+    Pass,
+    Statement,
+    is_ragged,
+    nests_in,
+)
+from symgd.compiler.loops.lower import Target
 from symgd.compiler.loops.signature import (
     DESCRIPTION,
     IN_PLACE,
@@ -15,12 +31,14 @@ from symgd.compiler.loops.signature import (
     Signature,
 )
 from symgd.compiler.targets.llvm import builtin, prefetch
+from symgd.compiler.targets.llvm.elementwise import NATIVE
 from symgd.compiler.targets.llvm.externals import Externals
 from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer, real
 from symgd.compiler.targets.llvm.memory import Memory
-from symgd.compiler.targets.llvm.nest import NEUTRAL, NestWriter, overwrites
-from symgd.compiler.targets.llvm.plan import plan_nest
-from symgd.compiler.targets.llvm.values import COUNTS, POINTERS, ROWS_IN_BLOCK, Point, Values
+from symgd.compiler.targets.llvm.nest import NestWriter
+from symgd.compiler.targets.llvm.processor import lanes
+from symgd.compiler.targets.llvm.tiles import tiles_of
+from symgd.compiler.targets.llvm.values import COUNTS, POINTERS, Point, Values
 
 _BLOCK_DOUBLES = 2048
 _MOST_ROWS = 512
@@ -32,116 +50,96 @@ _ENTRY = (
     "i32 @kernel(ptr %frame, ptr %x, ptr %v, ptr %out, i64 %start, i64 %stop, ptr %order, "
     "i64 %problem) nounwind noinline"
 )
-FACTORISE = "symgd.factorise"
 
 
 class KernelModule:
-    """Builds the module. `cost` is about how many instructions one row takes, in the sizes."""
+    """Prints a kernel's loop form into `module`."""
 
-    def __init__(self, schedule: Schedule, signature: Signature, lanes: int) -> None:
-        self.schedule, self.signature, self.lanes = schedule, signature, lanes
-        self.module, self.externals, self.memory = Module(), Externals(), Memory(signature)
-        self.table: dict[Node | Array, int] = {}
-        self.plans = {s: plan_nest(s, self.memory) for s in schedule.steps if isinstance(s, Nest)}
-        reads = (node for plan in self.plans.values() for node in plan.reads if node.op == "load")
-        self.streamed = [*{n.attr: None for n in reads if n.attr.by_row and n.attr.shape}][:1]
-        self.names = {step: f"step{number}" for number, step in enumerate(schedule.steps)}
-        for step in schedule.steps:
-            self._write_step(step)
-        self.columns = [key for key in self.table if isinstance(key, Array)]
+    # LLVM's time grows faster than linearly in the length of a block, so long nests are always cut.
+    target = Target(partial(expand, native=NATIVE), True, longest_function=0, longest_nest=300)
+
+    def __init__(self, loops: Loops, signature: Signature, length: Node) -> None:
+        self.signature, self.lanes = signature, lanes()
+        self.module, self.externals = Module(), Externals()
+        self.memory = Memory(signature, loops.buffers)
+        self.arrays = [buffer for buffer in loops.buffers if buffer.shape]
+        self.tiles = {nest: tiles_of(nest) for nest in nests_in(loops.body)}
+        reads = (node.attr for nest in self.tiles for node in nest.reads)
+        self.streamed = [*{array: None for array in reads if array.by_row and array.shape}][:1]
+        self.names = {nest: f"step{number}" for number, nest in enumerate(self.tiles)}
+        for nest in self.tiles:
+            self._write_nest(nest)
+        self.columns = [array for array in self.memory.table if array.by_row]
         self.code = Writer(self.module)
-        self.values = self._values(self.code)
-        self.values.reads_buffers = False
-        self._write_entry()
+        self.values = Values(self.code, self.memory, self.externals)
+        self._write_entry(loops.body)
         builtin.write_entry(self.module)
 
-    def cost(self, per_row: bool) -> Node:
-        """About how many instructions one row takes, or the steps outside the rows."""
-        return add_all(
-            plan.cost * _points_per_row(nest)
-            for nest, plan in self.plans.items()
-            if (ROW in nest.axes) == per_row
-        )
-
-    def _values(self, code: Writer, inline: bool = False) -> Values:
-        return Values(code, self.memory, self.table, self.externals, inline)
-
-    def _write_step(self, step: Step) -> None:
-        code = Writer(self.module)
-        if isinstance(step, Factorise):
-            self._write_factorise(
-                self._values(code), step.matrix, Point(), in_order(step.matrix.axes)
-            )
-        else:
-            plan = self.plans[step]
-            NestWriter(
-                step,
-                plan,
-                self._values(code, plan.is_small),
-                self.lanes,
-                bool(self.streamed) and ROW in step.axes,
-            ).write()
+    def _write_nest(self, nest: Nest) -> None:
+        code, tiles, name = Writer(self.module), self.tiles[nest], self.names[nest]
+        values = Values(code, self.memory, self.externals, tiles.is_small)
+        prefetches = bool(self.streamed) and ROW in nest.order
+        NestWriter(nest, tiles, values, self.lanes, prefetches).write()
         code.do("ret void")
-        name = self.names[step]
         code.finish(name, f"internal void @{name}({_STEP_ARGUMENTS}) nounwind noinline")
-
-    def _write_factorise(
-        self, values: Values, square: Node, point: Point, axes: tuple[Node, ...]
-    ) -> None:
-        if not axes:
-            side = values.whole(capacity(square.attr[0]), point)
-            record = values.address(self.memory.in_matrix(square, ZERO), point)
-            values.code.call(FACTORISE, [record, side], "i64")
-            return
-        length = ROWS_IN_BLOCK if axes[0] is ROW else values.whole(axes[0].attr[0], point)
-        with values.code.loop(integer(0), length, integer(1)) as index, values.scope():
-            self._write_factorise(
-                values, square, Point({**point.indices, axes[0]: index}), axes[1:]
-            )
 
     def _whole(self, node: Node) -> Value:
         return self.values.whole(node, Point())
 
-    def _write_entry(self) -> None:
+    def _write_entry(self, body: Sequence[Statement]) -> None:
         code = self.code
-        code.prologue.append(f"%buffers = alloca ptr, i64 {len(self.table) + 1}")
+        code.prologue.append(f"%buffers = alloca ptr, i64 {len(self.memory.table) + 1}")
         code.prologue.append("%ahead = alloca i64, i64 2")
         code.do("%rows = sub i64 %stop, %start")
         code.do(f"%block = add {self._block_length()}, 0")
-        heap, staging = self._allocate()
-        outside = "i64 %start, i64 %rows, i64 0"
-        self._run(self.schedule.before, outside)
-        for step in self.schedule.rows:
-            self._clear(step, summed_over_rows=True)
-        if self.schedule.rows:
-            stride = self._prefetch_stride()
-            with (
-                code.loop(Value("%start"), Value("%stop"), Value("%block")) as first,
-                self.values.scope(),
-            ):
-                count = code.intrinsic(
-                    "smin", code.binary("sub", Value("%stop"), first), Value("%block")
-                )
-                for column in self.columns:
-                    self._point_at_block(column, first, count, staging[column])
-                self._aim_at_next_block(stride)
-                self._run(self.schedule.rows, f"{first}, i64 %rows, {count}")
-        self._run(self.schedule.after, outside)
+        heap, self.staging = self._allocate()
+        self._run(body, Value("%start"), integer(0))
         with code.only_if(code.binary("icmp ne", heap, Value("null", "ptr"))):
             code.call("free", [heap], "void")
         code.do("ret i32 0")
         code.finish("kernel", _ENTRY)
 
+    def _run(self, body: Sequence[Statement], first: Value, count: Value) -> None:
+        """Write statements, for the block of `count` rows from `first`."""
+        code, values = self.code, self.values
+        for statement in body:
+            match statement:
+                case Nest():
+                    pointers = ", ".join(f"ptr %{name}" for name in POINTERS)
+                    counts = f"i64 %block, {first}, i64 %rows, {count}"
+                    code.do(f"call void @{self.names[statement]}({pointers}, {counts})")
+                case Fill(array, value):
+                    start = self.memory.of(load(array, *[ZERO] * len(array.shape)))
+                    base, length = values.address(start, Point()), self._whole(mul_all(array.shape))
+                    with code.loop(integer(0), length, integer(1)) as index:
+                        code.store(real(value), code.offset(base, index))
+                case For(counter, length, inner):
+                    turns = code.loop(integer(0), self._whole(length), integer(1))
+                    with turns as index, values.scope():
+                        values.write(self.memory.of(load(counter)), index, Point())
+                        self._run(inner, first, count)
+                case Pass(inner):
+                    self._pass(inner)
+
+    def _pass(self, body: Sequence[Statement]) -> None:
+        code, stop, block = self.code, Value("%stop"), Value("%block")
+        stride = self._prefetch_stride(body)
+        with code.loop(Value("%start"), stop, block) as first, self.values.scope():
+            count = code.intrinsic("smin", code.binary("sub", stop, first), block)
+            for column in self.columns:
+                self._point_at_block(column, first, count, self.staging[column])
+            self._aim_at_next_block(stride)
+            self._run(body, first, count)
+
     def _block_length(self) -> Value:
         """Whole vectors of rows. A matrix product needs more, to repay writing its results."""
         code = self.code
-        buffers = (
-            self.memory.length(node, ONE) for node in self.memory.buffers if ROW in node.axes
-        )
-        per_row = add_all([ONE, *buffers, *(mul_all(column.shape) for column in self.columns)])
+        shapes = [array.shape for array in self.arrays if BLOCK in array.shape]
+        shapes += [column.shape for column in self.columns]
+        per_row = add_all([ONE, *(mul_all(n for n in shape if n is not BLOCK) for shape in shapes)])
         products = any(
-            ROW in n.axes and len(n.axes) > 2 and not any(map(is_ragged, n.axes))
-            for n in self.plans
+            ROW in nest.order and len(nest.order) > 2 and not any(map(is_ragged, nest.order))
+            for nest in self.tiles
         )
         unit = integer(4 * self.lanes)
         fitting = code.binary("sdiv", integer(_BLOCK_DOUBLES), self._whole(per_row))
@@ -149,12 +147,11 @@ class KernelModule:
         rows = code.intrinsic("smax", rows, integer(64) if products else unit)
         return code.binary("sub", rows, code.binary("srem", rows, unit))
 
-    def _prefetch_stride(self) -> Value:
+    def _prefetch_stride(self, body: Sequence[Statement]) -> Value:
         """The bytes from one request to the next, such that a block's requests cover a block."""
         requests = add_all(
-            const(prefetch.requests_per_point(plan, self.lanes)) * _points_per_row(nest)
-            for nest, plan in self.plans.items()
-            if ROW in nest.axes
+            const(prefetch.requests_per_point(self.tiles[nest], self.lanes)) * points
+            for nest, points in visits(body)
         )
         row_bytes = add_all(8 * mul_all(column.shape) for column in self.streamed)
         stride = self.code.cast(
@@ -174,8 +171,8 @@ class KernelModule:
     def _allocate(self) -> tuple[Value, dict[Array, Value]]:
         """Lay all buffers out in one piece of memory: the stack if they fit, else the heap."""
         code = self.code
-        lengths: dict[str | Node | Array, Node] = {"scalars": const(len(self.memory.scalars))}
-        lengths |= {node: self.memory.length(node) for node in self.memory.buffers}
+        lengths: dict[str | Array, Node] = {"scalars": const(len(self.memory.variables))}
+        lengths |= {array: mul_all(array.shape) for array in self.arrays}
         lengths |= {column: BLOCK * mul_all(column.shape) for column in self.columns}
         starts, total = {}, integer(0)
         for key, length in lengths.items():
@@ -187,8 +184,8 @@ class KernelModule:
         heap, base = self._reserve(total)
         places = {key: code.offset(base, start) for key, start in starts.items()}
         code.do(f"%scalars = getelementptr i8, {places['scalars']}, i64 0")
-        for node in self.memory.buffers:
-            self._set_address(node, places[node])
+        for array in self.arrays:
+            self._set_address(array, places[array])
         return heap, {column: places[column] for column in self.columns}
 
     def _reserve(self, doubles: Value) -> tuple[Value, Value]:
@@ -206,8 +203,8 @@ class KernelModule:
             code.store(code.offset(block, code.binary("and", slack, integer(63)), "i8"), base)
         return code.load(heap, "ptr"), code.load(base, "ptr")
 
-    def _set_address(self, key: Node | Array, address: Value) -> None:
-        slot = integer(self.table[key])
+    def _set_address(self, array: Array, address: Value) -> None:
+        slot = integer(self.memory.table[array])
         self.code.store(address, self.code.offset(Value("%buffers", "ptr"), slot))
 
     def _point_at_block(self, column: Array, first: Value, count: Value, staging: Value) -> None:
@@ -226,29 +223,3 @@ class KernelModule:
             arguments = ", ".join(map(str, (description, problem, first, count, order, staging)))
             code.do(f"call void {code.slot(frame, STAGE_SLOT, 'ptr').name}({arguments})")
             self._set_address(column, staging)
-
-    def _run(self, steps: list[Step], counts: str) -> None:
-        pointers = ", ".join(f"ptr %{name}" for name in POINTERS)
-        for step in steps:
-            self._clear(step, summed_over_rows=False)
-            self.code.do(f"call void @{self.names[step]}({pointers}, i64 %block, {counts})")
-
-    def _clear(self, step: Step, summed_over_rows: bool) -> None:
-        """Fill the buffers that a step adds to: once for sums over rows, else before each run."""
-        for write in step.writes if isinstance(step, Nest) else ():
-            assert isinstance(step, Nest)
-            target = write.target
-            if not isinstance(target, Node) or overwrites(write, step, self.plans[step]):
-                continue
-            if (ROW in step.axes - write.kept) != summed_over_rows:
-                continue
-            if target in self.memory.scalars:
-                self.values.write(self.memory.of(target), real(NEUTRAL[write.op]), Point())
-                continue
-            base, length = self.values.base(target), self._whole(self.memory.length(target))
-            with self.code.loop(integer(0), length, integer(1)) as index:
-                self.code.store(real(NEUTRAL[write.op]), self.code.offset(base, index))
-
-
-def _points_per_row(nest: Nest) -> Node:
-    return mul_all(capacity(axis) for axis in in_order(nest.axes - {ROW}))

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 from symgd.compiler.graph.build import ROW, extent
+from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import topological
-from symgd.compiler.loops.form import Nest, Output, Write, capacity
+from symgd.compiler.loops.form import Nest, Write, capacity
 from symgd.compiler.targets.llvm.ir import Value, integer, lane_numbers, real
-from symgd.compiler.targets.llvm.plan import Plan
 from symgd.compiler.targets.llvm.prefetch import Cursor, requests_per_point
-from symgd.compiler.targets.llvm.values import ROWS_IN_BLOCK, Lanes, Point, Values, combine
-
-NEUTRAL = {"sum": 0.0, "product": 1.0, "maximum": -math.inf}
+from symgd.compiler.targets.llvm.tiles import Tiles
+from symgd.compiler.targets.llvm.values import ROWS_IN_BLOCK, Lanes, Point, Values
 
 
 @dataclass
@@ -30,59 +29,40 @@ class _Accumulator:
     registers: dict[tuple[int, int], Value] = field(default_factory=dict)
 
 
-def level_of(write: Write, plan: Plan) -> int:
-    """How many loops must be entered before the place of a write is known."""
-    return max((k + 1 for k, axis in enumerate(plan.order) if axis in write.kept), default=0)
-
-
-def overwrites(write: Write, nest: Nest, plan: Plan) -> bool:
-    """Whether each place is written once, so that its buffer needs no clearing."""
-    if isinstance(write.target, Output) or ROW in nest.axes - write.kept:
-        return False
-    return write.kept.issuperset(plan.order[: level_of(write, plan)])
-
-
 class NestWriter:
     """Writes the body of a nest's function, for vector registers of `lanes` doubles."""
 
     def __init__(
-        self, nest: Nest, plan: Plan, values: Values, lanes: int, prefetches: bool
+        self, nest: Nest, tiles: Tiles, values: Values, lanes: int, prefetches: bool
     ) -> None:
-        self.nest, self.plan, self.values, self.code = nest, plan, values, values.code
-        self.lanes = lanes if plan.vector is not None else 1
+        self.nest, self.tiles, self.values, self.code = nest, tiles, values, values.code
+        self.lanes = lanes if nest.vector is not None else 1
         self.accumulators: dict[Write, dict[tuple[int, ...], _Accumulator]] = {}
-        self.levels = {write: level_of(write, plan) for write in nest.writes}
-        self.cursor = Cursor(self.code, requests_per_point(plan, lanes)) if prefetches else None
-        values.computed_here = nest.stored
+        self.levels = {write: nest.depth(write) for write in nest.writes}
+        self.reads = nest.reads
+        self.cursor = Cursor(self.code, requests_per_point(tiles, lanes)) if prefetches else None
 
     def write(self) -> None:
         """Write all the loops."""
-        if self.plan.order:
+        if self.nest.order:
             self._read_sizes_and_addresses()
         self._level(0, [Point()])
         if self.cursor:
             self.cursor.put_back()
 
     def _read_sizes_and_addresses(self) -> None:
-        memory = self.values.memory
-        locations = [
-            *map(memory.of, self._reads()),
-            *(memory.of_target(w.target) for w in self.nest.writes),
-        ]
+        entries = [*self.reads, *(write.place for write in self.nest.writes)]
+        locations = list(map(self.values.memory.of, entries))
         for location in locations:
             self.values.base(location.base)
-        for node in topological(
-            [*(at.offset for at in locations), *map(capacity, self.plan.order)]
-        ):
+        lengths = map(capacity, self.nest.order)
+        for node in topological([*(at.offset for at in locations), *lengths]):
             if node.op == "size":
                 self.values.whole(node, Point())
 
-    def _reads(self) -> list[Node]:
-        return [node for node in self.plan.reads if node.op != "matrix"]
-
     def _level(self, level: int, points: list[Point]) -> None:
         """All that happens inside the first `level` loops, for one tile of points."""
-        if level == len(self.plan.order):
+        if level == len(self.nest.order):
             if self.cursor:
                 self.cursor.advance(len(points) * points[0].lanes.width)
             for write in self.nest.writes:
@@ -97,7 +77,7 @@ class NestWriter:
             self.accumulators[write] = {
                 self._tile_of(write, point): _Accumulator(point, reset_at) for point in points
             }
-        axis = self.plan.order[level]
+        axis = self.nest.order[level]
         for inner in self._loops(axis, points):
             self._level(level + 1, inner)
         for write in opened:
@@ -106,15 +86,15 @@ class NestWriter:
     def _read_ahead(self, points: list[Point]) -> None:
         """Load now what the inner loops do not vary: LLVM cannot know that no store touches it."""
         for point in points:
-            for node in self._reads():
+            for node in self.reads:
                 if node.axes.issubset(point.indices):
                     self.values.real(node, point)
 
     def _loops(self, axis: Node, points: list[Point]) -> Iterator[list[Point]]:
         """Open the loops over one axis, one for each step size, and yield the points in each."""
-        code, is_vector = self.code, axis is self.plan.vector
+        code, is_vector = self.code, axis is self.nest.vector
         length = ROWS_IN_BLOCK if axis is ROW else self.values.whole(extent(axis), points[0])
-        steps = self.plan.steps.get(axis, (1,))
+        steps = self.tiles.steps.get(axis, (1,))
         steps = tuple(step * self.lanes for step in steps) if is_vector else steps
         start, left = integer(0), math.inf
         for step in steps:
@@ -151,25 +131,25 @@ class NestWriter:
         return Lanes(axis, self.lanes, mask, count)
 
     def _tile_of(self, write: Write, point: Point) -> tuple[int, ...]:
-        return tuple(point.in_tile[axis] for axis in self.plan.order[: self.levels[write]])
+        return tuple(point.in_tile[axis] for axis in self.nest.order[: self.levels[write]])
 
     def _do(self, write: Write, point: Point) -> None:
         if write in self.accumulators:
             self._accumulate(write, point)
             return
-        value, vector = self.values.real(write.value, point), self.plan.vector
-        assert vector is None or vector in write.kept
+        value, vector = self.values.real(write.value, point), self.nest.vector
+        assert vector is None or vector in write.place.axes
         self._put(write, value, point)
 
     def _put(self, write: Write, value: Value, point: Point) -> None:
-        op = "store" if overwrites(write, self.nest, self.plan) else write.op
-        self.values.write(self.values.memory.of_target(write.target), value, point, op)
+        fold = None if write.fresh else write.fold
+        self.values.write(self.values.memory.of(write.place), value, point, fold)
 
     def _accumulate(self, write: Write, point: Point) -> None:
         code, accumulator = self.code, self.accumulators[write][self._tile_of(write, point)]
-        split = sum(point.in_tile[axis] for axis in self.plan.order[self.levels[write] :])
+        split = sum(point.in_tile[axis] for axis in self.nest.order[self.levels[write] :])
         # Many sums at once would not fit the registers, so each then makes do with one.
-        apart = self.plan.vector in write.kept or len(self.nest.writes) == 1
+        apart = self.nest.vector in write.place.axes or len(self.nest.writes) == 1
         operands = [code.widen(value, point.lanes.width) for value in self._terms(write, point)]
         for number in range(point.lanes.width // self.lanes):
             register = self._register(write, accumulator, (split, number if apart else 0))
@@ -178,18 +158,20 @@ class NestWriter:
             if len(pieces) == 2:
                 code.store(code.intrinsic("fmuladd", *pieces, total), register)
             else:
-                code.store(combine(code, write.op, total, pieces[0]), register)
+                code.store(self.values.combine(_fold(write), total, pieces[0]), register)
 
     def _terms(self, write: Write, point: Point) -> list[Value]:
         """The value to fold in, or the two factors of it, with the unused lanes made neutral."""
-        values, node, vector = self.values, write.value, self.plan.vector
-        mask = point.lanes.mask if vector not in write.kept else None
-        fused = write.op == "sum" and node.op == "mul" and not values.is_read(node)
-        zeroed = fused and all(values.is_read(arg) and vector in arg.axes for arg in node.args)
+        values, node, vector = self.values, write.value, self.nest.vector
+        mask = point.lanes.mask if vector not in write.place.axes else None
+        fused = write.fold is SUM and node.op == "mul"
+        zeroed = fused and all(arg.op == "load" and vector in arg.axes for arg in node.args)
         if fused and (mask is None or zeroed):
             return [values.real(arg, point) for arg in node.args]
         value = values.real(node, point)
-        return [value if mask is None else self.code.select(mask, value, real(NEUTRAL[write.op]))]
+        return [
+            value if mask is None else self.code.select(mask, value, real(_fold(write).neutral))
+        ]
 
     def _piece(self, value: Value, number: int) -> Value:
         if value.width == self.lanes:
@@ -201,61 +183,65 @@ class NestWriter:
     def _register(self, write: Write, accumulator: _Accumulator, key: tuple[int, int]) -> Value:
         if key not in accumulator.registers:
             register = accumulator.registers[key] = self.code.variable("double", self.lanes)
-            neutral = self.code.widen(real(NEUTRAL[write.op]), self.lanes)
+            neutral = self.code.widen(real(_fold(write).neutral), self.lanes)
             self.code.lines[accumulator.reset_at] += f"store {neutral}, {register}\n"
         return accumulator.registers[key]
 
     def _flush(self, write: Write, accumulators: list[_Accumulator]) -> None:
         """Write out what the inner loops gathered."""
-        fold = partial(combine, self.code, write.op)
+        fold = partial(self.values.combine, _fold(write))
         totals = [self._totals(write, accumulator) for accumulator in accumulators]
         points = [accumulator.point for accumulator in accumulators]
-        if self.plan.vector in write.kept:
+        if self.nest.vector in write.place.axes:
             for point, registers in zip(points, totals, strict=True):
                 self._put(write, self._joined(registers), point)
             return
         sums = [reduce(fold, registers) for registers in totals]
-        tiled = self.plan.order[self.levels[write] - 1] if self.levels[write] else None
+        tiled = self.nest.order[self.levels[write] - 1] if self.levels[write] else None
         if tiled and self.lanes > 1 and [point.in_tile[tiled] for point in points] == [0, 1, 2, 3]:
             first = replace(points[0], lanes=Lanes(tiled, 4))
-            self._put(write, self._across_four(write.op, sums), first)
+            self._put(write, self._across_four(_fold(write), sums), first)
             return
         for point, total in zip(points, sums, strict=True):
-            self._put(write, self._across(write.op, total), point)
+            self._put(write, self._across(_fold(write), total), point)
 
     def _totals(self, write: Write, accumulator: _Accumulator) -> list[Value]:
         """One value for each register of the vector, with the parts of a split sum folded."""
         columns: dict[int, list[Value]] = {}
         for (_, number), register in accumulator.registers.items():
             columns.setdefault(number, []).append(self.code.load(register, "double", self.lanes))
-        return [reduce(partial(combine, self.code, write.op), parts) for parts in columns.values()]
+        return [
+            reduce(partial(self.values.combine, _fold(write)), parts) for parts in columns.values()
+        ]
 
-    def _across_four(self, op: str, values: list[Value]) -> Value:
+    def _across_four(self, fold: Reduction, values: list[Value]) -> Value:
         """Reduce four vectors into the lanes of one, with a third of the shuffles."""
 
         def merged(a: Value, b: Value, first: list[int], second: list[int]) -> Value:
-            return combine(self.code, op, *(self.code.shuffle(a, b, at) for at in (first, second)))
+            return self.values.combine(
+                fold, *(self.code.shuffle(a, b, at) for at in (first, second))
+            )
 
-        a, b, c, d = (self._halved(op, value, 4) for value in values)
+        a, b, c, d = (self._halved(fold, value, 4) for value in values)
         pairs = (merged(*pair, [0, 4, 2, 6], [1, 5, 3, 7]) for pair in ((a, b), (c, d)))
         return merged(next(pairs), next(pairs), [0, 1, 6, 7], [2, 3, 4, 5])
 
-    def _halved(self, op: str, value: Value, width: int) -> Value:
+    def _halved(self, fold: Reduction, value: Value, width: int) -> Value:
         while value.width > width:
             half = value.width // 2
             lower = self.code.shuffle(value, value, range(half))
-            value = combine(
-                self.code, op, lower, self.code.shuffle(value, value, range(half, 2 * half))
+            value = self.values.combine(
+                fold, lower, self.code.shuffle(value, value, range(half, 2 * half))
             )
         return value
 
-    def _across(self, op: str, value: Value) -> Value:
+    def _across(self, fold: Reduction, value: Value) -> Value:
         """Reduce over the lanes, by halves."""
-        code, value = self.code, self._halved(op, value, 2)
+        code, value = self.code, self._halved(fold, value, 2)
         if value.width == 1:
             return value
-        return combine(
-            code, op, *(code.emit(f"extractelement {value}, i32 {k}", "double") for k in (0, 1))
+        return self.values.combine(
+            fold, *(code.emit(f"extractelement {value}, i32 {k}", "double") for k in (0, 1))
         )
 
     def _joined(self, pieces: list[Value]) -> Value:
@@ -265,6 +251,11 @@ class NestWriter:
             padded = self.code.shuffle(piece, piece, [k % piece.width for k in range(joined.width)])
             joined = self.code.shuffle(joined, padded, range(joined.width + piece.width))
         return joined
+
+
+def _fold(write: Write) -> Reduction:
+    assert write.fold, "a plain write has a place of its own at every point"
+    return write.fold
 
 
 def _moved(

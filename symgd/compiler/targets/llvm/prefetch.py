@@ -9,19 +9,19 @@ evenly over all the work, and the longer of the two times is what counts.
 import math
 
 from symgd.compiler.targets.llvm.ir import Value, Writer, integer
-from symgd.compiler.targets.llvm.plan import Plan
+from symgd.compiler.targets.llvm.tiles import Tiles
 
 LINE_BYTES = 64
 _CURSOR, _STRIDE = range(2)  # the slots of the record `%ahead`
 _RECORD = Value("%ahead", "ptr")
 
 
-def requests_per_point(plan: Plan, lanes: int) -> float:
+def requests_per_point(tiles: Tiles, lanes: int) -> float:
     """How many lines a nest asks for at each point: about one in a dozen instructions."""
-    registers = math.prod(steps[0] for steps in plan.steps.values() if steps)
+    registers = math.prod(steps[0] for steps in tiles.steps.values() if steps)
     # A matrix product does so much with each line that one request in its tile is ample.
-    requests = 1 if registers > 8 else max(round(plan.cost * registers / 12), 1)
-    return requests / (registers * (lanes if plan.vector else 1))
+    requests = 1 if registers > 8 else max(round(tiles.cost * registers / 12), 1)
+    return requests / (registers * (lanes if tiles.steps else 1))
 
 
 def request_line(code: Writer, address: Value) -> None:

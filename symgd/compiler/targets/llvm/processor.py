@@ -15,6 +15,11 @@ def processor() -> tuple[str, str]:
     return name, os.environ.get("NUMBA_CPU_FEATURES", "")
 
 
+def lanes() -> int:
+    """How many doubles a vector register holds."""
+    return 8 if "+avx512f" in processor()[1] else 4
+
+
 def has_fma() -> bool:
     """Whether a*b + c is sure to be one instruction. Of 64-bit processors, only x86 may lack it."""
     return not llvm.get_process_triple().startswith("x86") or "+fma" in processor()[1]

@@ -3,13 +3,11 @@
 With it one kernel serves all data, at the cost of a copy within the first-level cache:
 
     stage(description, problem, first, count, order, into)
-
-A description is an array of 64-bit words: the entries in a row and the number of segments, then
-for each segment its type, its address, its entries in a row, the bytes from one problem to the
-next, and the entries from one row and from one entry to the next. A sparse matrix is one segment
-of type `SPARSE`, whose last two words are the addresses of its row starts and column numbers.
 """
 
+from collections.abc import Collection
+
+from symgd.compiler.loops.signature import HEADER_WORDS, SEGMENT_WORDS, SPARSE, TYPES
 from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer, real
 from symgd.compiler.targets.llvm.prefetch import request_line
 
@@ -19,26 +17,24 @@ _ELEMENTS = {
     **{f"int{bits}": (f"i{bits}", "sitofp") for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": (f"i{bits}", "uitofp") for bits in (8, 16, 32, 64)},
 }
-TYPES = tuple(_ELEMENTS)
-SPARSE = len(TYPES)
-_HEADER_WORDS, _SEGMENT_WORDS = 2, 6
 _ZERO, _ONE = integer(0), integer(1)
 _FIRST, _COUNT, _ORDER = Value("%first"), Value("%count"), Value("%order", "ptr")
 
 
-def staging_text() -> str:
-    """The routine's module."""
-    return str(_Staging().code.module)
+def staging_text(kinds: Collection[int]) -> str:
+    """The routine, for segments of these types alone, as each takes time to compile."""
+    return str(_Staging(kinds).code.module)
 
 
 class _Staging:
-    def __init__(self) -> None:
+    def __init__(self, kinds: Collection[int]) -> None:
+        self.kinds = sorted(kinds)
         code = self.code = Writer(Module())
         words, column = Value("%description", "ptr"), code.spill(_ZERO)
         self.width = code.slot(words, 0)
         with code.loop(_ZERO, code.slot(words, 1), _ONE) as number:
             segment = code.offset(
-                words, self._affine(number, integer(_SEGMENT_WORDS), integer(_HEADER_WORDS))
+                words, self._affine(number, integer(SEGMENT_WORDS), integer(HEADER_WORDS))
             )
             self.into = code.offset(Value("%into", "ptr"), code.load(column, "i64"))
             self._segment(segment)
@@ -66,11 +62,13 @@ class _Staging:
         code, kind = self.code, self.code.slot(segment, 0)
         shift = code.binary("mul", Value("%problem"), code.slot(segment, 3))
         source = code.offset(code.slot(segment, 1, "ptr"), shift, "i8")
-        for number, element in enumerate(_ELEMENTS.values()):
+        for number in self.kinds:
             with code.only_if(self._is(kind, integer(number))):
-                self._dense(source, element, *(code.slot(segment, k) for k in (2, 4, 5)))
-        with code.only_if(self._is(kind, integer(SPARSE))):
-            self._sparse(source, code.slot(segment, 4, "ptr"), code.slot(segment, 5, "ptr"))
+                if number == SPARSE:
+                    self._sparse(source, code.slot(segment, 4, "ptr"), code.slot(segment, 5, "ptr"))
+                else:
+                    element = _ELEMENTS[TYPES[number]]
+                    self._dense(source, element, *(code.slot(segment, k) for k in (2, 4, 5)))
 
     def _dense(
         self, source: Value, element: tuple[str, str], entries: Value, row_step: Value, step: Value

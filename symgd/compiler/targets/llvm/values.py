@@ -5,15 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from symgd.compiler.graph.build import CONDITIONS, ROW_COUNT
+from symgd.compiler.graph.build import ROW_COUNT, call, load
+from symgd.compiler.graph.families.reductions import Reduction
 from symgd.compiler.graph.node import ONE, TWO, Array, Node, is_integer
 from symgd.compiler.graph.walk import topological
-from symgd.compiler.loops.form import BLOCK, FIRST_ROW, MATRIX_READS
-from symgd.compiler.targets.llvm.elementwise import Elementwise, constant
+from symgd.compiler.loops.expand import expand
+from symgd.compiler.loops.form import BLOCK, FIRST_ROW, Buffer
+from symgd.compiler.loops.order import stride
+from symgd.compiler.targets.llvm.elementwise import NATIVE, Elementwise, constant
 from symgd.compiler.targets.llvm.externals import Externals
 from symgd.compiler.targets.llvm.ir import Value, Writer, integer, lane_numbers, real, suffix
-from symgd.compiler.targets.llvm.memory import Location, Memory, stride
+from symgd.compiler.targets.llvm.memory import Location, Memory
 
+_FOLDED = load(Array("#total")), load(Array("#term"))
 POINTERS = ("frame", "x", "v", "out", "scalars", "buffers", "ahead")
 COUNTS = {BLOCK: "block", FIRST_ROW: "first", ROW_COUNT: "rows"}
 ROWS_IN_BLOCK = Value("%count")
@@ -43,25 +47,13 @@ class Point:
 
 
 class Values:
-    """Writes the instructions for nodes, each once for each point that it varies over.
-
-    Parameters
-    ----------
-    table : for each buffer and each column's block, its slot in the table of addresses.
-    """
+    """Writes the instructions for nodes, each once for each point that it varies over."""
 
     def __init__(
-        self,
-        code: Writer,
-        memory: Memory,
-        table: dict[Node | Array, int],
-        externals: Externals,
-        inline: bool = False,
+        self, code: Writer, memory: Memory, externals: Externals, inline: bool = False
     ) -> None:
-        self.code, self.memory, self.table = code, memory, table
+        self.code, self.memory = code, memory
         self.operations = Elementwise(code, externals, inline)
-        self.computed_here: set[Node] = set()
-        self.reads_buffers = True  # the entry works on sizes before any buffer exists
         self._known: dict[Any, Value] = {}
 
     @contextmanager
@@ -70,11 +62,6 @@ class Values:
         outside, self._known = self._known, dict(self._known)
         yield
         self._known = outside
-
-    def is_read(self, node: Node) -> bool:
-        """Whether the node comes from memory."""
-        buffered = self.memory.holds(node) and node not in self.computed_here
-        return (buffered and self.reads_buffers) or node.op == "load" or node.op in MATRIX_READS
 
     @staticmethod
     def _key(node: Node, point: Point) -> Any:
@@ -88,7 +75,7 @@ class Values:
         known = self._known
 
         def is_leaf(node: Node) -> bool:
-            return self.is_read(node) or self._key(node, point) in known
+            return node.op == "load" or self._key(node, point) in known
 
         for node in topological([root], is_leaf):
             key = self._key(node, point)
@@ -98,9 +85,9 @@ class Values:
 
     def _compute(self, node: Node, point: Point) -> Value:
         code = self.code
-        if self.is_read(node):
+        if node.op == "load":
             value = self.read(self.memory.of(node), point)
-            if node.op in CONDITIONS:
+            if node.type == "truth":
                 return code.binary("fcmp une", value, real(0))
             return value if value.element == "double" else code.cast("sitofp", value, "double")
         if node.op in ("axis", "size"):
@@ -127,8 +114,9 @@ class Values:
             return code.binary("add", point.indices[node], lane_numbers(range(point.lanes.width)))
         if node.op == "axis":
             return point.indices[node]
-        if node.op == "load" and node.attr.int32:
-            return code.cast("sext", self.read(self.memory.of(node), point), "i64")
+        if node.op == "load" and node.type == "integer":
+            value = self.read(self.memory.of(node), point)
+            return value if value.element == "i64" else code.cast("sext", value, "i64")
         exact = all(arg.op != "const" or is_integer(arg) for arg in node.args)
         if node.op in ("add", "mul") and exact:
             return code.binary(f"{node.op} nsw", *(self.whole(arg, point) for arg in node.args))
@@ -143,17 +131,17 @@ class Values:
     def _frame(self, slot: int, element: str = "i64") -> Value:
         return self.code.slot(Value("%frame", "ptr"), slot, element)
 
-    def base(self, base: str | Array | Node) -> Value:
+    def base(self, base: str | Array) -> Value:
         """The address that a location's offset counts from."""
         if isinstance(base, str):
             return Value(f"%{base}", "ptr")
         key = "base", base
         if key not in self._known:
-            if isinstance(base, Array) and not base.by_row:
-                self._known[key] = self._frame(self.memory.signature.slots[base.name], "ptr")
-            else:
-                slot = self.table.setdefault(base, len(self.table))
+            if base.by_row or isinstance(base, Buffer):
+                slot = self.memory.table.setdefault(base, len(self.memory.table))
                 self._known[key] = self.code.slot(Value("%buffers", "ptr"), slot, "ptr")
+            else:
+                self._known[key] = self._frame(self.memory.signature.slots[base.name], "ptr")
         return self._known[key]
 
     def address(self, location: Location, point: Point) -> Value:
@@ -178,18 +166,20 @@ class Values:
         name = f"llvm.masked.{intrinsic}.{suffix(empty)}.{suffix(pointer)}"
         return code.call(name, [pointer, integer(4, "i32"), mask, empty], element, lanes.width)
 
-    def write(self, location: Location, value: Value, point: Point, op: str = "store") -> None:
-        """Store a value, or fold it into what is there by "sum", "product" or "maximum"."""
+    def write(
+        self, location: Location, value: Value, point: Point, fold: Reduction | None = None
+    ) -> None:
+        """Store a value, or fold it into what is there."""
         code, lanes = self.code, point.lanes
         if value.element == "i1":
             value = code.cast("uitofp", value, "double")
         spread = lanes.axis is not None and lanes.axis in location.offset.axes
         if spread and lanes.axis and stride(location.offset, lanes.axis) is not ONE:
-            self._scatter(location, code.widen(value, lanes.width), point, op)
+            self._scatter(location, code.widen(value, lanes.width), point, fold)
             return
         value = code.widen(value, lanes.width if spread else 1)
-        if op != "store":
-            value = combine(code, op, self.read(location, point), value)
+        if fold:
+            value = self.combine(fold, self.read(location, point), value)
         pointer = self.address(location, point)
         if spread and lanes.mask:
             name = f"llvm.masked.store.{suffix(value)}.p0"
@@ -197,21 +187,27 @@ class Values:
         else:
             code.store(value, pointer)
 
-    def _scatter(self, location: Location, value: Value, point: Point, op: str) -> None:
+    def _scatter(
+        self, location: Location, value: Value, point: Point, fold: Reduction | None
+    ) -> None:
         """One lane after another, since two may go to the same place."""
         code, base = self.code, self.base(location.base)
         values, offsets = code.spill(value), code.spill(self.whole(location.offset, point))
         with code.loop(integer(0), point.lanes.count or integer(value.width), integer(1)) as lane:
             pointer = code.offset(base, code.load(code.offset(offsets, lane), "i64"))
             entry = code.load(code.offset(values, lane), "double")
-            if op != "store":
-                entry = combine(code, op, code.load(pointer, "double"), entry)
+            if fold:
+                entry = self.combine(fold, code.load(pointer, "double"), entry)
             code.store(entry, pointer)
 
-
-def combine(code: Writer, op: str, a: Value, b: Value) -> Value:
-    """One step of a reduction. A maximum keeps NaN."""
-    if op == "maximum":
-        keep = code.binary("or", code.binary("fcmp ogt", a, b), code.binary("fcmp uno", a, a))
-        return code.select(keep, a, b)
-    return code.binary("fadd" if op == "sum" else "fmul", a, b)
+    def combine(self, fold: Reduction, a: Value, b: Value) -> Value:
+        """One step of a reduction."""
+        (step,), done = (
+            expand([call(fold.combine, *_FOLDED)], NATIVE),
+            {_FOLDED[0]: a, _FOLDED[1]: b},
+        )
+        for node in topological([step]):
+            if node not in done:
+                operands = [done[arg] for arg in node.args]
+                done[node] = self.operations.apply(node, operands) if operands else constant(node)
+        return done[step]

@@ -1,52 +1,37 @@
-"""What the files of all languages share: names, arguments, and helpers written on demand."""
+"""What all generated source shares: its names, and helpers that are written on demand."""
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
-from symgd.compiler.differentiate.terms import Term
 from symgd.compiler.graph.build import ROW_COUNT, load
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.operations import OPERATIONS, Operation
-from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graph.walk import rewrite
 from symgd.compiler.loops.expand import expand
-from symgd.compiler.structure import structure
-from symgd.compiler.targets.export.expressions import Code, called
-from symgd.compiler.targets.export.guards import index_test
-from symgd.compiler.targets.export.names import Names, words_in
-from symgd.compiler.targets.export.subject import Subject
+from symgd.compiler.targets.source.expressions import Code, called
+from symgd.compiler.targets.source.names import Names, words_in
 from symgd.errors import SymgdError
 
 MARKERS = ("frozen", "seldom")  # operations that only mean something to the kernels
 
 
-class File:
-    """One generated file.
+class Module:
+    """The functions of one piece of source.
 
     Attributes
     ----------
     helpers : the text of each function that the public ones call, callees first.
-    index_test : a function that looks for indices out of range, if any could be.
+    row, kept : the names of the row's number, and of the variables that a function's parts share.
     """
 
     language: str
 
-    def __init__(self, subject: Subject, name: str, is_safe: Callable[[str], bool]) -> None:
-        self.subject, self.name = subject, name
-        formula = subject.formula
-        symbols = [*(param.name for param in formula.params), *sorted(formula.data)]
-        self.names = Names([*symbols, *sorted(structure(formula).names)], is_safe)
-        self.names.alias(WEIGHT, self.names.fresh("weights"))
+    def __init__(self, names: Names) -> None:
+        self.names = names
         self.names.alias(ROW_COUNT.attr, self.names.fresh("rows"))
         self.row, self.kept = self.names.fresh("row"), self.names.fresh("kept")
         self.helpers: list[str] = []
-        self.index_test = index_test(subject)
         self._helper_names: dict[str, str] = {}
-
-    def text(self) -> str:
-        """The whole file."""
-        raise NotImplementedError
 
     def private_name(self, stem: str) -> str:
         """Take a name for a function that is not for the user to call."""
@@ -60,7 +45,8 @@ class File:
         """The text of a function of numbers, whose body reads them as symbols."""
         raise NotImplementedError
 
-    def lowered(self, roots: Sequence[Node]) -> list[Node]:
+    @staticmethod
+    def lowered(roots: Sequence[Node]) -> list[Node]:
         """Graphs as they are printed."""
 
         def lower(node: Node) -> Node | None:
@@ -70,11 +56,6 @@ class File:
             return node.operation.rewritten(node, node.operation.formula) if inline else None
 
         return rewrite(roots, lower)
-
-    def lowered_terms(self, terms: Sequence[Term]) -> list[Term]:
-        """Terms as they are printed."""
-        values = self.lowered([term.value for term in terms])
-        return [replace(term, value=value) for term, value in zip(terms, values, strict=True)]
 
     def helper(self, stem: str, write: Callable[[str], str]) -> str:
         """The name of a helper, which is written, given that name, when it is first used."""
@@ -94,7 +75,7 @@ class File:
         if native := self.native(operation):
             return called(native, *operands)
         if (formula := operation.formula) is None:
-            raise self._lacking(node)
+            return self.external(node, operands)
         arguments = list(inspect.signature(formula).parameters)[: len(operands)]
         # The order of a derivative shapes the formula itself, so each order is its own helper.
         order = node.args[: arguments[0] == "order"]
@@ -107,13 +88,14 @@ class File:
         stem = node.op + "".join(f"_{part.attr}" for part in order)
         return called(self.helper(stem, write), *operands[len(order) :])
 
-    def _lacking(self, node: Node) -> SymgdError:
+    def external(self, node: Node, operands: list[Code]) -> Code:
+        """A function that the language lacks, and that has no formula."""
         if node.op == "user":
-            return SymgdError(
+            raise SymgdError(
                 f"The function {node.attr.name} is computed by Python code of its own, which "
                 "cannot be exported. Give it a formula (_eval_rewrite or doit)."
             )
-        return SymgdError(
+        raise SymgdError(
             f"{self.language} has no function {OPERATIONS[node.op].sympy or node.op}, which the "
             "formula or its derivatives need. Export to 'numpy', which takes it from SciPy."
         )

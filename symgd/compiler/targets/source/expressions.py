@@ -12,8 +12,7 @@ from typing import NamedTuple
 from symgd.compiler.graph.build import COMPARISONS
 from symgd.compiler.graph.node import HALF, TWO, ZERO, Node, as_float, is_integer
 from symgd.compiler.graph.walk import topological
-from symgd.compiler.loops.form import MATRIX_READS
-from symgd.compiler.targets.export.names import Names
+from symgd.compiler.targets.source.names import Names
 
 BRANCH, OR, AND, NOT, COMPARISON, SUM, PRODUCT, PREFIX, POWER, ATOM = range(10)
 WIDTH = 76
@@ -97,7 +96,7 @@ class Printer:
 
     def is_read(self, node: Node) -> bool:
         """Whether a node comes from memory."""
-        return node.op in ("load", *MATRIX_READS)
+        return node.op == "load"
 
     def is_integral(self, root: Node) -> bool:
         """Whether a node is integer arithmetic on indices and sizes."""
@@ -310,7 +309,7 @@ class Printer:
         raise NotImplementedError
 
     def read(self, node: Node) -> Code:
-        """An entry of a symbol or of a function of a matrix."""
+        """An entry of an array."""
         raise NotImplementedError
 
     def function(self, node: Node, operands: list[Code]) -> Code:

@@ -9,9 +9,9 @@ from symgd.compiler.graph.build import ROW, extent, in_order, sum_over
 from symgd.compiler.graph.node import REDUCTIONS, ZERO, Node
 from symgd.compiler.graph.operations import Operation
 from symgd.compiler.graph.walk import rewrite
-from symgd.compiler.targets.export import templates
-from symgd.compiler.targets.export.contractions import FACTORS, WHOLE, as_arrays
-from symgd.compiler.targets.export.expressions import (
+from symgd.compiler.targets.numpy.contractions import FACTORS, WHOLE, as_arrays
+from symgd.compiler.targets.source import templates
+from symgd.compiler.targets.source.expressions import (
     ATOM,
     PRODUCT,
     Code,
@@ -20,8 +20,8 @@ from symgd.compiler.targets.export.expressions import (
     infix,
     negated,
 )
-from symgd.compiler.targets.export.python import PythonFile, shape_text
-from symgd.compiler.targets.export.subject import Routine, full_shape
+from symgd.compiler.targets.source.python import PythonFile, shape_text
+from symgd.compiler.targets.source.subject import Routine, full_shape
 
 Axes = Sequence[Node]
 _REDUCERS = {"sum": "np.sum", "product": "np.prod", "maximum": "np.max"}
@@ -202,8 +202,9 @@ class NumpyFile(PythonFile):
             return "" if operation.formula else operation.numpy
         return operation.numpy and f"np.{operation.numpy}"
 
-    def lowered(self, roots: Sequence[Node]) -> list[Node]:
-        return rewrite(super().lowered(roots), as_arrays)
+    @staticmethod
+    def lowered(roots: Sequence[Node]) -> list[Node]:
+        return rewrite(PythonFile.lowered(roots), as_arrays)
 
     def function(self, name: str, arguments: list[str], body: list[str], summary: str = "") -> str:
         # Both sides of a branch are computed, and the untaken one may overflow or divide by 0.
@@ -212,7 +213,9 @@ class NumpyFile(PythonFile):
 
     def statements(self, routine: Routine) -> list[str]:
         printer = self.printer()
-        summands = self.lowered_terms([_summed(term) for term in routine.summands])
+        summands = [_summed(term) for term in routine.summands]
+        values = self.lowered([term.value for term in summands])
+        summands = [Term(t.places, value) for t, value in zip(summands, values, strict=True)]
         indices = [index for t in summands for place in t.places for index in place.indices]
         printer.begin([*(term.value for term in summands), *indices])
         if not routine.shape:

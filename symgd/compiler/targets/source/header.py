@@ -7,9 +7,9 @@ from symgd.compiler.graph.build import ROW_COUNT, extent, in_order
 from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.structure import index_symbols
-from symgd.compiler.targets.export.expressions import Code, Printer, called
-from symgd.compiler.targets.export.names import Names
-from symgd.compiler.targets.export.subject import Subject, full_shape
+from symgd.compiler.targets.source.expressions import Code, Printer, called
+from symgd.compiler.targets.source.names import Names
+from symgd.compiler.targets.source.subject import Subject, full_shape
 
 _MOST_LINES = 24
 _OBJECTIVES = {

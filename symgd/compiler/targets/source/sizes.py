@@ -8,7 +8,7 @@ from symgd.compiler.graph.indices import index_range
 from symgd.compiler.graph.node import HALF, ONE, TWO, ZERO, Node, make
 from symgd.compiler.graph.walk import replace, topological
 from symgd.compiler.structure import lengths_in, size_names, structure
-from symgd.compiler.targets.export.subject import Subject
+from symgd.compiler.targets.source.subject import Subject
 
 Fact = tuple[Node, Node]  # two lengths that are equal
 

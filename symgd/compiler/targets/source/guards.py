@@ -11,8 +11,8 @@ from symgd.compiler.graph.node import ONE, ZERO, Node, Number, const
 from symgd.compiler.graph.rows import by_rows
 from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.structure import structure, where_used
-from symgd.compiler.targets.export.sizes import Sizes
-from symgd.compiler.targets.export.subject import Routine, Subject
+from symgd.compiler.targets.source.sizes import Sizes
+from symgd.compiler.targets.source.subject import Routine, Subject
 from symgd.errors import SymgdError
 
 

@@ -1,14 +1,17 @@
 """What an exported file computes, and from which arguments, in any language."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from symgd.compiler.differentiate.terms import Layout, Place, Term, values
-from symgd.compiler.graph.build import ROW, ROW_COUNT, indicator, lt, sum_over
+from symgd.compiler.graph.build import ROW, ROW_COUNT, axes_for, indicator, load, lt, sum_over
 from symgd.compiler.graph.linear import unguarded
-from symgd.compiler.graph.node import ONE, Array, Node
+from symgd.compiler.graph.node import ONE, ZERO, Array, Node
 from symgd.compiler.graph.rows import WEIGHT
-from symgd.compiler.graph.walk import arrays_in, topological
-from symgd.compiler.graphs import graphs_of, lifted_modes
+from symgd.compiler.graph.walk import topological
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.loops.form import OUT
+from symgd.compiler.loops.outputs import Output
 from symgd.compiler.modes import Modes
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.tensor import Tensor
@@ -47,6 +50,24 @@ class Routine:
             return [*self.terms, *self.penalty]
         return [*(Term(t.places, t.value / self.divisor) for t in self.terms), *self.penalty]
 
+    def stages(self) -> list[list[Output]]:
+        """What to write, in turn. Arrays are summed in the result, which is then divided."""
+        out = Array(OUT, self.shape)
+
+        def outputs(terms: Sequence[Term]) -> list[Output]:
+            kept = (term for term in terms if term.value is not ZERO or not term.places)
+            return [_output(load(out, *self.indices(term)), term) for term in kept]
+
+        main = outputs(self.terms)
+        if self.divisor is ONE or not any(output.axes for output in main):
+            return [outputs(self.summands)]
+        entry = load(out, *axes_for(self.shape))
+        return [
+            main,
+            [Output(entry, entry / self.divisor, entry.axes, True)],
+            outputs(self.penalty),
+        ]
+
     def indices(self, term: Term) -> list[Node]:
         """Where in the result a term goes."""
         return [a.position(place) for a, place in zip(self.layouts, term.places, strict=True)]
@@ -64,20 +85,21 @@ class Subject:
     """
 
     def __init__(
-        self, formula: Formula, kind: str, reduction: str | None, columns: frozenset[str] | None
+        self,
+        formula: Formula,
+        kind: str,
+        reduction: str | None,
+        graphs: Graphs,
+        columns: frozenset[str],
+        is_unbound: bool,
     ) -> None:
-        self.formula, self.kind, self.reduction = formula, kind, reduction
-        self.graphs = graphs_of(formula, kind)
-        self.clipped = {n.args for n in topological(self.graphs.roots) if n.op == "clip"}
-        self.is_loss = kind != "function"
-        self.is_unbound = self.is_loss and columns is None
-        if self.is_unbound:
-            columns = frozenset(formula.data).difference(arrays_in([formula.penalty]))
-        self.columns = columns or frozenset()
+        self.formula, self.kind, self.reduction, self.graphs = formula, kind, reduction, graphs
+        self.columns, self.is_loss, self.is_unbound = columns, kind != "function", is_unbound
+        self.clipped = {n.args for n in topological(graphs.roots) if n.op == "clip"}
         arrays = [formula.data[name] for name in sorted(formula.data)]
-        arrays += [Array(WEIGHT)] * (WEIGHT in self.columns)
-        self.data = [replace(array, by_row=array.name in self.columns) for array in arrays]
-        self.modes = lifted_modes(self.graphs, self.columns, frozenset(), bool(self.columns))
+        arrays += [Array(WEIGHT)] * (WEIGHT in columns)
+        self.data = [replace(array, by_row=array.name in columns) for array in arrays]
+        self.modes = graphs.over_rows(columns, frozenset(), bool(columns))
 
     def routines(self) -> list[Routine]:
         """The value, and then the gradient and the Hessian, or the Jacobian."""
@@ -125,6 +147,14 @@ def split_scale(node: Node) -> tuple[Node, Node]:
         return -factor, rest
     is_scaled = node.op == "mul" and node.args[0].op == "const"
     return (node.args[0], node.args[1]) if is_scaled else (ONE, node)
+
+
+def _output(place: Node, term: Term) -> Output:
+    """An array that is a sum is added up in the result itself, to spare it a buffer."""
+    factor, total = split_scale(term.value)
+    if not term.axes or total.op != "sum" or total.attr[0] in term.axes:
+        return Output(place, term.value, term.axes)
+    return Output(place, factor * total.args[0], term.axes.union(total.attr))
 
 
 def _without_idle_guard(term: Term) -> Term:

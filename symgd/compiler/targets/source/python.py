@@ -1,51 +1,24 @@
 """What the numba and the NumPy files share: how arguments are converted, measured and checked."""
 
-from functools import cached_property
-
 from symgd.compiler.graph.build import ROW_COUNT, ne, size
 from symgd.compiler.graph.node import ZERO, Array, Node
-from symgd.compiler.targets.export.expressions import Printer
-from symgd.compiler.targets.export.file import File, indented, listed, needed
-from symgd.compiler.targets.export.guards import size_faults
-from symgd.compiler.targets.export.header import Notation, header, paragraph
-from symgd.compiler.targets.export.names import Names, is_safe_in_python, words_in
-from symgd.compiler.targets.export.sizes import Fact, Sizes
-from symgd.compiler.targets.export.subject import Routine, Subject, full_shape
+from symgd.compiler.targets.source.expressions import Printer
+from symgd.compiler.targets.source.file import File
+from symgd.compiler.targets.source.guards import size_faults
+from symgd.compiler.targets.source.header import Notation, header, paragraph
+from symgd.compiler.targets.source.module import Module, indented, listed, needed
+from symgd.compiler.targets.source.names import Names, is_safe_in_python, words_in
+from symgd.compiler.targets.source.sizes import Fact, Sizes
+from symgd.compiler.targets.source.subject import Routine, Subject, full_shape
 
 
-class PythonFile(File):
-    """A Python module whose public functions all have the same arguments.
-
-    Attributes
-    ----------
-    arguments : the names that the caller passes.
-    checked : the same, and the sizes that follow from their shapes.
-    """
+class PythonModule(Module):
+    """Functions in Python."""
 
     decorator: str
 
-    def __init__(self, subject: Subject, name: str) -> None:
-        super().__init__(subject, name, is_safe_in_python)
-        self._measured = self._measure()
-        self.sizes = Sizes(subject, [fact for facts in self._measured.values() for fact in facts])
-        symbols = [*(a.name for a in subject.data), *(n.attr for n in self.sizes.arguments)]
-        self.arguments = ["at", *(self.names[symbol] for symbol in symbols)]
-        self.checked = [*self.arguments, *(self.names[n.attr] for n in self.sizes.derived)]
-
     def printer(self) -> Printer:
         """A printer for one function."""
-        raise NotImplementedError
-
-    def statements(self, routine: Routine) -> list[str]:
-        """The body of a function, after its arguments are checked and unpacked."""
-        raise NotImplementedError
-
-    def imports(self, used: set[str]) -> list[str]:
-        """The import statements, given the words that the code uses."""
-        raise NotImplementedError
-
-    def as_number(self, name: str) -> str:
-        """An argument as one float."""
         raise NotImplementedError
 
     def private_name(self, stem: str) -> str:
@@ -63,8 +36,37 @@ class PythonFile(File):
         printer.lines.append(f"return {printer.real(body).text}")
         return self.function(name, [printer.names[a] for a in arguments], printer.lines)
 
-    @cached_property
-    def definitions(self) -> dict[str, str]:
+
+class PythonFile(PythonModule, File):
+    """A Python module whose public functions all have the same arguments.
+
+    Attributes
+    ----------
+    arguments : the names that the caller passes.
+    checked : the same, and the sizes that follow from their shapes.
+    """
+
+    def __init__(self, subject: Subject, name: str) -> None:
+        super().__init__(subject, name, is_safe_in_python)
+        self._measured = self._measure()
+        self.sizes = Sizes(subject, [fact for facts in self._measured.values() for fact in facts])
+        symbols = [*(a.name for a in subject.data), *(n.attr for n in self.sizes.arguments)]
+        self.arguments = ["at", *(self.names[symbol] for symbol in symbols)]
+        self.checked = [*self.arguments, *(self.names[n.attr] for n in self.sizes.derived)]
+
+    def statements(self, routine: Routine) -> list[str]:
+        """The body of a function, after its arguments are checked and unpacked."""
+        raise NotImplementedError
+
+    def imports(self, used: set[str]) -> list[str]:
+        """The import statements, given the words that the code uses."""
+        raise NotImplementedError
+
+    def as_number(self, name: str) -> str:
+        """An argument as one float."""
+        raise NotImplementedError
+
+    def _definitions(self) -> dict[str, str]:
         """The statement that takes each parameter out of the point."""
         printer, found = self.printer(), {}
         starts = [printer.whole(start).text for start in self.subject.modes.inputs.starts]
@@ -79,7 +81,7 @@ class PythonFile(File):
         return found
 
     def text(self) -> str:
-        routines = self.subject.routines()
+        routines, self.definitions = self.subject.routines(), self._definitions()
         check = self._write_check()
         functions = [self._public(routine, check) for routine in routines]
         imports = "\n".join(self.imports(words_in([*self.helpers, *functions])))

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from symgd.compiler.graph.algebra import tidy_index
-from symgd.compiler.graph.build import add_all, mul_all
+from symgd.compiler.graph.build import add_all, axis, extent, mul_all
 from symgd.compiler.graph.node import TWO, ZERO, Node
 from symgd.compiler.graph.operations import OPERATIONS, Operation
 from symgd.compiler.loops.expand import expand
-from symgd.compiler.targets.export import templates
-from symgd.compiler.targets.export.expressions import (
+from symgd.compiler.loops.form import flatten
+from symgd.compiler.targets.source import templates
+from symgd.compiler.targets.source.expressions import (
     AND,
     ATOM,
     BRANCH,
@@ -22,13 +23,14 @@ from symgd.compiler.targets.export.expressions import (
     called,
     infix,
 )
-from symgd.compiler.targets.export.file import MARKERS, File, indented, listed, needed
-from symgd.compiler.targets.export.guards import size_faults
-from symgd.compiler.targets.export.header import Notation, header, paragraph
-from symgd.compiler.targets.export.names import Names, is_safe_in_c, words_in
-from symgd.compiler.targets.export.nests import LoopPrinter
-from symgd.compiler.targets.export.sizes import Sizes
-from symgd.compiler.targets.export.subject import Routine, Subject, full_shape
+from symgd.compiler.targets.source.file import File
+from symgd.compiler.targets.source.guards import size_faults
+from symgd.compiler.targets.source.header import Notation, header, paragraph
+from symgd.compiler.targets.source.module import MARKERS, indented, listed, needed
+from symgd.compiler.targets.source.names import Names, is_safe_in_c, words_in
+from symgd.compiler.targets.source.sizes import Sizes
+from symgd.compiler.targets.source.statements import LoopPrinter
+from symgd.compiler.targets.source.subject import Routine, Subject, full_shape
 
 _TYPES = {"real": "double", "whole": "ptrdiff_t", "truth": "int"}
 _MOST_STACK_DOUBLES = 2048
@@ -38,7 +40,7 @@ class CPrinter(LoopPrinter):
     """The statements of one C function."""
 
     infinity, nan, truths, end = "INFINITY", "NAN", ("0", "1"), ";"
-    file: "CFile"
+    module: "CFile"
     returns = False  # whether one number is returned, not written to `out`
     shortens = True  # whether the length of the point goes by its name
 
@@ -58,8 +60,8 @@ class CPrinter(LoopPrinter):
         return Code(f"({_TYPES[kind]}){code.within(PREFIX)}", PREFIX, kind)
 
     def whole(self, node: Node) -> Code:
-        if self.shortens and node.op == "add" and node is self.file.subject.modes.inputs.size:
-            return Code(self.file.point_length, ATOM, "whole")
+        if self.shortens and node.op == "add" and node is self.module.subject.modes.inputs.size:
+            return Code(self.module.point_length, ATOM, "whole")
         return super().whole(node)
 
     def named(self, name: str, value: float) -> Code:
@@ -86,21 +88,13 @@ class CPrinter(LoopPrinter):
         return [opening, *indented(body), "}"]
 
     def entry(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:
-        offset = ZERO
-        for index, length in zip(indices, shape, strict=True):
-            offset = offset * length + index
-        return f"{name}[{self.whole(offset).text}]"
-
-    def subarray(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:
-        return (
-            "&" + self.entry(name, shape, [*indices, ZERO, ZERO][: len(shape)]) if indices else name
-        )
+        return f"{name}[{self.whole(flatten(indices, shape)).text}]"
 
     def template(self, stem: str) -> str:
-        return self.file.template(stem, templates.C[stem])
+        return self.module.template(stem, templates.C[stem])
 
     def part(self, name: str, body: list[str]) -> list[str]:
-        file, body = self.file, needed(self.file.definitions, body)
+        file, body = self.module, needed(self.module.definitions, body)
         memory = {array: f"double *{array}" for array in ("out", file.kept, *self.buffers)}
         visible = {**file.arguments, **memory, file.row: f"ptrdiff_t {file.row}"}
         used = words_in(body)
@@ -108,17 +102,24 @@ class CPrinter(LoopPrinter):
         file.helpers.append(_function(f"static void {name}", list(arguments.values()), body))
         return listed(f"{name}(", arguments, ");")
 
-    def fill(self, shape: Sequence[Node], value: str) -> list[str]:
-        """Set every entry of the result."""
+    def fill(
+        self, name: str, shape: Sequence[Node], layer: Sequence[Node], value: Code
+    ) -> list[str]:
         if not shape:
-            return [self.result(Code(value))]
-        index = next(self.names.indices())
-        return self.loop(index, self.whole(mul_all(shape)), [f"out[{index}] = {value};"])
+            return [self.result(value)]
+        flat = axis(mul_all(shape[len(layer) :]))
+        self.axes[flat] = index = next(self.names.indices())
+        entry = self.entry(name, (*layer, extent(flat)), (*layer, flat))
+        return self.loop(index, self.whole(extent(flat)), [f"{entry} = {value.text};"])
 
     def refusal(self, condition: str, shape: Sequence[Node]) -> list[str]:
         """Leave with a result of NaN."""
         leave = [] if self.returns else ["return;"]
-        return [f"if ({condition}) {{", *indented([*self.fill(shape, "NAN"), *leave]), "}"]
+        return [
+            f"if ({condition}) {{",
+            *indented([*self.fill("out", shape, (), Code("NAN")), *leave]),
+            "}",
+        ]
 
     def with_memory(self, body: list[str], shape: Sequence[Node]) -> list[str]:
         """Put small arrays of fixed length on the stack, and the rest in one block of the heap."""
@@ -184,7 +185,8 @@ class CFile(File):
     def native(self, operation: Operation) -> str:
         return operation.libm
 
-    def lowered(self, roots: Sequence[Node]) -> list[Node]:
+    @staticmethod
+    def lowered(roots: Sequence[Node]) -> list[Node]:
         return expand(roots, OPERATIONS.keys() - MARKERS)
 
     def formula_helper(self, name: str, arguments: list[str], body: Node) -> str:
@@ -232,7 +234,12 @@ class CFile(File):
         if self.index_test:
             printer = CPrinter(self)
             printer.returns = True
-            body = needed(self.definitions, printer.with_memory(printer.body(self.index_test), ()))
+            body = needed(
+                self.definitions,
+                printer.with_memory(
+                    printer.body(self.loops(self.index_test), self.index_test.name, True), ()
+                ),
+            )
             used = words_in(body)
             arguments = {key: text for key, text in self.arguments.items() if key in used}
             name = self.private_name(self.index_test.name)
@@ -243,9 +250,7 @@ class CFile(File):
 
     def _public(self, routine: Routine, test: str) -> str:
         printer = CPrinter(self)
-        body = printer.body(routine)
-        zeros = [] if printer.fills_out else printer.fill(routine.shape, "0.0")
-        body = printer.with_memory(zeros + body, routine.shape)
+        body = printer.with_memory(printer.body(self.loops(routine), routine.name), routine.shape)
         body = needed(
             self.definitions, (printer.refusal(test, routine.shape) if test else []) + body
         )

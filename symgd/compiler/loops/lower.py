@@ -1,0 +1,233 @@
+"""Write a schedule as statements. Loop order, buffers and first values are all settled here."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from symgd.compiler.graph.build import ROW, extent, in_order, load, mul_all
+from symgd.compiler.graph.families.reductions import SUM, Reduction
+from symgd.compiler.graph.node import Array, Node, const, make
+from symgd.compiler.graph.walk import topological
+from symgd.compiler.loops.cost import instructions
+from symgd.compiler.loops.form import (
+    Buffer,
+    Fill,
+    For,
+    Loops,
+    Nest,
+    Pass,
+    Statement,
+    Write,
+    capacity,
+    offset,
+)
+from symgd.compiler.loops.order import contiguous_axis, loop_order
+from symgd.compiler.loops.outputs import Output
+from symgd.compiler.loops.schedule import Group, Job, Schedule, lowers_itself, schedule
+
+_MOST_REPEATED = 3  # products and sums that scalar code computes again, to spare an array
+
+Rewrite = Callable[[Sequence[Node]], list[Node]]
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that the loop form needs to know of what will print it.
+
+    Attributes
+    ----------
+    expand : rewrites expressions in the operations that the target has.
+    vectors : whether it works on blocks of rows, in vectors; or else on one row at a time.
+    longest_function, longest_nest : compilers take more than linear time, so a function of more
+        operations than the first is cut into nests of at most the second.
+    """
+
+    expand: Rewrite
+    vectors: bool = False
+    longest_function: int = 1000
+    longest_nest: int = 200
+
+
+def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | None = None) -> Loops:
+    """The statements that write each list of outputs in turn.
+
+    `unset` is the result, if it holds nothing at first; otherwise the outputs add to what it holds.
+    """
+    stages = [_expanded(outputs, target) for outputs in stages]
+    nodes = topological(output.value for outputs in stages for output in outputs)
+    is_cut, lowering = len(nodes) > target.longest_function, _Lowering(target)
+    if unset is not None:
+        first, is_whole = _as_assignments(stages[0], unset)
+        lowering.body += [] if is_whole else [Fill(unset, 0.0)]
+        stages = [first, *stages[1:]]
+    for outputs in stages:
+        lowering.add(schedule(outputs, target.longest_nest if is_cut else None))
+    return Loops(lowering.body, lowering.buffers, is_cut)
+
+
+def _expanded(outputs: Sequence[Output], target: Target) -> list[Output]:
+    nodes = target.expand([node for output in outputs for node in (output.place, output.value)])
+    return [replace(o, place=nodes[2 * k], value=nodes[2 * k + 1]) for k, o in enumerate(outputs)]
+
+
+def _as_assignments(outputs: Sequence[Output], result: Array) -> tuple[list[Output], bool]:
+    """An entry that is written once needs no adding to. Also says whether all entries are so."""
+    if all(not o.axes and all(i.op == "const" for i in o.place.args) for o in outputs):
+        counts = Counter(output.place for output in outputs)
+        changed = [replace(output, replaces=counts[output.place] == 1) for output in outputs]
+        return changed, mul_all(result.shape) is const(sum(o.replaces for o in changed))
+    indices = outputs[0].place.args
+    visits_each_once = len(set(indices)) == len(indices) and set(indices) == outputs[0].axes
+    if len(outputs) == 1 and visits_each_once and tuple(map(extent, indices)) == result.shape:
+        return [replace(outputs[0], replaces=True)], True
+    return list(outputs), False
+
+
+class _Item(NamedTuple):
+    """A write whose place, if it has none, is a new buffer over the `kept` axes."""
+
+    value: Node
+    kept: frozenset[Node]
+    fold: Reduction | None = None
+    place: Node | None = None
+
+
+class _Lowering:
+    """Builds the statements. It is also the `Statements` that an operation lowers itself with."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.body: list[Statement] = []
+        self.buffers: list[Buffer] = []
+        self._before_pass = self.body
+        self._homes: dict[Node, Any] = {}  # how each node that was computed earlier is read
+
+    def add(self, plan: Schedule) -> None:
+        """Append the statements of a schedule."""
+        self._homes = {}
+        self._groups(plan.before)
+        if plan.rows:
+            with self._inside(Pass([])):
+                self._groups(plan.rows)
+        self._groups(plan.after)
+
+    def keep(self, value: Node, *axes: Node) -> Node:
+        """Compute an expression, or a reduction of one, into a buffer with any further axes."""
+        (value,), kept = self.target.expand([value]), value.axes.union(axes)
+        fold = value.operation if isinstance(value.operation, Reduction) else None
+        item = _Item(value.args[0] if fold else value, kept, fold)
+        return self._nest(kept.union(value.operation.bound_axes(value)), [item])[0]
+
+    def assign(self, values: Mapping[Node, Node]) -> None:
+        """Change entries of buffers, at every point of their axes."""
+        pairs = zip(values, self.target.expand(list(values.values())), strict=True)
+        items = [_Item(value, place.axes, None, place) for place, value in pairs]
+        self._nest(items[0].kept, items)
+
+    @contextmanager
+    def in_order(self, length: Node) -> Iterator[Node]:
+        """A loop around the statements made meanwhile. Yields its counter."""
+        counter = self._buffer((), "integer")
+        with self._inside(For(counter, length, [])):
+            yield load(counter)
+
+    @contextmanager
+    def _inside(self, loop: For | Pass) -> Iterator[None]:
+        outside, self.body = self.body, loop.body
+        yield
+        self.body = outside
+        outside.append(loop)
+
+    def _groups(self, groups: Sequence[Group]) -> None:
+        for group in groups:
+            first = next(iter(group.jobs))
+            if isinstance(first, Node) and lowers_itself(first):
+                self._homes[first] = self._reading([first])[first]
+            else:
+                self._group(group)
+
+    def _group(self, group: Group) -> None:
+        places = [job.place for job in group.jobs if isinstance(job, Output)]
+        read = self._reading([*group.jobs.values(), *places])
+        items: dict[Job, _Item] = {}
+        for job, point in group.jobs.items():
+            value = read[point]
+            if isinstance(job, Output):
+                place = read[job.place]
+                items[job] = _Item(value, place.axes, None if job.replaces else SUM, place)
+            elif isinstance(job.operation, Reduction):
+                items[job] = _Item(value, job.axes, job.operation)
+            elif self._is_worth_keeping(value):
+                items[job] = _Item(value, job.axes)
+            else:
+                self._homes[job] = value
+        places = self._nest(group.axes, list(items.values())) if items else []
+        self._homes |= {j: at for j, at in zip(items, places, strict=True) if isinstance(j, Node)}
+
+    def _reading(self, roots: Sequence[Node]) -> dict[Node, Any]:
+        """The nodes under some roots, as expressions that load what was computed earlier."""
+        done: dict[Node, Any] = {}
+        for node in topological(roots, self._homes.__contains__):
+            if node in self._homes:
+                done[node] = self._homes[node]
+            elif node.operation.lower:
+                done[node] = node.operation.lower(self, node, *map(done.get, node.args))
+            else:
+                operands = tuple([done[arg] for arg in node.args])
+                done[node] = node if operands == node.args else make(node.op, operands, node.attr)
+        return done
+
+    def _is_worth_keeping(self, value: Node) -> bool:
+        """Scalar code repeats index arithmetic instead; and a few products, to spare an array."""
+        if self.target.vectors or value.type == "integer" or not value.axes - {ROW}:
+            return self.target.vectors or value.type != "integer"
+        parts = topological([value], lambda part: part.op == "load")
+        work = [
+            p.op for p in parts if p.args and p.op not in ("load", "neg") and p.type != "integer"
+        ]
+        return len(work) > _MOST_REPEATED or any(op not in ("add", "mul") for op in work)
+
+    def _nest(self, axes: frozenset[Node], items: Sequence[_Item]) -> list[Node]:
+        """Append a nest, and return the place of each item."""
+        loops = axes if self.target.vectors else axes - {ROW}
+        vector = self._vector_axis(loops, items) if loops else None
+        writes = [Write(i.place or self._place(i, vector), i.value, i.fold) for i in items]
+        nest = Nest(in_order(loops), writes, vector)
+        nest = replace(nest, order=loop_order(nest, self.target.vectors))
+        writes = [
+            write if item.place else self._started(write, nest, ROW in axes - item.kept)
+            for write, item in zip(writes, items, strict=True)
+        ]
+        self.body.append(replace(nest, writes=writes))
+        return [write.place for write in writes]
+
+    def _vector_axis(self, axes: frozenset[Node], items: Sequence[_Item]) -> Node | None:
+        places = [item.place for item in items if item.place]
+        roots = [*(item.value for item in items), *(i for place in places for i in place.args)]
+        entries = [*(node for node in topological(roots) if node.op == "load"), *places]
+        cost = instructions(roots) if self.target.vectors else math.inf
+        return contiguous_axis(axes, list(map(offset, entries)), items[0].kept, cost)
+
+    def _place(self, item: _Item, vector: Node | None) -> Node:
+        """A new buffer, contiguous along the axis that it is written along, or else the rows."""
+        kept = item.kept if self.target.vectors else item.kept - {ROW}
+        axes = sorted(in_order(kept), key=lambda axis: (axis is vector, axis is ROW))
+        kind = "truth" if item.value.type == "truth" else "real"
+        return load(self._buffer(tuple(map(capacity, axes)), kind), *axes)
+
+    def _buffer(self, shape: tuple[Node, ...], kind: str) -> Buffer:
+        self.buffers.append(Buffer(f"#buffer {len(self.buffers)}", shape, type=kind))
+        return self.buffers[-1]
+
+    def _started(self, write: Write, nest: Nest, over_rows: bool) -> Write:
+        """Give a fold its first value: inside the nest, if each place is visited in one run."""
+        if write.fold is None:
+            return write
+        if not over_rows and write.place.axes.issuperset(nest.order[: nest.depth(write)]):
+            return replace(write, fresh=True)
+        body = self._before_pass if over_rows else self.body
+        body.append(Fill(write.place.attr, write.fold.neutral))
+        return write

@@ -1,0 +1,92 @@
+"""The compiler's stages, in order.
+
+    read            Statement.lower    text or SymPy  ->  Formula: graphs of typed nodes
+    stabilise       graphs_of          Formula        ->  Graphs, in forms that keep their digits
+    spread          Graphs.over_rows   and columns    ->  Modes, with a method for each kernel
+    differentiate   a method of Modes                 ->  Result: terms, each with its place
+    lower           loops_of           Result         ->  Loops: statements and buffers
+    print           kernel_code, source    Loops      ->  LLVM, numba, C or NumPy
+
+Each stage runs when its result is first needed, and the first three are kept for equal formulas.
+"""
+
+import functools
+import importlib
+from typing import Any
+
+from symgd.compiler.graph.build import add_all, sum_over
+from symgd.compiler.graph.indices import clip_indices
+from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.walk import arrays_in
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.loops.form import Loops
+from symgd.compiler.loops.lower import lower
+from symgd.compiler.loops.outputs import Result
+from symgd.compiler.loops.signature import Signature
+from symgd.compiler.read.formula import Formula
+from symgd.compiler.read.tensor import Tensor
+from symgd.compiler.stabilise import stabilise
+from symgd.compiler.targets.source.subject import Subject
+from symgd.errors import SymgdError, suggestion
+
+Columns = frozenset[str] | None
+# The printers, as "module:class" under `targets`. Each is imported when it is first used.
+KERNELS = {"auto": "llvm.kernel_module:KernelModule", "numba": "numba.kernel:KernelSource"}
+FILES = {"numba": "numba.file:NumbaFile", "numpy": "numpy.file:NumpyFile", "c": "c:CFile"}
+
+
+@functools.lru_cache(maxsize=64)
+def stabilised(formula: Formula) -> tuple[list[Node], list[str]]:
+    """The formula's roots in stable form, and the identities that were used."""
+    return stabilise(formula.roots)
+
+
+@functools.lru_cache(maxsize=64)
+def graphs_of(formula: Formula, kind: str = "function") -> Graphs:
+    """`kind` is "function", "loss", "likelihood" or "least squares"."""
+    *roots, penalty = clip_indices(stabilised(formula)[0], {p.name for p in formula.params})
+    outputs = tuple(Tensor(node, t.axes) for node, t in zip(roots, formula.outputs, strict=True))
+    if kind == "least squares":
+        squares = add_all(sum_over(residual.node**2, *residual.axes) for residual in outputs)
+        return Graphs(formula.params, (Tensor(squares),), outputs, penalty)
+    outputs = (Tensor(-roots[0]),) if kind == "likelihood" else outputs
+    return Graphs(formula.params, outputs, (), penalty)
+
+
+def columns_of(formula: Formula, kind: str, known: Columns) -> frozenset[str]:
+    """The symbols that vary by row. Until data tells, a loss takes all but the penalty's."""
+    if known is None and kind != "function":
+        return frozenset(formula.data).difference(arrays_in([formula.penalty]))
+    return known or frozenset()
+
+
+def loops_of(result: Result, backend: str) -> Loops:
+    """The statements that add a result to `out`, in the operations that a back end has."""
+    return lower([result.outputs], _printer(KERNELS[backend]).target)
+
+
+def kernel_code(result: Result, signature: Signature, backend: str) -> tuple[Loops, Any]:
+    """A kernel's loop form, and that printed, for `runtime.kernel` to load."""
+    loops = loops_of(result, backend)
+    return loops, _printer(KERNELS[backend])(loops, signature, result.length)
+
+
+def subject_of(formula: Formula, kind: str, reduction: str | None, known: Columns) -> Subject:
+    """What a stand-alone file computes: the value and its derivatives."""
+    columns, is_unbound = columns_of(formula, kind, known), kind != "function" and known is None
+    return Subject(formula, kind, reduction, graphs_of(formula, kind), columns, is_unbound)
+
+
+def source(subject: Subject, language: str, name: str) -> str:
+    """That file, each of whose functions is lowered and printed. `name` begins those of C."""
+    if not isinstance(language, str) or language.lower() not in FILES:
+        raise SymgdError(
+            f"The language must be 'numba', 'numpy' or 'c', not {language!r}."
+            f"{suggestion(str(language), FILES)}"
+        )
+    return str(_printer(FILES[language.lower()])(subject, name).text())
+
+
+def _printer(path: str) -> Any:
+    module, name = path.split(":")
+    return getattr(importlib.import_module(f"symgd.compiler.targets.{module}"), name)

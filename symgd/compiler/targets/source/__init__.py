@@ -1,0 +1,1 @@
+"""What the targets that print source code share: names, expressions, statements and files."""

@@ -1,0 +1,44 @@
+"""What the stand-alone files of all languages share."""
+
+from collections.abc import Callable
+
+from symgd.compiler.graph.node import Array
+from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.loops.form import OUT, Loops
+from symgd.compiler.loops.lower import Target, lower
+from symgd.compiler.structure import structure
+from symgd.compiler.targets.source.guards import index_test
+from symgd.compiler.targets.source.module import Module
+from symgd.compiler.targets.source.names import Names
+from symgd.compiler.targets.source.subject import Routine, Subject
+from symgd.errors import SymgdError
+
+
+class File(Module):
+    """One generated file.
+
+    Attributes
+    ----------
+    index_test : a function that looks for indices out of range, if any could be.
+    """
+
+    def __init__(self, subject: Subject, name: str, is_safe: Callable[[str], bool]) -> None:
+        if not (isinstance(name, str) and name.isidentifier() and name.isascii()):
+            raise SymgdError(
+                f"The name {name!r} cannot begin a function's name. Use ASCII letters, digits and "
+                "underscores, with no digit first."
+            )
+        self.subject, self.name = subject, name
+        formula = subject.formula
+        symbols = [*(param.name for param in formula.params), *sorted(formula.data)]
+        super().__init__(Names([*symbols, *sorted(structure(formula).names)], is_safe))
+        self.names.alias(WEIGHT, self.names.fresh("weights"))
+        self.index_test = index_test(subject)
+
+    def text(self) -> str:
+        """The whole file."""
+        raise NotImplementedError
+
+    def loops(self, routine: Routine) -> Loops:
+        """A function in the loop form."""
+        return lower(routine.stages(), Target(self.lowered), Array(OUT, routine.shape))

@@ -1,0 +1,42 @@
+"""The few helpers that are no formula of the table. NAME stands for the name that each is given."""
+
+C = {
+    "clip": """\
+/* Keeps an index inside its array, as a branch that is not taken may still be computed. */
+static ptrdiff_t NAME(double index, ptrdiff_t length)
+{
+    return index >= length ? length - 1 : index > 0.0 ? (ptrdiff_t)index : 0;
+}""",
+}
+
+NUMBA = {
+    "clip": '''\
+def NAME(index, length):
+    """Keep an index inside its array, as a branch that is not taken may still be computed."""
+    return length - 1 if index >= length else int(index) if index > 0 else 0''',
+}
+
+NUMPY = {
+    "clip": '''\
+def NAME(index, length):
+    """Keep indices inside their array, as a branch that is not taken is still computed."""
+    return np.clip(np.nan_to_num(index), 0, length - 1).astype(np.intp)''',
+    "inverse": '''\
+def NAME(a):
+    """The inverse of each matrix in a stack, or NaN where there is none."""
+    singular = ~np.isfinite(np.linalg.slogdet(a)[1])[..., None, None]
+    return np.where(singular, np.nan, np.linalg.inv(np.where(singular, np.eye(a.shape[-1]), a)))''',
+    "adjugate": '''\
+def NAME(a):
+    """The adjugate of each matrix in a stack, singular or not."""
+    finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
+    u, s, vt = np.linalg.svd(np.where(finite, a, 0.0))
+    others = np.where(np.eye(a.shape[-1], dtype=bool), 1.0, s[..., None, :]).prod(axis=-1)
+    signed = others * np.sign(np.linalg.det(u @ vt))[..., None]
+    return np.where(finite, np.einsum("...ki,...k,...jk->...ij", vt, signed, u), np.nan)''',
+    "lambertw": '''\
+def NAME(x, branch):
+    """Lambert's W where it is real, and NaN elsewhere."""
+    w = special.lambertw(x, np.asarray(branch).astype(int), 1e-15)
+    return np.where(w.imag == 0.0, w.real, np.nan)''',
+}
