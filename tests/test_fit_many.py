@@ -141,7 +141,8 @@ def test_refusals(data, settings, words):
 
 
 def test_a_start_on_a_maximum_is_not_converged():
+    loss = sg.LeastSquares("y - cos(a) - sin(a)*t", "a")
+    data = {"t": [-1, 1], "y": np.full((2, 2), -5)}
     with pytest.warns(sg.ConvergenceWarning, match="2 of 2"):
-        sg.LeastSquares("y - cos(a) - sin(a)*t", "a").fit_many(
-            {"t": [-1, 1], "y": np.full((2, 2), -5)}, [0]
-        )
+        assert list(loss.fit_many(data, [0], method="lm").status) == ["maximum"] * 2
+    np.testing.assert_allclose(loss.fit_many(data, [0]).loss, 16)  # "auto" steps off, to a = ±π

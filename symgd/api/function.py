@@ -196,7 +196,7 @@ class Function(Model):
         -------
         Fit
         """
-        from symgd.fitting.driver import fit_problem
+        from symgd.api.fitting import fit
         from symgd.fitting.options import read_options
 
         problem = self._problem(data)
@@ -204,7 +204,7 @@ class Function(Model):
             raise SymgdError(
                 "minimize needs one number. For a list of residuals, use LeastSquares."
             )
-        return fit_problem(problem, start, read_options(options))
+        return fit(problem, start, read_options(options))
 
     def _columns(self) -> frozenset[str] | None:
         return None if self._bound is None else frozenset(self._bound.dataset.columns)

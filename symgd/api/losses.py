@@ -8,7 +8,7 @@ from symgd.api.model import Model, restated
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError
 from symgd.pickles import Pickled
-from symgd.runtime.binding import bind_loss, uses_dask
+from symgd.runtime.binding import bind_loss
 from symgd.runtime.problem import Problem
 from symgd.runtime.threads import checked_threads
 
@@ -156,7 +156,7 @@ class Loss(Model, Pickled):
         ConvergenceWarning
             If the fit stops short of a minimum.
         """
-        from symgd.fitting.driver import fit_problem
+        from symgd.api.fitting import fit
         from symgd.fitting.options import read_options
         from symgd.fitting.tuning import with_tuned_constants
 
@@ -165,7 +165,7 @@ class Loss(Model, Pickled):
         scan = None if missing == "refuse" else missing
         if checked.tune:  # a constant that is tuned needs no value of its own
             data = with_tuned_constants(data, checked.tune)
-        return fit_problem(self._bind(data, weights=weights, missing=scan), start, checked)
+        return fit(self._bind(data, weights=weights, missing=scan), start, checked)
 
     def fit_many(
         self,
@@ -196,18 +196,11 @@ class Loss(Model, Pickled):
         Fits
             With `x`, `params`, `stderr`, `loss`, `converged` and `status` by problem.
         """
-        from symgd.fitting.many import ManyFits, warn_of_failures
+        from symgd.api.fitting import fit_many
         from symgd.fitting.options import read_options
 
-        checked = read_options(
-            options, without=("validation", "patience", "tune", "starts", "path")
-        )
-        job = ManyFits(self.statement, self.kind, str(self.reduction), start, missing, checked)
-        if uses_dask(data):
-            from symgd.fitting.many_in_dask import fit_groups
-
-            return warn_of_failures(fit_groups(job, data, by, weights))
-        return warn_of_failures(job.run(data, by, weights))
+        checked = read_options(options, ("validation", "patience", "tune", "starts", "path"))
+        return fit_many(self, data, start, by, weights, replace(checked, missing=missing))
 
 
 class LeastSquares(Loss):

@@ -6,15 +6,26 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, suggestion
 from symgd.runtime.data import frames
 from symgd.runtime.data.dataset import Dataset, shown
-from symgd.runtime.data.missing import without_missing
+from symgd.runtime.data.missing import check_missing, without_missing
+from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.data.values import as_numbers, missing_rows, name_of
 from symgd.solvers.batch import Problems
 
 
-def stacked_problems(dataset: Dataset, missing: str) -> tuple[Dataset, Problems]:
+def divide(
+    statement: Statement, data: Any, by: Any, weights: Any, missing: str
+) -> tuple[Dataset, Problems]:
+    """Read the data, and find each problem's rows."""
+    check_missing(missing)
+    dataset = read_dataset(statement, data, weights=weights, stacks=by is None)
+    return _stacked(dataset, missing) if by is None else (dataset, _grouped(dataset, by, missing))
+
+
+def _stacked(dataset: Dataset, missing: str) -> tuple[Dataset, Problems]:
     """One problem for each place along the leading axis. A dropped row gets the weight 0."""
     counts = {name: len(dataset.columns[name]) for name in sorted(dataset.stacked)}
     if not counts:
@@ -80,7 +91,7 @@ def _keys(dataset: Dataset, by: Any) -> tuple[np.ndarray, list[Any] | None]:
     return frames.encode("by", column, levels), levels
 
 
-def grouped_problems(dataset: Dataset, by: Any, missing: str) -> Problems:
+def _grouped(dataset: Dataset, by: Any, missing: str) -> Problems:
     """One problem for each value of a column. The rows are looked up in order, not copied."""
     keys, labels = _keys(dataset, by)
     ungrouped = missing_rows(keys)

@@ -20,7 +20,11 @@ from symgd.runtime.data.sizes import Sizes
 
 SMOOTHING = "#smoothing"
 _DISTANCE, _ALONG = load(Array("#distance", by_row=True), ROW), "#along "
-_SAMPLE_ROWS, _MOST_SWITCHES = 16, 12
+_SAMPLE_ROWS, _MOST_SWITCHES = 16, 12  # few enough that the interpreter takes milliseconds
+_OFFSET = 1e-3  # of the point's size: the search starts off the point, which may lie on the kink
+_BISECTIONS = 50  # a double's bits, nearly
+_GAPS = 1e-5, 1e-9  # about a switch, of its distance; the second is still well above rounding
+_LEAST_JUMP = 1e-9  # of the slope; less is rounding
 _REACHES = np.array([sign * 10.0**power for power in range(-2, 9, 2) for sign in (1, -1)])
 
 
@@ -43,7 +47,7 @@ def switches(graphs: Graphs) -> list[Node]:
 
 
 def kink_scale(
-    dataset: Dataset, graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray
+    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset
 ) -> float | None:
     """If the loss's slope jumps anywhere, the typical distance to such a place; else None.
 
@@ -56,6 +60,13 @@ def kink_scale(
         if probe.jumps_at(switch):
             return probe.distance(switch) or 1.0
     return None
+
+
+def kink_distance(
+    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset
+) -> float:
+    """The typical distance from x to the first switch."""
+    return Probe(dataset, graphs, sizes, shapes, x).distance(switches(graphs)[0])
 
 
 class Probe:
@@ -105,24 +116,23 @@ class Probe:
 
     def jumps_at(self, switch: Node) -> bool:
         switch = self.on_line(switch)
-        # Start a little off the point, which often lies on the kink itself.
-        near, far = np.full(_SAMPLE_ROWS, 1e-3), np.full(_SAMPLE_ROWS, np.nan)
+        near, far = np.full(_SAMPLE_ROWS, _OFFSET), np.full(_SAMPLE_ROWS, np.nan)
         side = np.sign(self.at(switch, near))
         for reach in _REACHES:
             far[np.isnan(far) & (np.sign(self.at(switch, reach)) == -side)] = reach
         crossed = ~np.isnan(far)
         far[~crossed] = 0
-        for _ in range(50):
+        for _ in range(_BISECTIONS):
             middle = (near + far) / 2
             same = np.sign(self.at(switch, middle)) == side
             near, far = np.where(same, middle, near), np.where(same, far, middle)
         # Across a kink the difference of slopes stays as the gap narrows; elsewhere it falls.
-        gap = np.maximum(abs(near), 1e-3)
+        gap = np.maximum(abs(near), _OFFSET)
         wide, narrow = (
             abs(self.at(self.slope, near + width * gap) - self.at(self.slope, near - width * gap))
-            for width in (1e-5, 1e-9)
+            for width in _GAPS
         )
-        floor = 1e-9 * abs(self.at(self.slope, near))
+        floor = _LEAST_JUMP * abs(self.at(self.slope, near))
         return bool(np.any(crossed & (narrow > 0.5 * wide) & (narrow > floor)))
 
 

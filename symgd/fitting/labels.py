@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import topological
@@ -10,19 +10,11 @@ from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import Shapes
 
 
-class _Labelled(Protocol):
-    @property
-    def shapes(self) -> Shapes: ...
-
-    @property
-    def dataset(self) -> Dataset: ...
-
-
-def entry_names(source: _Labelled) -> list[str]:
+def entry_names(shapes: Shapes, dataset: Dataset) -> list[str]:
     """A name for each flat entry, such as "b", "w[age]" or "a[IBM]"."""
-    labels = _labels_by_dimension(source.dataset)
+    labels = _labels_by_dimension(dataset)
     names = []
-    for name, shape in source.shapes.items():
+    for name, shape in shapes.items():
         choices = (labels.get((name, k)) or range(length) for k, length in enumerate(shape))
         entries = itertools.product(
             *(c if len(c) == n else range(n) for c, n in zip(choices, shape, strict=True))

@@ -1,43 +1,41 @@
 """`fit_many` on Dask data: each task fits whole problems, and returns only their results."""
 
-import copy
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import dask
 import numpy as np
 
+from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, suggestion
-from symgd.fitting.many import ManyFits
 from symgd.fitting.space import Start
-from symgd.inference.fits import Fits
 from symgd.runtime.data.dataset import by_name
 from symgd.runtime.data.values import is_dask
 
 
-def fit_groups(job: ManyFits, data: Any, by: Any, weights: Any) -> Fits:
-    """Shuffle the rows so that each group lies in one partition, and fit the partitions apart."""
+def fit_groups(
+    fit: Callable[..., Any], statement: Statement, data: Any, start: Any, by: Any, weights: Any
+) -> list[Any]:
+    """Shuffle the rows so that each group lies in one partition, and call `fit` on each's data."""
     given = by_name(data)
     lazy = {name: value for name, value in given.items() if is_dask(value)}
     if not isinstance(by, str) or not (weights is None or isinstance(weights, str)):
         raise SymgdError("On Dask data, fit_many needs by=, and any weights=, as names of columns.")
     if by not in lazy:
         raise SymgdError(f"The Dask data has no column {by!r} to group by.{suggestion(by, lazy)}")
-    start = Start.read(job.start, job.statement.lower().params, stacks=True)
-    if start.stacked(job.statement.lower().params):
+    params = statement.lower().params
+    if Start.read(start, params, stacks=True).stacked(params):
         raise SymgdError("On Dask data, fit_many needs one start for all groups.")
-    wanted = {by, weights, *job.statement.open_names, *job.statement.symbol_names()}
+    wanted = {by, weights, *statement.open_names, *statement.symbol_names()}
     frame, layout = _as_frame(data, {name: lazy[name] for name in lazy if name in wanted})
-    job = copy.copy(job)
-    job.options = replace(job.options, threads=job.options.threads or 1, progress=False)
     constants = {name: value for name, value in given.items() if name not in lazy}
-    fit = dask.delayed(_fit_partition)
-    shared = dask.delayed((job, constants, layout, by, weights), traverse=False)
-    parts = dask.compute(*(fit(part, shared) for part in frame.shuffle(layout[by]).to_delayed()))
+    task = dask.delayed(_fit_partition)
+    shared = dask.delayed((fit, constants, layout), traverse=False)
+    parts = dask.compute(*(task(part, shared) for part in frame.shuffle(layout[by]).to_delayed()))
     for part in parts:
         if isinstance(part, SymgdError):
             raise part
-    return Fits.joined([part for part in parts if part is not None])
+    return [part for part in parts if part is not None]
 
 
 def _as_frame(data: Any, columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -72,8 +70,8 @@ def _as_frame(data: Any, columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     return dd.concat(pieces, axis=1), layout
 
 
-def _fit_partition(frame: Any, shared: Any) -> Fits | SymgdError | None:
-    job, constants, layout, by, weights = shared
+def _fit_partition(frame: Any, shared: Any) -> Any:
+    fit, constants, layout = shared
     if not len(frame):
         return None
     columns = {
@@ -82,7 +80,6 @@ def _fit_partition(frame: Any, shared: Any) -> Fits | SymgdError | None:
     }
     try:
         with np.errstate(all="ignore"):
-            fits: Fits = job.run({**constants, **columns}, by, weights, alone=False)
+            return fit({**constants, **columns})
     except SymgdError as refusal:
         return refusal
-    return fits.detached()

@@ -1,5 +1,6 @@
 """Say where a loss stops being finite: in which row, and in which sub-expression."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,61 @@ from symgd.compiler.graph.build import CONDITIONS, in_order
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Node
-from symgd.compiler.graph.rows import by_rows
-from symgd.compiler.graph.walk import topological
-from symgd.runtime.evaluator import Evaluator
+from symgd.compiler.graph.rows import WEIGHT, by_rows
+from symgd.compiler.graph.walk import arrays_in, topological
+from symgd.compiler.graphs import Graphs
+from symgd.errors import SymgdError
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.points import split
+from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.evaluator import evaluator_for
+from symgd.runtime.problem import Problem
 from symgd.runtime.runner import Runner
 
+# What can turn NaN into a number, and so hide a missing value.
+_HIDES_NAN = (*CONDITIONS, "clip", "pow", "user", "hypot", "times_or_zero")
 
-def find_culprit(evaluator: Evaluator, x: np.ndarray, params: dict[str, Any]) -> str | None:
+
+def scanned(problem: Problem) -> Problem:
+    """Look for missing values now, unless any would show as a loss that is not finite.
+
+    Where they would, the search can wait until that happens, which saves a pass over the data.
+    """
+    if problem.unscanned and (
+        WEIGHT in problem.dataset.columns
+        or _may_hide_nan(problem.graphs, frozenset(problem.dataset.columns))
+    ):
+        problem.scan()
+    return problem
+
+
+@functools.lru_cache(maxsize=64)
+def _may_hide_nan(graphs: Graphs, columns: frozenset[str]) -> bool:
+    nodes = topological([graphs.outputs[0].node])
+    hiding = (
+        n for n in nodes if n.op in _HIDES_NAN and not (n.op == "pow" and n.args[1].op == "const")
+    )
+    return any(hiding) or not columns <= arrays_in(nodes).keys()
+
+
+def refuse_start(problem: Problem, sizes: Sizes, x: np.ndarray, defaults: list[str]) -> SymgdError:
+    """The error for a start at which the loss or its gradient is not finite."""
+    problem.scan()
+    search = functools.partial(_culprit, problem.graphs, sizes, problem.reduction and "sum", x)
+    culprit = problem.first_finding(search)
+    zeros = f" ({', '.join(defaults[:8])} took the default)" if defaults else ""
+    return SymgdError(
+        f"{culprit or 'The loss is not finite at the start: its sum overflows.'} "
+        f"Give a start at which it is finite{zeros}, or bounds; or check the data."
+    )
+
+
+def _culprit(
+    graphs: Graphs, sizes: Sizes, reduction: str | None, x: np.ndarray, dataset: Dataset
+) -> str | None:
     """A sentence that names the cause, or None if all is finite."""
-    main, dataset, graphs = evaluator.main, evaluator.dataset, evaluator.graphs
+    evaluator = evaluator_for(graphs, dataset, sizes, reduction)
+    main, params = evaluator.main, split(x, evaluator.shapes)
     assert isinstance(main, Runner)
     row, root, what = _first_bad_row(main, x), graphs.outputs[0].node, "loss"
     if row is None:

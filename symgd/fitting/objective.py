@@ -1,82 +1,175 @@
-"""A problem made ready for solvers: its L1 terms set apart, and its data-only parts computed."""
+"""What is minimised, and within which bounds: its value, gradient and curvature at points."""
 
-import functools
-import math
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from symgd.compiler.differentiate.reverse import gradient
-from symgd.compiler.graph.build import CONDITIONS, mul_all
-from symgd.compiler.graph.node import ZERO, Node
-from symgd.compiler.graph.rows import WEIGHT
-from symgd.compiler.graph.walk import arrays_in, topological
-from symgd.compiler.graphs import Graphs
+from symgd.compiler.graph.build import mul_all
+from symgd.compiler.graph.node import ZERO
+from symgd.compiler.graph.walk import arrays_in
 from symgd.errors import SymgdError
-from symgd.fitting.kinks import Probe, kink_scale, switches
-from symgd.fitting.l1 import split_l1
-from symgd.fitting.not_finite import find_culprit
-from symgd.runtime.data.dataset import Dataset
-from symgd.runtime.data.points import Shapes, split
+from symgd.fitting.curvature import Curvature
+from symgd.fitting.kinks import kink_distance, kink_scale, switches
+from symgd.fitting.labels import entry_names
+from symgd.fitting.linearity import multiplied, split_l1
+from symgd.fitting.options import Options
+from symgd.fitting.runs import Runs
+from symgd.fitting.space import Space, Start, break_symmetry
+from symgd.fitting.watcher import Watcher
+from symgd.progress import Progress
 from symgd.runtime.data.sizes import Sizes, shapes_at, size_value
 from symgd.runtime.data.values import name_of
-from symgd.runtime.evaluator import evaluator_for
 from symgd.runtime.problem import Problem
 from symgd.runtime.runner import Runner
+from symgd.solvers.launch import launch
+from symgd.solvers.task import Task
 
 _CHEAP_COST = 3e7  # instructions; below this, a few more Hessians go unnoticed
-# What can turn NaN into a number, and so hide a missing value.
-_HIDES_NAN = (*CONDITIONS, "clip", "pow", "user", "hypot", "times_or_zero")
+_MATRIX_ENTRIES = 2**21  # held at once, of the matrices of many problems: 16 MB
 
 
 class Objective:
-    """What is minimised: `evaluator`, plus `l1` times the parameters' magnitudes.
+    """`evaluator`, plus `l1` times the parameters' magnitudes, within `space`.
 
-    If it is `shared` by many problems, L1 weights that come from rows are not set apart.
+    Points come in stacks, each with the number of its problem. Here there is only problem 0;
+    `SharedObjective` has many, and differs only in how kernels and solvers are called.
+
+    Attributes
+    ----------
+    example : the problem that stands for all, where a choice is made for all.
+    error : the Ctrl-C that a solver caught, after which no other is run.
     """
 
-    def __init__(self, problem: Problem, sizes: Sizes, shared: bool = False) -> None:
-        self.problem, self.sizes, self.graphs = problem, sizes, problem.graphs
-        self.dataset = problem.dataset
+    is_shared, example = False, 0
+    error: BaseException | None = None
+
+    def __init__(
+        self, problem: Problem, sizes: Sizes, options: Options, held_out: Problem | None = None
+    ) -> None:
+        self.problem, self.sizes, self.options = problem, sizes, options
+        self.graphs = problem.graphs
         self.shapes = shapes_at(self.graphs.params, sizes)
-        self.l1 = np.zeros(sum(math.prod(shape) for shape in self.shapes.values()))
-        if not len(self.l1):
+        self.space = Space(self.graphs.params, self.shapes, options)
+        self.l1 = np.zeros(self.space.size)
+        if not self.space.size:
             raise SymgdError("The parameters have no entries, so there is nothing to fit.")
         parts = split_l1(self.graphs)
-        if parts and not (shared and parts[1].outputs[0].node is not ZERO):
-            weights = problem.bind(parts[1], sizes).run("gradient", self.l1)[1:]
+        # Weights that come from the rows would differ from problem to problem.
+        if parts and not (self.is_shared and parts[1].outputs[0].node is not ZERO):
+            weights = self.alone(self.example).bind(parts[1], sizes).run("gradient", self.l1)[1:]
             if np.all((weights >= 0) & (weights < np.inf)):
                 self.graphs, self.l1 = parts[0], weights
         self.evaluator = problem.bind(self.graphs, sizes, hoist=True)
+        self.is_sum_of_squares = bool(self.graphs.residuals) and self.evaluator.penalty is None
         self.has_switches = bool(switches(self.graphs))
-        self._kinks: list[float | None] = []
+        self.most_matrices = max(1, _MATRIX_ENTRIES // self.space.size**2)
+        self.watcher = Watcher(held_out, sizes, options)
+        self._kinks: list[float | None] = [] if self.has_switches else [None]
 
-    def value(self, x: np.ndarray) -> float:
-        """The whole objective."""
-        return float(self.evaluator.run("gradient", x)[0] + self.l1 @ abs(x))
+    def alone(self, number: int) -> Problem:
+        """One problem by itself."""
+        return self.problem
 
-    def slope(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """The subgradient of least length, from the gradient without the L1 terms."""
+    def counts(self, problems: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each problem's sum over rows is multiplied by, and its rows of some weight."""
+        return np.array([self.evaluator.scale]), np.array([self.problem.counted_rows()])
+
+    @cached_property
+    def progress(self) -> Progress:
+        """The bar that solvers move."""
+        return Progress(self.options.progress, self.options.max_iter, " steps")
+
+    def minimise(self, task: Task, runs: Runs, limits: np.ndarray) -> None:
+        """Take each run on with a solver, for at most its limit of steps."""
+        for number, limit in enumerate(limits.tolist()):
+            own = task if limit == task.max_iter else replace(task, max_iter=limit)
+            outcome = launch(own, runs.x[number], self.watcher.begin(), self.progress)
+            self.watcher.conclude(outcome, task.tol)
+            runs.record(number, outcome)
+            if outcome.error:
+                self.error = outcome.error
+                break
+
+    def run(
+        self, mode: str, x: np.ndarray, problems: np.ndarray, v: Any = None, bare: bool = False
+    ) -> np.ndarray:
+        """A mode's result at each point. A `bare` one is the sum over rows, and nothing else."""
+        run = self.evaluator.main.run if bare else self.evaluator.run
+        results = [run(mode, x[k], None if v is None else v[k]) for k in range(len(x))]
+        return results[0][np.newaxis] if len(x) == 1 else np.array(results)
+
+    def value(self, x: np.ndarray, problems: np.ndarray, wanted: Any = slice(None)) -> np.ndarray:
+        """The loss at each point, moved within the bounds; NaN where it is not `wanted`."""
+        loss, x = np.full(len(x), np.nan), self.space.clip(x[wanted])
+        if len(x):
+            loss[wanted] = self._loss(self.run("gradient", x, problems[wanted]), x)
+        return loss
+
+    def expand(
+        self, mode: str, x: np.ndarray, problems: np.ndarray, v: Any = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The loss, the gradient without the L1 terms, and a mode's matrix, at each point."""
+        out, size = self.run(mode, x, problems, v), self.space.size
+        return self._loss(out, x), out[:, 1 : 1 + size], out[:, 1 + size :].reshape(-1, size, size)
+
+    def _loss(self, out: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return out[:, 0] + (abs(x) * self.l1).sum(axis=1) if self.l1.any() else out[:, 0]
+
+    def gauss_newton(self, normal: np.ndarray, free: np.ndarray, runs: Runs) -> Curvature:
+        """The curvature of the matrices 2 JᵀJ, with the accuracy of J itself."""
+        curvature = Curvature.of(normal, free)
+        poor = curvature.is_ill_conditioned
+        for part in curvature.parts(poor):
+            part.refine(lambda v: self.expand("whitened", runs.x[poor], runs.problem[poor], v)[2])
+        return curvature
+
+    def descent(self, x: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The subgradient of least length, and the entries that no bound and no L1 term holds."""
+        lower, upper = self.space.lower, self.space.upper
         at_zero = np.sign(gradient) * np.maximum(abs(gradient) - self.l1, 0)
-        return np.where(x == 0, at_zero, gradient + self.l1 * np.sign(x))
+        slope = np.where(x == 0, at_zero, gradient + self.l1 * np.sign(x))
+        held = ((x <= lower) & (slope >= 0)) | ((x >= upper) & (slope <= 0)) | (lower == upper)
+        held |= (x == 0) & (self.l1 > 0) & (slope == 0)
+        return np.where(held, 0, slope), ~held
+
+    def first_point(self, start: Start) -> np.ndarray:
+        """The start, with the entries that took the default freed from any trap."""
+        rng = partial(np.random.default_rng, self.options.seed)
+        x, trapped = self.space.point(start, rng), multiplied(self.problem.graphs)
+        if defaults := [name for name in start.defaults(self.shapes) if name in trapped]:
+            slope = self.run("gradient", x[np.newaxis], np.array([self.example]))[0, 1:]
+            return break_symmetry(self.space, x, slope, defaults, rng())
+        return x
 
     def kink_scale(self, x: np.ndarray) -> float | None:
         """The typical distance to a kink from the first point asked about; None if smooth."""
         if not self._kinks:
-            search = functools.partial(_kinks_in, self.graphs, self.sizes, self.shapes, x)
-            self._kinks.append(self.problem.first_finding(search) if self.has_switches else None)
+            search = partial(kink_scale, self.graphs, self.sizes, self.shapes, x)
+            self._kinks.append(self.alone(self.example).first_finding(search))
         return self._kinks[0]
 
-    def kink_distance(self, x: np.ndarray) -> float:
-        """The typical distance from x to the kinks."""
-        search = functools.partial(_distance_in, self.graphs, self.sizes, self.shapes, x)
-        return self.problem.first_finding(search) or 0.0
+    def kink_distance(self, x: np.ndarray, number: int) -> float:
+        """The typical distance from x to one problem's kinks."""
+        search = partial(kink_distance, self.graphs, self.sizes, self.shapes, x)
+        return self.alone(number).first_finding(search) or 0.0
 
-    def is_cheap(self, mode: str) -> bool:
+    def is_cheap(self, mode: str, parts: int = 1) -> bool:
         """Whether a Hessian or two more would hardly be noticed, going by a mode already in use."""
         main = self.evaluator.main
-        return isinstance(main, Runner) and main.plan(mode).cost < _CHEAP_COST
+        return isinstance(main, Runner) and main.plan(mode).cost < _CHEAP_COST * parts
+
+    @property
+    def residuals_in_a_row(self) -> int:
+        """How many residuals each row has."""
+        return sum(size_value(mul_all(r.shape), self.sizes) for r in self.graphs.residuals)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """A name for each flat entry."""
+        return entry_names(self.shapes, self.problem.dataset)
 
     @cached_property
     def absent(self) -> list[str]:
@@ -84,97 +177,12 @@ class Objective:
         present = arrays_in(self.problem.graphs.roots)
         return [name for name in self.shapes if name not in present]
 
-    @property
-    def residuals_in_a_row(self) -> int:
-        """How many residuals each row has."""
-        return sum(size_value(mul_all(r.shape), self.sizes) for r in self.graphs.residuals)
-
-    def immovable(self, fixed: Any) -> list[str]:
+    @cached_property
+    def immovable(self) -> list[str]:
         """The parameters, not fixed, that the formula holds only in conditions and steps."""
         if not self.has_switches:
             return []
-        graphs = self.problem.graphs
-        moving = {
-            entry.attr.name
-            for entry in gradient(graphs.outputs[0].node + graphs.penalty, self.shapes)
-        }
-        return [
-            n for n in self.shapes if n not in {*moving, *self.absent, *map(name_of, fixed or ())}
-        ]
-
-    def may_be_trapped(self, name: str) -> bool:
-        """Whether a parameter is multiplied by another, so that zeros can stop both from moving."""
-        return name in _multiplied(self.problem.graphs)
-
-    def refuse_start(self, x: np.ndarray, defaults: list[str]) -> SymgdError:
-        """The error for a start at which the loss or its gradient is not finite."""
-        self.problem.scan()
-        search = functools.partial(
-            _culprit_in, self.problem.graphs, self.sizes, self.shapes, x, self.problem.reduction
-        )
-        culprit = (
-            self.problem.first_finding(search)
-            or "The loss is not finite at the start: its sum overflows."
-        )
-        zeros = f" ({', '.join(defaults[:8])} took the default)" if defaults else ""
-        return SymgdError(
-            f"{culprit} Give a start at which it is finite{zeros}, or bounds; or check the data."
-        )
-
-
-def _kinks_in(
-    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset
-) -> float | None:
-    return kink_scale(dataset, graphs, sizes, shapes, x)
-
-
-def _distance_in(
-    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset
-) -> float:
-    return Probe(dataset, graphs, sizes, shapes, x).distance(switches(graphs)[0])
-
-
-def _culprit_in(
-    graphs: Graphs,
-    sizes: Sizes,
-    shapes: Shapes,
-    x: np.ndarray,
-    reduction: str | None,
-    dataset: Dataset,
-) -> str | None:
-    evaluator = evaluator_for(graphs, dataset, sizes, reduction and "sum")
-    return find_culprit(evaluator, x, split(x, shapes))
-
-
-@functools.lru_cache(maxsize=64)
-def _multiplied(graphs: Graphs) -> frozenset[str]:
-    names, found = {param.name for param in graphs.params}, set[str]()
-    uses: dict[Node, frozenset[str]] = {}
-    for node in topological([graphs.outputs[0].node]):
-        own = {node.attr.name} & names if node.op == "load" else set()
-        uses[node] = frozenset(own).union(*(uses[arg] for arg in node.args))
-        if node.op == "mul" and all(uses[arg] for arg in node.args):
-            found |= uses[node]
-    return frozenset(found)
-
-
-def scanned(problem: Problem) -> Problem:
-    """Look for missing values now, unless any would show as a loss that is not finite.
-
-    Where they would, the search can wait until that happens, which saves a pass over the data.
-    """
-    if problem.unscanned and (
-        WEIGHT in problem.dataset.columns
-        or _may_hide_nan(problem.graphs, frozenset(problem.dataset.columns))
-    ):
-        problem.scan()
-    return problem
-
-
-@functools.lru_cache(maxsize=64)
-def _may_hide_nan(graphs: Graphs, columns: frozenset[str]) -> bool:
-    nodes = topological([graphs.outputs[0].node])
-    hiding = (
-        n for n in nodes if n.op in _HIDES_NAN and not (n.op == "pow" and n.args[1].op == "const")
-    )
-    return any(hiding) or not columns <= arrays_in(nodes).keys()
+        graphs, fixed = self.problem.graphs, map(name_of, self.options.fixed or ())
+        slopes = gradient(graphs.outputs[0].node + graphs.penalty, self.shapes)
+        others = {*(entry.attr.name for entry in slopes), *self.absent, *fixed}
+        return [name for name in self.shapes if name not in others]

@@ -12,6 +12,8 @@ from symgd.errors import SymgdError
 from symgd.fitting.options import Options
 from symgd.runtime.data import points
 from symgd.runtime.data.points import Shapes
+from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.problem import Problem
 from symgd.solvers.methods import check_count
 
 
@@ -35,6 +37,15 @@ class Start:
             return cls(points.named_point(start, params, "start", stacks))
         flat = points.as_floats("start", start).copy()
         return cls({}, flat if stacks and flat.ndim == 2 else flat.reshape(-1))
+
+    def sizes(self, problem: Problem, options: Options) -> Sizes:
+        """Sizes, from the data and from any shapes that the start or the fixed values have."""
+        start, params = self, problem.formula.params
+        if start.flat is None and not start.named and is_listing(options.starts):
+            start = Start.read(options.starts[0], params)
+        named = points.named_point(options.fixed or {}, params, "fixed") | start.named
+        length = None if start.flat is None else len(start.flat)
+        return problem.sizes(points.shapes_of(named), length)
 
     def defaults(self, shapes: Shapes) -> list[str]:
         """The parameters that take the default start."""
@@ -93,6 +104,19 @@ class Space:
                     side, {name: points.as_floats(f"a bound of {name}", bound)}, self.shapes
                 )
 
+    def clip(self, x: np.ndarray) -> np.ndarray:
+        """The nearest points within the bounds."""
+        return np.asarray(np.minimum(np.maximum(x, self.lower), self.upper))
+
+    @property
+    def fixed(self) -> np.ndarray:
+        """The entries that cannot move."""
+        return np.asarray(self.lower == self.upper)
+
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        """The entries that are on no bound."""
+        return np.asarray((self.lower < x) & (x < self.upper))
+
     def entry_name(self, position: int) -> str:
         """What a flat entry is called."""
         name, span = next(item for item in self.spans.items() if position < item[1].stop)
@@ -122,17 +146,17 @@ class Space:
     def point(self, start: Start, rng: Callable[[], np.random.Generator]) -> np.ndarray:
         """A start as a flat point."""
         x = self.inner_zeros() if start.flat is None else start.flat.copy()
-        x = self.scattered(x, self.natural_spread(), rng()) if start.random else x
+        x = self.scattered(x, self.natural_scale(), rng()) if start.random else x
         return self.admitted(points.fill(x, start.named, self.shapes))
 
     def admitted(self, x: np.ndarray) -> np.ndarray:
         """A start, or a stack of them, with fixed values put in; refused if out of bounds."""
-        x = np.where(self.lower == self.upper, self.lower, x)
+        x = np.where(self.fixed, self.lower, x)
         self.require(np.isfinite(x), "has a start that is not finite; its bounds are")
         self.require((self.lower <= x) & (x <= self.upper), "starts outside its bounds")
         return x
 
-    def natural_spread(self) -> np.ndarray:
+    def natural_scale(self) -> np.ndarray:
         """Small enough that a sum over an array's entries stays near 1."""
         spread = {
             n: np.array(math.sqrt(len(s) / max(sum(s), 1)) if s else 1.0)
@@ -165,7 +189,7 @@ class Space:
             return
         check_count("starts", starts)
         yield x
-        spread = np.where(x == 0, self.natural_spread(), abs(x))
+        spread = np.where(x == 0, self.natural_scale(), abs(x))
         for number in range(1, int(starts)):
             yield self.scattered(x, spread * (1, 3, 0.3, 10)[number % 4], rng)
 
@@ -184,7 +208,7 @@ def break_symmetry(
     for ever. A scalar with none is trapped only if nothing else can move first.
     """
     stuck = not gradient[space.lower < space.upper].any()
-    moved = space.scattered(x, space.natural_spread(), rng)
+    moved = space.scattered(x, space.natural_scale(), rng)
     x = x.copy()
     for name in defaults:
         span = space.spans[name]

@@ -1,96 +1,99 @@
 """Minimise a kinked loss: round the kinks off, and follow the minimum as they are sharpened."""
 
+import itertools
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from symgd.compiler.graphs import Graphs
+from symgd.fitting.curvature import ROUNDING, UNDERFLOW
 from symgd.fitting.kinks import SMOOTHING
 from symgd.fitting.objective import Objective
-from symgd.runtime.data.sizes import Sizes
-from symgd.runtime.problem import Problem
+from symgd.fitting.runs import SAME_LOSS, Runs
 from symgd.solvers import state
-from symgd.solvers.launch import Outcome
 from symgd.solvers.task import Task
 
-_LAST_WIDTH = 1e-11  # against the distance to the kinks
-_SURE_STAGES = 7  # a stall at a width narrower than this many tenths is within rounding of the kink
-_MOST_RESTARTS, _MOST_PROBED = 5, 50
-Launcher = Callable[[Task, np.ndarray, Outcome], Outcome]
+_LAST_WIDTH = 1e-11  # of the distance to the kinks; any narrower is lost in a residual's rounding
+_LEAST_DISTANCE = 1e-4  # of the first width: an exact fit lies on all its kinks, and must still end
+_SURE_STAGES = 7  # a stall after this many tenfold tightenings is within rounding of the kink
+_LOOSEST_TOL = 1e-7  # each stage must be accurate for the next one's guess to be
+_PROBE, _SURE_FALL = 1e-3, 1e-8  # a move, of an entry; and a fall that it shows, of the first loss
+_MOST_RESTARTS, _MOST_PROBED = 5, 50  # these bound the cost of a loss that is not convex
 
 
-def next_guess(x: np.ndarray, before: np.ndarray, task: Task) -> np.ndarray:
-    """The minimum moves in proportion to the width, which predicts it at a tenth of that."""
-    guess = x + (x - before) / 10
-    return np.where(x * guess > 0, np.clip(guess, task.lower, task.upper), x)
-
-
-def smoothed_task(task: Task, problem: Problem, sizes: Sizes, graphs: Graphs, width: float) -> Task:
-    """The task with its kinks rounded off to a width."""
-    evaluator = problem.with_constants({SMOOTHING: width}).bind(graphs, sizes)
-    return replace(task, evaluator=evaluator, tol=min(task.tol, 1e-7))
-
-
+@dataclass
 class Tightening:
-    """One fit of a kinked loss. Its history holds the true loss, as known after each width."""
+    """`advance` runs a solver. Histories hold the true loss, as known after each width."""
 
-    def __init__(self, objective: Objective, graphs: Graphs, task: Task, launch: Launcher) -> None:
-        self.objective, self.graphs, self.task, self.launch = objective, graphs, task, launch
+    objective: Objective
+    graphs: Graphs
+    advance: Callable[[Task, Runs], None]
 
-    def run(self, total: Outcome) -> Outcome:
-        """Go on from a run that has not begun.
+    def run(self, task: Task, runs: Runs) -> None:
+        """Take runs that have not begun to their ends.
 
         A loss that is not convex may be led astray by wide rounding, or rest on top of a kink. Then
         this begins again, from the lowest point seen and with narrower rounding.
         """
-        width = self.objective.kink_scale(total.x) or 1.0
-        for _ in range(_MOST_RESTARTS):
-            total, followed = self._follow(total, width)
-            lower = self._lower_neighbour(total) if total.status == state.CONVERGED else None
-            if total.status != state.CONVERGED or (followed and lower is None):
-                return total
-            if lower is not None:
-                total.x, total.loss = lower, self.objective.value(lower)
-            width /= 100
-        total.status = state.STALLED
-        return total
+        width, pending = self.objective.kink_scale(runs.x[0]) or 1.0, np.ones(len(runs), bool)
+        runs.first_loss[:] = runs.loss[:] = self.objective.value(runs.x, runs.problem)
+        task = replace(task, tol=min(task.tol, _LOOSEST_TOL))
+        for restart in range(_MOST_RESTARTS):
+            for part in runs.parts(pending):
+                followed = self._follow(task, part, width / 100**restart)
+                ended = part.stop == state.CONVERGED
+                pending[pending] = part.passing(ended, self._step_lower) | (ended & ~followed)
+        runs.stop[pending] = state.STALLED
 
-    def _follow(self, total: Outcome, width: float) -> tuple[Outcome, bool]:
-        """Tighten to the end. Also returns whether that end is the lowest point seen."""
-        path, first = [total.x], width
-        while True:
-            guess = path[-1] if len(path) < 3 else next_guess(path[-1], path[-2], self.task)
-            task = smoothed_task(
-                self.task, self.objective.problem, self.objective.sizes, self.graphs, width
-            )
-            stage = self.launch(task, guess, total)
-            path.append(stage.x)
-            loss = self.objective.value(stage.x)
-            total = self._merged(total, stage, loss, len(path) > _SURE_STAGES)
-            width /= 10
-            reach = max(min(first, self.objective.kink_distance(path[-1])), 1e-4 * first)
-            if total.status not in (state.CONVERGED, state.STALLED) or width < _LAST_WIDTH * reach:
-                return total, loss <= total.loss + 1e-9 * abs(total.history[0])
+    def _follow(self, task: Task, runs: Runs, first: float) -> np.ndarray:
+        """Tighten to the end, and return whether that end is the lowest point seen."""
+        objective, going = self.objective, np.ones(len(runs), bool)
+        x, before, loss = runs.x.copy(), runs.x.copy(), runs.loss.copy()
+        for stage in itertools.count(1):
+            width = first / 10 ** (stage - 1)
+            rounded = objective.problem.with_constants({SMOOTHING: width})
+            task = replace(task, evaluator=rounded.bind(self.graphs, objective.sizes))
+            # The minimum moves in proportion to the width, which predicts it at a tenth of that.
+            guess, before = x + (stage > 2) * (x - before) / 10, x.copy()
+            guess = np.where(x * guess > 0, objective.space.clip(guess), x)
+            for part in runs.parts(going):
+                loss[going], x[going] = self._stage(task, part, guess[going], stage)
+            if not (going := runs.at_rest).any():
+                break
+            leader = np.argmax(going)
+            distance = objective.kink_distance(x[leader], runs.problem[leader])
+            if width / 10 < _LAST_WIDTH * np.clip(distance, _LEAST_DISTANCE * first, first):
+                break
+        return np.asarray(loss <= runs.loss + SAME_LOSS * abs(runs.first_loss))
 
-    @staticmethod
-    def _merged(total: Outcome, stage: Outcome, loss: float, is_narrow: bool) -> Outcome:
-        stage.history[len(total.history) :] = total.loss
-        if not loss <= total.loss + 1e-13 * abs(total.loss):
-            stage.x, loss = total.x, total.loss
-        stage.loss = stage.history[-1] = loss
-        if is_narrow and stage.status == state.STALLED and total.status == state.CONVERGED:
-            stage.status = state.CONVERGED
-        return stage
+    def _stage(
+        self, task: Task, runs: Runs, guess: np.ndarray, stage: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Solve at one width, and return the true loss and the point. `runs` keep their lowest."""
+        best, runs.x[:] = runs[np.arange(len(runs))], guess
+        self.advance(task, runs)
+        x, loss = runs.x.copy(), self.objective.value(runs.x, runs.problem)
+        worse = ~(loss <= best.loss + ROUNDING * abs(best.loss))
+        runs.x[worse], runs.first_loss[:] = best.x[worse], best.first_loss
+        runs.loss[:] = np.where(worse, best.loss, loss)
+        if stage >= _SURE_STAGES:
+            runs.stop[runs.at_rest & (best.stop == state.CONVERGED)] = state.CONVERGED
+        for number in np.flatnonzero(runs.trace):
+            history = runs.trace[number].history
+            history[best.iterations[number] + 1 :] = best.loss[number]
+            history[0], history[-1] = runs.first_loss[number], runs.loss[number]
+        return loss, x
 
-    def _lower_neighbour(self, end: Outcome) -> np.ndarray | None:
-        """A point with a lower loss, a short way along one parameter."""
-        floor = end.loss - 1e-8 * abs(end.history[0]) - 1e-300
-        for position in range(min(len(end.x), _MOST_PROBED)):
-            for sign in (1, -1):
-                point = end.x.copy()
-                point[position] += sign * 1e-3 * (abs(end.x[position]) or 1)
-                point = np.clip(point, self.task.lower, self.task.upper)
-                if self.objective.value(point) < floor:
-                    return point
-        return None
+    def _step_lower(self, runs: Runs) -> np.ndarray:
+        """Move to a lower loss a short way along one parameter, and return whether there is one."""
+        floor = runs.loss - _SURE_FALL * abs(runs.first_loss) - UNDERFLOW
+        moved = np.zeros(len(runs), bool)
+        for entry, sign in itertools.product(range(min(runs.x.shape[1], _MOST_PROBED)), (1, -1)):
+            point, value = runs.x.copy(), runs.x[:, entry]
+            point[:, entry] += sign * _PROBE * np.where(value == 0, 1, abs(value))
+            loss = self.objective.value(point, runs.problem, ~moved)
+            lower = loss < floor
+            runs.x[lower], runs.loss[lower] = self.objective.space.clip(point[lower]), loss[lower]
+            moved |= lower
+        return moved

@@ -1,243 +1,222 @@
-"""Judge a point by the Hessian there, whatever the solver that found it believes."""
+"""Judge each point by the Hessian there, whatever the solver that found it believes.
+
+Where curvature is missing, the loss itself is probed. Each probe is made of all the doubtful points
+at once, so thousands of them cost as few calls as one.
+"""
 
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from symgd.fitting.curvature import ROUNDING, UNDERFLOW, Curvature, surely_positive
 from symgd.fitting.objective import Objective
-from symgd.fitting.space import Space
-from symgd.inference.covariance import invert_normal
+from symgd.fitting.runs import (
+    DEGENERATE,
+    MAXIMUM,
+    MINIMUM,
+    PLATEAU,
+    RUNAWAY,
+    SADDLE,
+    SAME_LOSS,
+    SLOPING,
+    Runs,
+)
+from symgd.fitting.stack import Stack
 
 MOST_JUDGED = 1000  # parameters; beyond this the Hessian's eigenvalues cost too much
-_FLAT = 1e-13  # an eigenvalue of the Hessian scaled to a unit diagonal that is mere rounding
-
-
-def free_entries(
-    objective: Objective, space: Space, x: np.ndarray, gradient: np.ndarray
-) -> np.ndarray:
-    """The entries that no bound and no L1 term holds."""
-    slope = objective.slope(x, gradient)
-    held = ((x <= space.lower) & (slope >= 0)) | ((x >= space.upper) & (slope <= 0))
-    return ~(held | (space.lower == space.upper) | ((x == 0) & (objective.l1 > 0) & (slope == 0)))
-
-
-class Curvature:
-    """The Hessian of the free entries, scaled to a unit diagonal so that units do not matter."""
-
-    def __init__(self, objective: Objective, space: Space, x: np.ndarray) -> None:
-        out, size = objective.evaluator.run("hessian", x), len(x)
-        self.x, self.loss = x, float(out[0] + objective.l1 @ abs(x))
-        self.free = free_entries(objective, space, x, out[1 : 1 + size])
-        hessian = np.nan_to_num(
-            out[1 + size :].reshape(size, size)[self.free][:, self.free], posinf=0, neginf=0
-        )
-        self.diagonal = abs(hessian.diagonal())
-        self.scales = np.sqrt(np.where(self.diagonal > 1e-300, self.diagonal, 1.0))
-        self.values, self.vectors = np.linalg.eigh(hessian / self.scales / self.scales[:, None])
-        self.flat = abs(self.values) <= _FLAT * len(self.values) * abs(self.values).max(initial=1)
-        self.slope = objective.slope(x, out[1 : 1 + size])[self.free]
-        self.pulls = self.vectors.T @ (self.slope / self.scales)
-
-    def spread(self, coordinates: np.ndarray) -> np.ndarray:
-        """A vector in the eigenvectors' coordinates, as a move of all the parameters."""
-        move = np.zeros(len(self.x))
-        move[self.free] = self.vectors @ coordinates / self.scales
-        return move
-
-    @property
-    def newton_step(self) -> np.ndarray:
-        """The step to where the gradient would vanish."""
-        return self.spread(-self.pulls / np.where(self.flat, np.inf, self.values))
-
-    def gain(self) -> float:
-        """How far the loss is from its value at the nearest critical point."""
-        return float(np.sum(self.pulls**2 / np.maximum(abs(self.values), _FLAT)) / 2)
-
-    def vanishes(self, start: np.ndarray, first_loss: float, tol: float) -> bool:
-        """Whether the gradient is 0, as far as the tolerance or rounding can tell."""
-        gained, accuracy = max(first_loss - self.loss, 0), max(100 * tol, 1e-6)
-        if self.gain() <= accuracy**2 * max(min(abs(self.loss), gained), 1e-3 * abs(self.loss)):
-            return True
-        # A loss whose minimum is 0 never gains little against itself, so the step must tell.
-        step = np.linalg.norm(self.pulls / np.maximum(abs(self.values), _FLAT))
-        size = np.linalg.norm(self.x[self.free] * self.scales)
-        reach = size
-        if self.kind() in ("minimum", "degenerate"):  # it may lie at 0
-            reach = max(size, 0.1 * np.linalg.norm(start[self.free] * self.scales))
-        near = step <= accuracy * reach and self.gain() <= accuracy * min(gained, 1)
-        return bool(near or step <= 1e-14 * size)
-
-    def kind(self) -> str:
-        """What the eigenvalues make of a critical point."""
-        negative = self.values < -1e-8 * abs(self.values).max(initial=1)
-        if negative.any():
-            return "maximum" if negative.all() else "saddle"
-        return "degenerate" if (self.flat | (self.values < 0)).any() else "minimum"
-
-    def loose_entries(self) -> np.ndarray:
-        """The positions of the entries that can move without changing the loss."""
-        return np.flatnonzero(self.free)[(abs(self.vectors[:, self.flat]) > 1e-6).any(axis=1)]
+EXACT_FIT = 1e-20  # of the first loss: the residuals have lost ten digits, and are rounding
+_NEGATIVE = 1e-8  # of the greatest eigenvalue: less can come from being a tolerance off the point
+_FADING = 1e-6  # an eigenvalue small enough to be no more than the distance from a curved valley
+_STEADY = 0.9  # of its curvature, kept by a regular minimum over a Newton step; x⁴ keeps 4/9
+_SLACK, _BEST_ACCURACY = 100, 1e-6  # a first-order solver is held to 100 tol, and no closer
+_LEAST_GAIN = 1e-3  # of the loss: what counts as gained by a run that began at the answer
+_RAY = (2.0, 1e2, 1e4, 1e8)  # multiples of the way from the start, out to where any well has ended
+_LONG_STEP = 1e-3  # of an entry; at a true minimum the Newton step is far shorter
+_STEPS = (1e-4, 1e-3, 1e-2, 0.1, 1)  # of the point's size; x³ shows above rounding from the first
+_SURE_FALL = 1e-11  # of the loss: a hundred times its rounding
+_SURE_RISE = 1e3  # times the change that counts as level, so that no doubt is left
+_ELSEWHERE = (0.0, 1e-3, 0.1, 1e3)  # multiples of an idle entry, to leave a plateau on either side
+_MOST_PROBED = 8  # flat directions or idle entries, which bounds the cost of a verdict
 
 
 @dataclass
-class Verdict:
-    """What a point is.
+class _Expansion(Stack):
+    """The objective to second order, about the points of `runs`."""
 
-    Attributes
-    ----------
-    kind : "minimum", "maximum", "saddle" or "degenerate"; None if the gradient does not vanish.
-    lower : a point nearby with a lower loss, where the gradient could not have led to one.
-    runaway : whether the loss goes on falling as the parameters grow.
-    plateau : an entry that the loss depends on, but not here.
-    loose : the entries that the data does not determine.
-    """
-
-    kind: str | None
-    lower: np.ndarray | None = None
-    runaway: bool = False
-    plateau: int | None = None
-    loose: tuple[int, ...] = ()
+    runs: Runs
+    loss: np.ndarray
+    slope: np.ndarray
+    curvature: Curvature
 
     @property
-    def is_minimum(self) -> bool:
-        """Whether the fit may be called converged."""
-        return self.kind in ("minimum", "degenerate") and self.plateau is None
+    def gained(self) -> np.ndarray:
+        return np.asarray(np.maximum(self.runs.first_loss - self.loss, 0))
+
+    @property
+    def newton_step(self) -> np.ndarray:
+        return -self.curvature.solve(self.slope)
 
 
-class Judge:
-    """Judges the end of a run that began at `start`."""
-
-    def __init__(
-        self, objective: Objective, space: Space, start: np.ndarray, first_loss: float, tol: float
-    ) -> None:
-        self.objective, self.space = objective, space
-        self.start, self.first_loss, self.tol = start, first_loss, tol
-
-    def verdict(self, x: np.ndarray, trusted: bool, doubtful: bool) -> Verdict:
-        """Judge x.
-
-        Parameters
-        ----------
-        trusted : whether a second-order solver has shown that the gradient vanishes.
-        doubtful : whether that solver found curvature missing; always so for the others.
-        """
+def judge(objective: Objective, runs: Runs, trusted: np.ndarray) -> None:
+    """Give each run its verdict. Where `trusted`, a second-order solver saw the gradient vanish."""
+    clear = trusted & ~runs.singular
+    if clear.any():
+        clear &= surely_positive(objective.expand("hessian", runs.x, runs.problem)[2])
+    runs.point[clear] = MINIMUM
+    for part in runs.parts(~clear):
         with np.errstate(all="ignore"):
-            here = Curvature(self.objective, self.space, x)
-            if not (trusted or here.vanishes(self.start, self.first_loss, self.tol)):
-                return Verdict(None, runaway=self.falls_outward(x, here.loss))
-            kind = here.kind()
-            if kind in ("saddle", "maximum"):
-                return Verdict(
-                    kind, self._lower_along(here, [here.spread(np.eye(len(here.values))[0])])
-                )
-            return self._look_around(here, kind) if doubtful else Verdict("minimum")
+            _Judge(objective).judge(part, trusted[~clear])
 
-    def _value(self, x: np.ndarray) -> float:
-        return self.objective.value(np.clip(x, self.space.lower, self.space.upper))
 
-    def falls_outward(self, x: np.ndarray, loss: float) -> bool:
-        """Whether the loss never rises along the ray from the start through x."""
-        if np.array_equal(x, self.start) or not loss < self.first_loss:
-            return False
-        with np.errstate(all="ignore"):
-            ray = [self.start + stretch * (x - self.start) for stretch in (2.0, 1e2, 1e4, 1e8)]
-            inside = np.all((self.space.lower <= ray[-1]) & (ray[-1] <= self.space.upper))
-            losses = [loss, *map(self._value, ray)] if inside else [0, 1]
-        return bool(np.all(np.diff(np.maximum(losses, -1e300)) <= 0) and losses[-1] < loss)
+def falls_outward(objective: Objective, runs: Runs) -> np.ndarray:
+    """Whether the loss never rises along the ray from the start through the point."""
+    way, loss = runs.x - runs.start, runs.loss
+    with np.errstate(all="ignore"):
+        far = runs.start + _RAY[-1] * way
+        falling = (objective.space.clip(far) == far).all(axis=1) & (loss < runs.first_loss)
+        for stretch in _RAY:
+            before, loss = loss, objective.value(runs.start + stretch * way, runs.problem, falling)
+            falling &= np.maximum(loss, -1 / UNDERFLOW) <= np.maximum(before, -1 / UNDERFLOW)
+    return np.asarray(falling & way.any(axis=1) & (loss < runs.loss))
 
-    def _look_around(self, here: Curvature, kind: str) -> Verdict:
-        """Where curvature is missing or fading, only the loss itself can tell what the point is."""
-        if self.falls_outward(here.x, here.loss) or self._runs_off(here):
-            return Verdict(None, runaway=True)
-        fading = self._is_fading(here)
-        if (kind == "minimum" and not fading) or self._has_full_rank(here):
-            return Verdict(kind)
-        if self._has_left_for_good(here):
-            return Verdict(None, runaway=True)
-        flats = [here.spread(row) for row in np.eye(len(here.values))[here.flat][:8]]
-        directions = [*flats, sum(flats, 0 * here.x), here.newton_step, here.x - self.start]
-        lower = self._lower_along(here, [d for d in directions if d.any()])
-        if lower is not None:
-            return Verdict("saddle", lower)
-        return Verdict(
-            "degenerate", plateau=self._plateau(here), loose=tuple(here.loose_entries().tolist())
+
+class _Judge:
+    def __init__(self, objective: Objective) -> None:
+        self.objective, self.accuracy = (
+            objective,
+            max(_SLACK * objective.options.tol, _BEST_ACCURACY),
         )
 
-    def _has_full_rank(self, here: Curvature) -> bool:
-        """An ill-conditioned Jacobian can determine what its square, the Hessian, seems not to."""
-        evaluator, size = self.objective.evaluator, len(here.x)
-        if not (here.flat.any() and evaluator.graphs.residuals and evaluator.penalty is None):
-            return False
+    def judge(self, runs: Runs, trusted: np.ndarray) -> None:
+        here = self._expand(runs, runs.x)
+        values, free = here.curvature.values, here.curvature.free
+        negative = (values < -_NEGATIVE * abs(values).max(axis=1, keepdims=True, initial=1)).sum(1)
+        doubtful = (negative == 0) & (runs.singular | ~trusted)
+        runs.point[:] = np.where(negative == free.sum(axis=1), MAXIMUM, SADDLE)
+        runs.point[negative == 0] = MINIMUM
+        runs.point[doubtful & (here.curvature.flat | (values < 0)).any(axis=1)] = DEGENERATE
+        sloping = ~(trusted | self._is_stationary(here, negative == 0))
+        runs.point[sloping] = SLOPING
+        for part in here.parts(~sloping & (negative > 0)):
+            least = part.curvature.direction(np.eye(1, free.shape[1]))
+            self._find_escape(part, [least])
+        runaway = runs.passing(sloping | doubtful, partial(falls_outward, self.objective))
+        runs.point[runaway] = RUNAWAY
+        for part in here.parts(doubtful & ~sloping & ~runaway):
+            self._look_around(part)
 
-        def matrix(mode: str, v: np.ndarray | None = None) -> np.ndarray:
-            return evaluator.run(mode, here.x, v)[1 + size :].reshape(size, size)
+    def _expand(self, runs: Runs, x: np.ndarray) -> _Expansion:
+        loss, gradient, hessians = self.objective.expand("hessian", x, runs.problem)
+        slope, free = self.objective.descent(x, gradient)
+        curvature = Curvature.of(hessians, free)
+        values = abs(curvature.values)  # their error grows with the greatest of them
+        greatest = free.sum(axis=1, keepdims=True) * values.max(axis=1, keepdims=True)
+        curvature.flat |= values <= ROUNDING * greatest
+        return _Expansion(runs, loss, slope, curvature)
 
-        rank = invert_normal(matrix("normal"), here.free, partial(matrix, "whitened"))[2]
-        return bool(rank == here.free.sum()) and here.loss > 1e-20 * self.first_loss
+    def _is_stationary(self, here: _Expansion, convex: np.ndarray) -> np.ndarray:
+        """Whether the reduction that Newton predicts is 0, as far as the tolerance can tell."""
+        norm, accuracy, magnitude = here.curvature.norm, self.accuracy, abs(here.loss)
+        step = here.curvature.solve_absolute(here.slope)
+        predicted = (here.slope * step).sum(axis=1) / 2
+        scale = np.maximum(np.minimum(magnitude, here.gained), _LEAST_GAIN * magnitude)
+        # A loss whose minimum is 0 never gains little against itself, so the step must tell. The
+        # minimum may also lie at 0, so the start lends it a size.
+        length, size = norm(step), norm(here.runs.x)
+        reach = np.maximum(size, convex * norm(here.runs.start) / 10)
+        near = (length <= accuracy * reach) & (predicted <= accuracy * np.minimum(here.gained, 1))
+        unseen = length <= ROUNDING / 10 * size
+        return np.asarray((predicted <= accuracy**2 * scale) | near | unseen)
 
-    def _runs_off(self, here: Curvature) -> bool:
+    def _look_around(self, here: _Expansion) -> None:
+        """Where curvature is missing or fading, only the loss itself can tell what the point is."""
+        runaway = self._runs_off(here)
+        suspect = here.passing(~runaway, self._is_fading) | (here.runs.point == DEGENERATE)
+        has_flats = here.curvature.flat.any(axis=1)
+        suspect &= ~runaway & ~here.passing(~runaway & has_flats, self._has_full_rank)
+        runaway |= here.passing(suspect & has_flats, self._has_left_for_good)
+        here.runs.point[runaway] = RUNAWAY
+        for part in here.parts(suspect & ~runaway):
+            curvature, runs = part.curvature, part.runs
+            flats = _first_few(curvature.flat)
+            directions = [*map(curvature.direction, [*flats, sum(flats, 0 * runs.x)])]
+            saddle = self._find_escape(part, [*directions, part.newton_step, runs.x - runs.start])
+            runs.point[:], runs.named[:] = DEGENERATE, curvature.undetermined
+            runs.point[saddle] = SADDLE
+            runs.point[part.passing(~saddle, self._is_on_plateau)] = PLATEAU
+
+    def _runs_off(self, here: _Expansion) -> np.ndarray:
         """Whether long steps still gain a little, as when some of the rows can be separated."""
-        step, size = here.newton_step, np.maximum(abs(here.x), abs(self.start))
-        outward = (abs(step) > 1e-3 * size) & (step * here.x > 0) & (abs(here.x) > abs(self.start))
-        if not outward.any() or here.gain() == 0:
-            return False
-        stretch = 1e3 * np.max(size[outward] / abs(step[outward]))
-        far = here.x + np.where(outward, stretch * step, 0)
-        return self._value(far) <= here.loss + 1e-13 * abs(here.loss)
+        x, start, step = here.runs.x, here.runs.start, here.newton_step
+        outward = (abs(step) > _LONG_STEP * abs(x)) & (step * x > 0) & (abs(x) > abs(start))
+        stretch = np.where(outward, x / step, 0).max(axis=1, keepdims=True) / _LONG_STEP
+        far = x + np.where(outward, stretch * step, 0)
+        loss = self.objective.value(far, here.runs.problem, outward.any(axis=1))
+        return np.asarray(loss <= here.loss + ROUNDING * abs(here.loss))
 
-    def _has_left_for_good(self, here: Curvature) -> bool:
+    def _is_fading(self, here: _Expansion) -> np.ndarray:
+        """Whether the Hessian changes over the last step. Directions that fade are marked flat."""
+        now, point = here.curvature, self.objective.space.clip(here.runs.x + here.newton_step)
+        closer = self._expand(here.runs, point).curvature
+        comparable = (closer.free == now.free).all(axis=1)
+        changed = abs(closer.values - now.values) > abs(now.values) / 2
+        now.flat |= comparable[:, None] & changed & (abs(now.values) < _FADING)
+        fading = now.flat | (closer.diagonal < _STEADY * now.diagonal)
+        return np.asarray(comparable & fading.any(axis=1))
+
+    def _has_full_rank(self, here: _Expansion) -> np.ndarray:
+        """An ill-conditioned Jacobian can determine what its square, the Hessian, seems not to."""
+        objective, runs = self.objective, here.runs
+        if not objective.is_sum_of_squares:
+            return np.zeros(len(here), bool)
+        normal = objective.expand("normal", runs.x, runs.problem)[2]
+        flat = objective.gauss_newton(normal, here.curvature.free, runs).flat
+        return np.asarray(~flat.any(axis=1) & (here.loss > EXACT_FIT * runs.first_loss))
+
+    def _has_left_for_good(self, here: _Expansion) -> np.ndarray:
         """Whether a direction is flat only because the parameters have gone so far along it.
 
         Where they are just not identifiable, the loss is as flat on the way back to the start.
         """
-        if self.objective.has_switches or not here.flat.any():
-            return False
-        travel = here.vectors.T @ ((here.x - self.start)[here.free] * here.scales)
-        away = here.spread(np.where(here.flat, travel, 0))
-        rounding = 1e-9 * abs(here.loss) + 1e-12 * (self.first_loss - here.loss)
-        flat_beyond = self._value(here.x + 10 * away) <= here.loss + rounding
-        return flat_beyond and self._value(here.x - away) > here.loss + 1e3 * rounding
+        runs, value = here.runs, self.objective.value
+        away = here.curvature.flat_part(runs.x - runs.start)
+        level = SAME_LOSS * abs(here.loss) + 10 * ROUNDING * here.gained
+        smooth = np.full(len(here), not self.objective.has_switches)
+        flat_beyond = value(runs.x + 10 * away, runs.problem, smooth) <= here.loss + level
+        rise = value(runs.x - away, runs.problem, flat_beyond) - here.loss
+        return np.asarray(rise > _SURE_RISE * level)
 
-    def _is_fading(self, here: Curvature) -> bool:
-        """At a regular minimum the Hessian hardly changes over the last step; at x^4's it does."""
-        closer = Curvature(
-            self.objective,
-            self.space,
-            np.clip(here.x + here.newton_step, self.space.lower, self.space.upper),
-        )
-        if not np.array_equal(closer.free, here.free):
-            return False
-        # Along a curved valley of minima, the curvature that is left comes from not being on it.
-        here.flat |= (abs(here.values) < 1e-6) & (
-            abs(closer.values - here.values) > abs(here.values) / 2
-        )
-        return bool(here.flat.any() or np.any(closer.diagonal < 0.9 * here.diagonal))
+    def _find_escape(self, here: _Expansion, directions: list[np.ndarray]) -> np.ndarray:
+        """Step each way while the loss does not rise. Note the lowest point; return if it fell."""
+        runs = here.runs
+        size = np.where(runs.x == 0, 1, np.maximum(abs(runs.x), abs(runs.start)))
+        margin = _SURE_FALL * abs(here.loss) + ROUNDING * here.gained
+        least = here.loss - margin
+        for direction in (sign * direction for direction in directions for sign in (1, -1)):
+            unit = direction / (abs(direction) / size).max(axis=1, keepdims=True)
+            going = direction.any(axis=1)
+            for length in _STEPS:
+                point = self.objective.space.clip(runs.x + length * unit)
+                loss = self.objective.value(point, runs.problem, going)
+                lower, going = loss < least, loss <= here.loss + margin
+                runs.escape[lower], least[lower] = point[lower], loss[lower]
+        return ~np.isnan(runs.escape[:, 0])
 
-    def _lower_along(self, here: Curvature, directions: list[np.ndarray]) -> np.ndarray | None:
-        """The lowest point found by stepping each way, as far as the loss keeps falling."""
-        size = np.where(here.x == 0, 1, np.maximum(abs(here.x), abs(self.start)))
-        floor = here.loss - 1e-11 * abs(here.loss) - 1e-13 * max(self.first_loss - here.loss, 0)
-        best, least = None, floor
-        for direction in (sign * d / np.max(abs(d) / size) for d in directions for sign in (1, -1)):
-            for length in (1e-4, 1e-3, 1e-2, 0.1, 1):
-                point = np.clip(here.x + length * direction, self.space.lower, self.space.upper)
-                loss = self._value(point)
-                if loss < least:
-                    best, least = point, loss
-                elif not loss <= 2 * here.loss - floor:
-                    break
-        return best
+    def _is_on_plateau(self, here: _Expansion) -> np.ndarray:
+        """Whether an entry with no curvature here changes the loss elsewhere. If so, name it."""
+        runs, found = here.runs, np.zeros(len(here), bool)
+        idle = (here.curvature.diagonal <= UNDERFLOW) & (here.loss != 0)[:, None]
+        for entry in () if self.objective.has_switches else _first_few(idle):
+            for other in (runs.start, *(factor * runs.x for factor in _ELSEWHERE)):
+                moved, untried = np.where(entry, other, runs.x), entry.any(axis=1) & ~found
+                change = self.objective.value(moved, runs.problem, untried) - here.loss
+                matters = abs(change) > SAME_LOSS * abs(here.loss)
+                runs.named[matters], found = entry[matters], found | matters
+        return found
 
-    def _plateau(self, here: Curvature) -> int | None:
-        """An entry with no slope and no curvature here that does change the loss elsewhere."""
-        if here.loss == 0 or self.objective.has_switches:
-            return None
-        for position in np.flatnonzero(here.free)[here.diagonal <= 1e-300][:8].tolist():
-            value = here.x[position]
-            for other in (self.start[position], 0.0, 1e-3 * value, 0.1 * value, 1e3 * value):
-                moved = here.x.copy()
-                moved[position] = other
-                if abs(self._value(moved) - here.loss) > 1e-9 * abs(here.loss):
-                    return int(position)
-        return None
+
+def _first_few(mask: np.ndarray) -> list[np.ndarray]:
+    """Masks of each row's first true entry, of its second, and so on."""
+    order = np.cumsum(mask, axis=1) * mask
+    return [order == place for place in range(1, min(order.max(), _MOST_PROBED) + 1)]

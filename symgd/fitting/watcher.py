@@ -1,50 +1,46 @@
 """Look at each iterate: to keep the path, and to stop when the held-out loss stops improving."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from symgd.runtime.evaluator import Evaluator
+from symgd.fitting.options import Options
+from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.problem import Problem
 from symgd.solvers import state
 from symgd.solvers.launch import Outcome
-
-
-class Sighting(NamedTuple):
-    """What was noted of one iterate; None for what was not asked for."""
-
-    held_out: float | None
-    x: np.ndarray | None
 
 
 class Watcher:
     """Watches one run at a time."""
 
-    def __init__(self, held_out: Evaluator | None, patience: int, keeps_path: bool) -> None:
-        self.held_out, self.patience, self.keeps_path = held_out, patience, keeps_path
-        self.is_active = keeps_path or held_out is not None
-        self._seen: list[Sighting] = []
+    def __init__(self, held_out: Problem | None, sizes: Sizes, options: Options) -> None:
+        self.held_out = (
+            held_out.bind(held_out.graphs, sizes).without_penalty() if held_out else None
+        )
+        self.patience = options.patience if options.tol > 0 else np.inf
+        self.keeps_path, self.is_active = options.path, options.path or held_out is not None
+        self._seen: list[tuple[float | None, np.ndarray | None]] = []
         self._best: tuple[float, int, np.ndarray] | None = None
 
-    def held_out_loss(self, x: np.ndarray) -> float:
-        """The loss on the held-out rows, without the penalty."""
-        assert self.held_out is not None
-        return float(self.held_out.run("value", x)[0])
+    def held_out_loss(self, x: np.ndarray) -> float | None:
+        """The loss on the held-out rows, if there are any, without the penalty."""
+        return float(self.held_out.run("value", x)[0]) if self.held_out else None
+
+    def noted(self, outcome: Outcome) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The held-out losses and the path of a search, where they were asked for."""
+        losses, path = ([sighting[k] for sighting in outcome.seen] for k in range(2))
+        held_out = np.array(losses) if self.held_out else None
+        return held_out, np.array(path) if self.keeps_path else None
 
     def begin(self) -> Callable[[np.ndarray], bool] | None:
         """Start afresh, and return what a solver should call; None if there is nothing to see."""
         self._seen, self._best = [], None
         return self._see if self.is_active else None
 
-    def note_start(self, outcome: Outcome) -> None:
-        """Note the only point of a run that has not begun."""
-        if see := self.begin():
-            see(outcome.x)
-        outcome.seen = self._seen
-
     def _see(self, x: np.ndarray) -> bool:
-        loss = None if self.held_out is None else self.held_out_loss(x)
-        self._seen.append(Sighting(loss, x.copy() if self.keeps_path else None))
+        loss = self.held_out_loss(x)
+        self._seen.append((loss, x.copy() if self.keeps_path else None))
         if loss is None:
             return True
         if self._best is None or loss < self._best[0] or np.isnan(self._best[0]):

@@ -9,6 +9,7 @@ import numpy as np
 
 from symgd import pickles
 from symgd.errors import SymgdError, import_extra
+from symgd.inference.covariance import DEFAULT_KIND, Covariance, read_kind
 from symgd.runtime.data.points import split
 
 if TYPE_CHECKING:
@@ -34,30 +35,26 @@ class Optimum(NamedTuple):
     starts: int
 
 
-class Spread(NamedTuple):
-    """A covariance. `notes` say why an entry has no error; `freedom` is for Student's t."""
-
-    kind: str
-    covariance: np.ndarray
-    notes: list[str]
-    freedom: int | None
-
-
 class Evidence:
     """What a fit knows beyond its point: computed from its data, or read from a file."""
 
     problem: "Problem | None" = None
+    backend = "auto"
+    kind: str
+    covariances: dict[str, Covariance]  # those that are at hand
     description: Any
     labels: Any
     names: Any
     critical_point: Any
 
-    def spread(self, kind: str | None) -> Spread:
+    def covariance(self, kind: str | None) -> Covariance:
         """A covariance, of the default kind for None."""
-        raise NotImplementedError
+        kind = read_kind(kind, DEFAULT_KIND[self.kind])
+        if kind not in self.covariances:
+            self.covariances[kind] = self._covariance(kind)
+        return self.covariances[kind]
 
-    def known_kinds(self) -> list[str]:
-        """The kinds of covariance that are at hand."""
+    def _covariance(self, kind: str) -> Covariance:
         raise NotImplementedError
 
 
@@ -140,7 +137,7 @@ class Fit(pickles.Pickled):
         return split(self._errors(None), self.shapes)
 
     def _errors(self, kind: str | None) -> np.ndarray:
-        return np.sqrt(np.maximum(self.evidence.spread(kind).covariance.diagonal(), 0))
+        return np.sqrt(np.maximum(self.evidence.covariance(kind).covariance.diagonal(), 0))
 
     def covariance(self, kind: str | None = None) -> np.ndarray:
         """Return the covariance of `x`.
@@ -154,7 +151,7 @@ class Fit(pickles.Pickled):
         -------
         ndarray
         """
-        return self.evidence.spread(kind).covariance.copy()
+        return self.evidence.covariance(kind).covariance.copy()
 
     def confidence_intervals(self, level: float = 0.95, kind: str | None = None) -> dict[str, Any]:
         """Return Wald intervals, from Student's t for least squares and the normal otherwise.
@@ -178,7 +175,7 @@ class Fit(pickles.Pickled):
 
         if not (isinstance(level, float) and 0 < level < 1):
             raise SymgdError(f"level must be between 0 and 1, as 0.95 is; not {level!r}.")
-        freedom, tail = self.evidence.spread(kind).freedom, (1 + level) / 2
+        freedom, tail = self.evidence.covariance(kind).freedom, (1 + level) / 2
         width = (
             special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)
         ) * self._errors(kind)
@@ -186,11 +183,9 @@ class Fit(pickles.Pickled):
 
     def _table(self, kind: str | None = None) -> tuple[dict[str, Any], str]:
         """Columns with a row for each entry, and a word on the errors or on why there are none."""
-        from symgd.inference.covariance import read_kind
-
         kind = kind and read_kind(kind, "")
         try:
-            spread = self.evidence.spread(kind)
+            covariance = self.evidence.covariance(kind)
         except SymgdError as error:
             return {"estimate": self.x}, f"No standard errors. {error}"
         lower, upper = self._interval(0.95, kind)
@@ -199,10 +194,10 @@ class Fit(pickles.Pickled):
             "stderr": self._errors(kind),
             "lower": lower,
             "upper": upper,
-            "note": spread.notes,
+            "note": covariance.notes,
         }
         caveat = "" if self.converged else " They are unreliable, as the fit has not converged."
-        return columns, f"Standard errors: {spread.kind}; intervals: 95%.{caveat}"
+        return columns, f"Standard errors: {covariance.kind}; intervals: 95%.{caveat}"
 
     def to_frame(self, kind: str | None = None) -> Any:
         """Return a pandas DataFrame of estimates, standard errors and 95% intervals, by `names`.
@@ -254,9 +249,7 @@ class Fit(pickles.Pickled):
         """
         from symgd.inference.predict import predict
 
-        return predict(
-            formula, data, self.x, self.shapes, self.evidence.description, self.evidence.labels
-        )
+        return predict(self, formula, data)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the loss against the iteration, and return the matplotlib axes.

@@ -11,32 +11,32 @@ from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Statement
 from symgd.compiler.read.parser import parse
 from symgd.errors import SymgdError
+from symgd.inference.fit import Fit
 from symgd.runtime.binding import uses_dask
-from symgd.runtime.data.dataset import Labels, by_name
+from symgd.runtime.data.dataset import by_name
 from symgd.runtime.data.index_check import check_indices
 from symgd.runtime.data.missing import without_missing
-from symgd.runtime.data.points import Shapes
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.data.sizes import find_sizes, size_value
 from symgd.runtime.evaluator import each_row
 
 
-def predict(
-    formula: Any, data: Any, x: np.ndarray, shapes: Shapes, about: Mapping[str, Any], labels: Labels
-) -> np.ndarray:
+def predict(fit: Fit, formula: Any, data: Any) -> np.ndarray:
     """The formula's value for each row. The items of a list lie along the last axis."""
     if uses_dask(data):
         raise SymgdError(
             "predict returns every row, so it takes data in memory. Map it over the chunks."
         )
+    evidence, about, shapes = fit.evidence, fit.evidence.description, fit.shapes
     given = {**about["constants"], **by_name(data)}
     params = [Declaration(name, ("",) * len(shape)) for name, shape in shapes.items()]
-    statement = Statement(_with_steps(formula, about["steps"]), params, per_row=True)
-    dataset = without_missing(read_dataset(statement, given, labels=labels), "refuse")
+    formula = _with_steps(formula, about["steps"])
+    statement = Statement(formula, params, per_row=True, backend=evidence.backend)
+    dataset = without_missing(read_dataset(statement, given, labels=evidence.labels), "refuse")
     sizes = find_sizes(dataset, shapes)
     check_indices(dataset, sizes)
     graphs = graphs_of(dataset.formula)
-    flat = each_row(graphs, dataset, sizes, np.ascontiguousarray(x, float))
+    flat = each_row(graphs, dataset, sizes, np.ascontiguousarray(fit.x, float))
     entry_shapes = [
         [size_value(length, sizes) for length in output.shape] for output in graphs.outputs
     ]

@@ -11,13 +11,15 @@ import numpy as np
 
 from symgd import limits
 from symgd.errors import SymgdError
-from symgd.inference.covariance import DEFAULT_KIND, KINDS, read_kind
-from symgd.inference.fit import Evidence, Fit, History, Optimum, Spread
+from symgd.inference.covariance import DEFAULT_KIND, KINDS, Covariance
+from symgd.inference.fit import Evidence, Fit, History, Optimum
 from symgd.runtime.data.dataset import Labels
 from symgd.runtime.data.points import split
 
 FORMAT, VERSION = "symgd fit", 1
 _MOST_SAVED_COVARIANCE = 1_000  # parameters; beyond this it is saved only if already computed
+_TOO_LARGE = "The covariance was too large to save. Ask for it before saving."
+_WORDS = ("status", "message", "method", "reason")
 _MOST_AXES = 16
 _NOT_FINITE = ("nan", "inf", "-inf")
 
@@ -37,27 +39,13 @@ def _plain(value: Any) -> Any:
 
 def to_document(fit: Fit) -> dict[str, Any]:
     """A fit in JSON's types."""
-    evidence, refusal = (
-        fit.evidence,
-        "The covariance was too large to save. Ask for it before saving.",
-    )
+    evidence, refusal = fit.evidence, _TOO_LARGE
     try:
         if len(fit.x) <= _MOST_SAVED_COVARIANCE or isinstance(evidence, Stored):
-            evidence.spread(None)
+            evidence.covariance(None)
     except SymgdError as error:
         refusal = str(error)
-    copied = (
-        "x",
-        "loss",
-        "status",
-        "message",
-        "method",
-        "reason",
-        "dropped",
-        "validation_loss",
-        "chosen",
-        "trials",
-    )
+    copied = ("x", "loss", *_WORDS, "dropped", "validation_loss", "chosen", "trials")
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -70,7 +58,7 @@ def to_document(fit: Fit) -> dict[str, Any]:
         "critical_point": evidence.critical_point,
         "history": fit.history._asdict(),
         "optima": [{"x": o.x, "loss": o.loss, "starts": o.starts} for o in fit.optima],
-        "covariances": [evidence.spread(kind)._asdict() for kind in evidence.known_kinds()],
+        "covariances": [covariance._asdict() for covariance in evidence.covariances.values()],
         "no_covariance": refusal,
     }
     return dict(_plain(document))
@@ -195,28 +183,20 @@ class Stored(Evidence):
         kinds = (None, "minimum", "maximum", "saddle", "degenerate")
         self.critical_point = fields.get("critical_point", str, type(None), among=kinds)
         self._refusal = fields.get("no_covariance", str)
-        spreads = (_spread(part, size) for part in fields.parts("covariances"))
-        self._spreads = {spread.kind: spread for spread in spreads}
+        saved = (_covariance(part, size) for part in fields.parts("covariances"))
+        self.kind, self.covariances = self.description["kind"], {each.kind: each for each in saved}
 
-    def spread(self, kind: str | None) -> Spread:
-        """A covariance that was saved."""
-        kind = read_kind(kind, DEFAULT_KIND[self.description["kind"]])
-        if kind not in self._spreads:
-            other = f"The {kind} covariance was not saved. Ask for it before saving the fit."
-            raise SymgdError(other if self._spreads else self._refusal)
-        return self._spreads[kind]
-
-    def known_kinds(self) -> list[str]:
-        """The kinds that were saved."""
-        return list(self._spreads)
+    def _covariance(self, kind: str) -> Covariance:
+        other = f"The {kind} covariance was not saved. Ask for it before saving the fit."
+        raise SymgdError(other if self.covariances else self._refusal)
 
 
-def _spread(fields: _Fields, size: int) -> Spread:
+def _covariance(fields: _Fields, size: int) -> Covariance:
     freedom = fields.get("freedom", int, type(None))
     if freedom is not None and abs(freedom) > 2**62:
         raise _damaged("freedom")
     kind, notes = fields.get("kind", str, among=KINDS), fields.items("notes", str, length=size)
-    return Spread(kind, fields.numbers("covariance", size, size), notes, freedom)
+    return Covariance(kind, fields.numbers("covariance", size, size), notes, freedom)
 
 
 def _description(model: _Fields) -> dict[str, Any]:
@@ -257,7 +237,7 @@ def from_document(document: Any) -> Fit:
         x=fields.numbers("x", size),
         shapes=shapes,
         loss=fields.numbers("loss"),
-        **{name: fields.get(name, str) for name in ("status", "message", "method", "reason")},
+        **{name: fields.get(name, str) for name in _WORDS},
         history=History(
             history.numbers("loss", None),
             history.numbers("validation", None, optional=True),

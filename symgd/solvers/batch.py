@@ -66,39 +66,45 @@ class Batch:
         self.threads, self.interrupts = thread_count(threads), Interrupts()
 
     def solve(
-        self, x: np.ndarray, progress: Progress, chosen: np.ndarray | None = None
+        self, x: np.ndarray, numbers: np.ndarray, limits: np.ndarray, progress: Progress
     ) -> np.ndarray:
-        """Move each point, or the chosen ones, to its minimum. Returns how each run ended."""
+        """Move each point to the minimum of its problem. Returns how each run ended."""
         results, mode = np.zeros((len(x), len(state.RESULT_FIELDS))), self.task.curvature
-        self._run(x, results, state.SOLVE, (mode, *_FURTHER_MODES.get(mode, ())), progress, chosen)
-        return results.view([(name, float) for name in state.RESULT_FIELDS])[:, 0].view(np.recarray)
+        modes = (mode, *_FURTHER_MODES.get(mode, ()))
+        self._run(state.SOLVE, modes, progress, x, numbers, results, limits=limits)
+        return results.view([(name, float) for name in state.RESULT_FIELDS])[:, 0]
 
-    def evaluate(self, mode: int, x: np.ndarray) -> np.ndarray:
-        """A mode's result for each problem."""
+    def evaluate(
+        self, mode: int, x: np.ndarray, numbers: np.ndarray, v: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A mode's result at each point, for its problem."""
         results = np.empty((len(x), self.main.plan(state.MODES[mode]).length))
-        self._run(x, results, mode, (mode,), Progress(False, None, ""), None)
+        x, v = np.ascontiguousarray(x), v if v is None else np.ascontiguousarray(v)
+        self._run(mode, (mode,), Progress(False, None, ""), x, numbers, results, directions=v)
         self.interrupts.check()
         return results
 
     def _run(
         self,
-        x: np.ndarray,
-        results: np.ndarray,
         request: int,
         modes: tuple[int, ...],
         progress: Progress,
-        chosen: np.ndarray | None,
+        x: np.ndarray,
+        numbers: np.ndarray,
+        results: np.ndarray,
+        **arrays: np.ndarray | None,
     ) -> None:
         offsets = self.problems.offsets
         cost = self.main.plan(state.MODES[modes[0]]).cost
         longest = cost if offsets is None else cost * np.diff(offsets).max() / self.main.rows
-        spans = self._spans(len(x), cost if offsets is None else cost / len(x), chosen)
+        spans = self._spans(len(x), cost if offsets is None else cost / len(self.scales))
         runs: queue.SimpleQueue[Run] = queue.SimpleQueue()
         for _ in range(min(self.threads, len(spans))):
             runs.put(run := self._prepared(modes, longest))
             each = run.foreseen_evaluations if request == state.SOLVE else _EVALUATION_SHARE
-            run.prepare(each * len(x if chosen is None else chosen))
-        arrays = {"offsets": offsets, "scales": self.scales, "points": x, "results": results}
+            run.prepare(each * len(x))
+        arrays |= {"offsets": offsets, "scales": self.scales, "points": x, "results": results}
+        arrays["numbers"] = np.ascontiguousarray(numbers, np.int64)
         places = {name: address(array) for name, array in arrays.items() if array is not None}
 
         def task(number: int) -> None:
@@ -119,9 +125,7 @@ class Batch:
         with self.interrupts.deferred():
             run_tasks(task, len(spans), self.threads)
 
-    def _spans(self, count: int, cost: float, chosen: np.ndarray | None) -> list[tuple[int, int]]:
-        if chosen is not None:
-            return [(number, number + 1) for number in chosen.tolist()]
+    def _spans(self, count: int, cost: float) -> list[tuple[int, int]]:
         step = max(1, min(int(_TASK_COST / (cost + _CALL_COST)), count // (4 * self.threads)))
         return [(first, min(first + step, count)) for first in range(0, count, step)]
 

@@ -21,10 +21,11 @@ def each_problem(solver: Any, run_address: int) -> int:
             _select(run, many, many.first)
         results = view(many.results + 8 * many.first * many.length, (many.length,))
         if many.mode != state.SOLVE:
-            evaluate(run, many.mode, view(run.x, (run.size,)), 0, results)
+            v = many.directions + 8 * many.first * run.size**2 if many.directions else 0
+            evaluate(run, many.mode, view(run.x, (run.size,)), v, results)
         elif _has_ended(solver, run):
-            results[0], results[1] = run.status, run.loss
-            results[2], results[3] = run.iterations, run.singular
+            results[0], results[1], results[2] = run.status, run.loss, run.iterations
+            results[3], results[4] = run.singular | run.ill_conditioned, run.first_loss
         else:
             return 1
         run.begun, many.first = 0, many.first + 1
@@ -39,13 +40,16 @@ def _has_ended(solver: Any, run: Any) -> bool:
 
 
 @routine
-def _select(run: Any, many: Any, number: int) -> None:
+def _select(run: Any, many: Any, item: int) -> None:
     """A problem is a range of rows if there are offsets, and a place in a stack otherwise."""
+    number = view(many.numbers, (item + 1,), np.int64)[item]
+    if many.limits:
+        run.max_iter = view(many.limits, (item + 1,), np.int64)[item]
     if many.offsets:
-        offsets = view(many.offsets, (many.last + 1,), np.int64)
+        offsets = view(many.offsets, (number + 2,), np.int64)
         run.start, run.stop = offsets[number], offsets[number + 1]
     else:
         run.problem = number
-    run.scale = view(many.scales, (many.last,))[number]
-    run.x = many.points + 8 * number * run.size
-    run.status = run.iterations = run.singular = 0
+    run.scale = view(many.scales, (number + 1,))[number]
+    run.x = many.points + 8 * item * run.size
+    run.status = run.iterations = run.singular = run.ill_conditioned = 0

@@ -58,9 +58,19 @@ RUN = layout(
     ill_conditioned=int,  # whether it was nearly so
 )
 
-# Problems `first` to `last` - 1. The addresses are of arrays with an entry for each problem.
+# Items `first` to `last` - 1 of a list of problems. The addresses are of arrays.
 MANY = layout(
-    first=int, last=int, mode=int, length=int, offsets=int, scales=int, points=int, results=int
+    first=int,
+    last=int,
+    mode=int,
+    length=int,  # of a result
+    offsets=int,  # by problem
+    scales=int,
+    numbers=int,  # by item: its problem
+    limits=int,  # its steps at most, if it is solved
+    directions=int,  # its square matrix, if the mode takes one
+    points=int,
+    results=int,
 )
 SOLVE = -1  # in place of a mode to evaluate
-RESULT_FIELDS = ("status", "loss", "iterations", "singular")
+RESULT_FIELDS = ("status", "loss", "iterations", "singular", "first_loss")

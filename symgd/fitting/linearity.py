@@ -1,4 +1,4 @@
-"""Find the L1 terms of an objective. Solvers treat them apart, which gives exact zeros."""
+"""What is linear in the parameters, or in their magnitudes, and what multiplies two of them."""
 
 import functools
 from collections.abc import Collection
@@ -15,7 +15,7 @@ from symgd.compiler.read.tensor import Tensor
 def split_l1(graphs: Graphs) -> tuple[Graphs, Graphs] | None:
     """The graphs without their multiples of |parameter|, and those terms with the bars taken off.
 
-    The gradient of the second is each entry's weight.
+    The gradient of the second is each entry's weight. Solvers treat those apart, for exact zeros.
     """
     names = {param.name for param in graphs.params}
     (loss, loss_l1), (penalty, penalty_l1) = (
@@ -38,6 +38,27 @@ def _split(root: Node, names: Collection[str]) -> tuple[Node, Node]:
             smooth, l1 = zip(*(parts.get(arg) or kept[arg] for arg in node.args), strict=True)
             parts[node] = with_args(node, smooth), with_args(node, l1)
     return parts.get(root, (root, ZERO))
+
+
+@functools.lru_cache(maxsize=64)
+def is_linear(graphs: Graphs) -> bool:
+    """Whether the residuals are linear in the parameters, so that the first full step is right."""
+    roots = [residual.node for residual in graphs.residuals]
+    varying = dependents(roots, {param.name for param in graphs.params})
+    return bool(roots) and all(node.op == "load" or _is_linear(node, varying) for node in varying)
+
+
+@functools.lru_cache(maxsize=64)
+def multiplied(graphs: Graphs) -> frozenset[str]:
+    """The parameters that are multiplied by another, so that zeros can stop both from moving."""
+    names, found = {param.name for param in graphs.params}, set[str]()
+    uses: dict[Node, frozenset[str]] = {}
+    for node in topological([graphs.outputs[0].node]):
+        own = {node.attr.name} & names if node.op == "load" else set()
+        uses[node] = frozenset(own).union(*(uses[arg] for arg in node.args))
+        if node.op == "mul" and all(uses[arg] for arg in node.args):
+            found |= uses[node]
+    return frozenset(found)
 
 
 def _is_linear(node: Node, varying: set[Node]) -> bool:

@@ -1,0 +1,135 @@
+"""The way from the arguments of `fit`, `minimize` and `fit_many` to their results."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from symgd.fitting.grouping import divide
+from symgd.fitting.many import SharedObjective, solve_many
+from symgd.fitting.not_finite import refuse_start, scanned
+from symgd.fitting.objective import Objective
+from symgd.fitting.one import solve_one
+from symgd.fitting.options import Options
+from symgd.fitting.runs import DEGENERATE, UNJUDGED
+from symgd.fitting.space import Start
+from symgd.fitting.status import AS_ASKED, message, warn
+from symgd.fitting.tuning import candidates, hold_out
+from symgd.inference.covariance import standard_errors
+from symgd.inference.evidence import Computed
+from symgd.inference.fit import Fit, History, Optimum
+from symgd.inference.fits import Fits
+from symgd.runtime.binding import uses_dask
+from symgd.runtime.data.points import split
+from symgd.runtime.problem import Problem
+from symgd.solvers import state
+from symgd.solvers.interrupt import Interrupted
+from symgd.solvers.methods import name_of_method
+
+if TYPE_CHECKING:
+    from symgd.api.model import Model
+
+
+def fit(problem: Problem, start: Any, options: Options) -> Fit:
+    """Fit each candidate that there is to tune, and warn if the best one stopped short."""
+    if options.threads is not None:
+        problem = replace(problem, threads=options.threads)
+    start, problem = Start.read(start, problem.formula.params), scanned(problem)
+    sizes = start.sizes(problem, options)
+    fits = [
+        _fit_once(Objective(candidate, sizes, settings, held_out), start, choice)
+        for candidate, held_out, settings, choice in candidates(
+            *hold_out(problem, options, sizes), options
+        )
+    ]
+    best = fits[0]
+    if options.tune:
+        best = min(fits, key=lambda fit: np.nan_to_num(fit.validation_loss or 0.0, nan=np.inf))
+        best.trials = [(fit.chosen, fit.validation_loss) for fit in fits]
+    if best.status not in AS_ASKED:
+        warn(best.message)
+    return best
+
+
+def _fit_once(objective: Objective, start: Start, choice: dict[str, Any]) -> Fit:
+    solution, minima = solve_one(objective, start)
+    run, status, shapes = solution.runs, solution.status[0], objective.shapes
+    trace, plan, dropped = run.trace[0], run.plan[0], objective.problem.dataset.dropped
+    words = message(objective, run, status)
+    result = Fit(
+        x=run.x[0].copy(),
+        shapes=dict(shapes),
+        loss=float(run.loss[0]),
+        status=status,
+        message=words + f" {dropped} rows with missing values were dropped." * bool(dropped),
+        method=name_of_method(plan.task.method),
+        reason=plan.reason,
+        history=History(trace.history, *objective.watcher.noted(trace))
+        if trace
+        else History(run.loss.copy()),
+        dropped=dropped,
+        evidence=Computed(solution),
+        optima=[Optimum(x, split(x, shapes), loss, count) for x, loss, count in minima],
+        validation_loss=objective.watcher.held_out_loss(run.x[0]),
+        chosen=choice,
+    )
+    if objective.error:
+        raise Interrupted(result)
+    return result
+
+
+def fit_many(
+    model: "Model", data: Any, start: Any, by: Any, weights: Any, options: Options
+) -> Fits:
+    """Fit all the problems, wherever their data lies, and say once how many failed."""
+    if uses_dask(data):
+        from symgd.fitting.many_in_dask import fit_groups
+
+        options = replace(options, threads=options.threads or 1, progress=False)
+        each = partial(_fit_all, model, start, by, weights, options, whole=False)
+        fits = Fits.joined(fit_groups(each, model.statement, data, start, by, weights))
+    else:
+        fits = _fit_all(model, start, by, weights, options, data, whole=True)
+    if len(failed := np.flatnonzero(~fits.converged & (fits.status != "steps done"))):
+        first = f"{fits.by} {fits.groups[failed[0]]}: {fits.status[failed[0]]}"
+        warn(
+            f"{len(failed):,} of {len(fits):,} fits did not converge (first: {first}). See .status."
+        )
+    return fits
+
+
+def _fit_all(
+    model: "Model", start: Any, by: Any, weights: Any, options: Options, data: Any, whole: bool
+) -> Fits:
+    """If these are the `whole` of the problems and none can begin, the start is refused."""
+    dataset, problems = divide(model.statement, data, by, weights, options.missing)
+    problem = Problem(model.statement, model.kind, model.reduction, dataset, options.threads)
+    start = Start.read(start, problem.formula.params, stacks=True)
+    sizes = start.of_problem(problem.formula.params, 0).sizes(problem, options)
+    objective = SharedObjective(problem, sizes, options, problems)
+    solution = solve_many(objective, start)
+    runs, status = solution.runs, solution.status
+    if whole and (runs.stop == state.BAD_START).all():
+        defaults = start.defaults(objective.shapes)
+        raise refuse_start(objective.alone(objective.example), sizes, runs.x[0], defaults)
+    # A single fit says in its message that it is not identifiable. Here only the status can.
+    good = runs.converged & (not objective.immovable)
+    flat = good & np.where(runs.point == UNJUDGED, runs.singular, runs.point == DEGENERATE)
+    status[flat] = "degenerate"
+    status = objective.by_problem(status, "no rows")
+    status[~problems.complete] = "missing values"
+    fits = Fits(
+        objective.by_problem(runs.x, np.nan),
+        objective.shapes,
+        objective.names,
+        objective.by_problem(runs.loss, np.nan),
+        objective.by_problem(runs.iterations, 0),
+        status,
+        problems.groups,
+        by if isinstance(by, str) else "problem" if by is None else "group",
+        partial(standard_errors, objective, runs, good & ~flat),
+    )
+    if objective.error:
+        raise Interrupted(fits)
+    return fits if whole else fits.detached()

@@ -1,0 +1,138 @@
+"""The curvature of an objective at each of a stack of points, as a dense spectrum from LAPACK."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from symgd.fitting.stack import Stack
+
+ROUNDING = 1e-13  # in an entry of a matrix with a unit diagonal: what a long sum can gather
+UNDERFLOW = 1e-300  # a diagonal entry that is 0, or has too few digits to scale by
+_WELL_CONDITIONED = 1e-6  # a least eigenvalue at which inverting JᵀJ still leaves ten digits
+_INVOLVED = 1e-6  # an entry of a unit eigenvector that is more than its error
+_CHOLESKY_BLOCK = 512  # matrices tried at once: NumPy refuses them all if it refuses one
+
+
+@dataclass
+class Curvature(Stack):
+    """Symmetric matrices over the `free` entries, scaled to a unit diagonal to be rid of units.
+
+    An entry that is not free stands apart with the eigenvalue 1, and never moves.
+
+    Attributes
+    ----------
+    diagonal, scales : the magnitudes of the diagonal, and their roots or else 1.
+    values, vectors : the spectrum of the scaled matrix.
+    flat : which eigenvalues are no more than rounding.
+    """
+
+    free: np.ndarray
+    diagonal: np.ndarray
+    scales: np.ndarray
+    values: np.ndarray
+    vectors: np.ndarray
+    flat: np.ndarray
+
+    @classmethod
+    def of(cls, matrices: np.ndarray, free: np.ndarray) -> "Curvature":
+        """The curvature of Hessians. An entry that is not finite, as at a cusp, counts as 0."""
+        matrices = np.where(outer(free), _finite(matrices), _diagonal_matrices(~free))
+        diagonal = abs(matrices.diagonal(axis1=1, axis2=2))
+        scales = np.sqrt(np.where(diagonal > UNDERFLOW, diagonal, 1.0))
+        values, vectors = np.linalg.eigh(_finite(matrices / outer(scales)))
+        flat = abs(values) <= ROUNDING * free.sum(axis=1, keepdims=True)
+        return cls(free, diagonal, scales, values, vectors, flat)
+
+    @property
+    def is_ill_conditioned(self) -> np.ndarray:
+        """Whether a matrix JᵀJ needs `refine`."""
+        return np.asarray(self.values.min(axis=1) <= _WELL_CONDITIONED)
+
+    def refine(self, whitened: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Take the spectrum of JᵀJ from the singular values of J, which keep twice the digits.
+
+        `whitened(V)` gives (J V)ᵀ(J V). With V near the inverse of J's factor, that is well
+        conditioned and corrects the factor (shifted CholeskyQR, by eigenvectors).
+        """
+        idle = self.diagonal <= UNDERFLOW
+        apart = (~self.free | idle)[..., None]
+        values = self.values + ((self.vectors * idle[..., None]) ** 2).sum(axis=1)
+        vectors, basis = self.vectors, np.eye(idle.shape[1])
+        factor = basis
+        for _ in range(2):
+            if values.min() > _WELL_CONDITIONED:
+                break
+            roots = np.sqrt(np.maximum(values, ROUNDING))[:, None, :]
+            factor, basis = (vectors * roots).mT @ factor, basis @ (vectors / roots)
+            gram = whitened(np.where(apart, 0, basis / self.scales[..., None]))
+            values, vectors = np.linalg.eigh(_finite(gram + basis.mT @ (apart * basis)))
+        factor = (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]).mT @ factor
+        _, singular, rows = np.linalg.svd(factor * ~idle[:, None, :])
+        self.values, self.vectors, self.flat = singular**2, rows.mT, singular <= ROUNDING
+
+    @property
+    def rank(self) -> np.ndarray:
+        """The number of directions of the free entries that are not flat."""
+        return np.asarray(self.free.sum(axis=1) - self.flat.sum(axis=1))
+
+    @property
+    def undetermined(self) -> np.ndarray:
+        """The entries that a flat direction moves."""
+        return np.asarray(((abs(self.vectors) > _INVOLVED) & self.flat[:, None, :]).any(axis=2))
+
+    def norm(self, move: np.ndarray) -> np.ndarray:
+        """The length of a move, in the scaled entries."""
+        return np.asarray(np.linalg.norm(move * self.scales * self.free, axis=1))
+
+    def direction(self, weights: np.ndarray) -> np.ndarray:
+        """A combination of the eigenvectors, as a move of the parameters."""
+        return np.where(self.free, (self.vectors @ weights[..., None])[..., 0] / self.scales, 0)
+
+    def _weights(self, scaled: np.ndarray) -> np.ndarray:
+        return np.asarray((np.where(self.free, scaled, 0)[:, None, :] @ self.vectors)[:, 0])
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        """H⁺g, which leaves the flat directions alone."""
+        values = np.where(self.flat, np.inf, self.values)
+        return self.direction(self._weights(gradient / self.scales) / values)
+
+    def solve_absolute(self, gradient: np.ndarray) -> np.ndarray:
+        """|H|⁻¹g, which is long if g has any part along a flat direction."""
+        values = np.maximum(abs(self.values), ROUNDING)
+        return self.direction(self._weights(gradient / self.scales) / values)
+
+    def flat_part(self, move: np.ndarray) -> np.ndarray:
+        """The projection of a move on the flat directions."""
+        return self.direction(self._weights(move * self.scales) * self.flat)
+
+    def inverse(self) -> np.ndarray:
+        """H⁺, with zeros for the entries that are not free."""
+        values = np.where(self.flat, np.inf, self.values)[:, None, :]
+        return np.asarray(
+            (self.vectors / values) @ self.vectors.mT * outer(self.free / self.scales)
+        )
+
+
+def surely_positive(matrices: np.ndarray) -> np.ndarray:
+    """Matrices that Cholesky shows to be positive definite, at a tenth of a spectrum's cost."""
+    sure = np.zeros(len(matrices), bool)
+    for first in range(0, len(matrices), _CHOLESKY_BLOCK):
+        block = slice(first, first + _CHOLESKY_BLOCK)
+        with suppress(np.linalg.LinAlgError):
+            sure[block] = np.linalg.cholesky(matrices[block])[:, -1, -1] > 0
+    return sure
+
+
+def outer(vectors: np.ndarray) -> np.ndarray:
+    """Each vector's outer product with itself."""
+    return np.asarray(vectors[..., :, None] * vectors[..., None, :])
+
+
+def _diagonal_matrices(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors[..., None] & np.eye(vectors.shape[1], dtype=bool))
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, 0.0)

@@ -1,0 +1,60 @@
+"""One problem, from one start or several."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from symgd.errors import listing
+from symgd.fitting.curvature import ROUNDING
+from symgd.fitting.driver import Solution, solve
+from symgd.fitting.not_finite import refuse_start
+from symgd.fitting.objective import Objective
+from symgd.fitting.runs import SAME_LOSS, Runs
+from symgd.fitting.space import Start
+from symgd.fitting.status import warn
+from symgd.solvers import state
+
+_SAME_ENTRY, _SAME_ZERO = 1e-5, 1e-7  # of an entry and of the largest: well above the default tol
+_BETWEEN = np.array([[0.382], [0.5], [0.9]])  # uneven, so that periodic minima are not all hit
+
+Minimum = tuple[np.ndarray, float, int]  # a point, its loss, and how many starts reached it
+
+
+def solve_one(objective: Objective, start: Start) -> tuple[Solution, list[Minimum]]:
+    """The best run of all the starts, and the distinct minima."""
+    options = objective.options
+    if objective.absent:
+        warn(f"The formula does not hold {listing(objective.absent)}, so the fit cannot move that.")
+    starts = [objective.first_point(start)]
+    if options.starts is not None:
+        rng = np.random.default_rng([options.seed, 1])
+        starts = list(objective.space.further_starts(starts[0], options.starts, rng))
+    solution = solve(objective, np.zeros(len(starts), int), np.array(starts))
+    runs, converged = solution.runs, solution.runs.converged
+    if (runs.stop == state.BAD_START).all():
+        defaults = start.defaults(objective.shapes)
+        raise refuse_start(objective.problem, objective.sizes, starts[0], defaults)
+    if len(runs) == 1:
+        return solution, [(runs.x[0].copy(), float(runs.loss[0]), 1)] if converged[0] else []
+    # One that converged wins over one that is lower only by rounding.
+    losses = runs.loss - SAME_LOSS * abs(runs.loss) * converged
+    best = np.lexsort([losses, runs.stop == state.BAD_START])[:1]
+    minima = _distinct_minima(objective, runs[converged])
+    return replace(solution, runs=runs[best], status=solution.status[best]), minima
+
+
+def _distinct_minima(objective: Objective, runs: Runs) -> list[Minimum]:
+    """Lowest first. Two are one if they are close, or no ridge parts them."""
+    minima: list[Minimum] = []
+    for k in np.argsort(runs.loss, kind="stable"):
+        for place, (x, loss, count) in enumerate(minima):
+            level = loss + SAME_LOSS * abs(loss) + ROUNDING / 10 * abs(runs.first_loss[k] - loss)
+            between = x + _BETWEEN * (runs.x[k] - x)
+            if np.allclose(runs.x[k], x, _SAME_ENTRY, _SAME_ZERO * abs(x).max()) or (
+                runs.loss[k] <= level and all(objective.value(between, np.zeros(3, int)) <= level)
+            ):
+                minima[place] = x, loss, count + 1
+                break
+        else:
+            minima.append((runs.x[k], float(runs.loss[k]), 1))
+    return minima

@@ -1,0 +1,64 @@
+"""What can be worked out about a fit while its data is at hand, once it is asked for."""
+
+from functools import cached_property
+from typing import Any
+
+from symgd.fitting.driver import Solution
+from symgd.fitting.runs import CRITICAL_POINTS, UNJUDGED
+from symgd.fitting.verdict import MOST_JUDGED, judge
+from symgd.inference.covariance import Covariance, covariance_of, require_same_data
+from symgd.inference.fit import Evidence
+from symgd.solvers import state
+
+_NO_ESTIMATE = ("diverged", "no minimum", "saddle", "maximum", "plateau")
+_MOST_CONSTANTS = 10_000  # entries of a constant that a fit keeps, for `predict`
+
+
+class Computed(Evidence):
+    """Evidence from the objective and the single run of a solution."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.objective, self.run, self.status = (
+            solution.objective,
+            solution.runs,
+            solution.status[0],
+        )
+        self.problem, self.covariances = self.objective.problem, {}
+        self.labels, self.backend = self.problem.dataset.labels, self.problem.statement.backend
+        self.kind = self.problem.kind
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The model and the data, in words and plain values."""
+        problem = self.objective.problem
+        statement, constants = problem.statement, problem.dataset.constants
+        return {
+            "kind": problem.kind,
+            "formula": statement.text(),
+            "penalty": None if statement.penalty is None else statement.text(penalty=True),
+            "reduction": problem.reduction,
+            "rows": problem.dataset.rows,
+            "steps": {name: [text, names] for name, (text, names) in statement.steps().items()},
+            "constants": {n: v.tolist() for n, v in constants.items() if v.size <= _MOST_CONSTANTS},
+        }
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each flat entry."""
+        return self.objective.names
+
+    @cached_property
+    def critical_point(self) -> str | None:
+        """What kind of point the fit ended at. If the driver had no need to judge it, this does."""
+        objective, run = self.objective, self.run[[0]]
+        if run.point[0] == UNJUDGED and self.status != "no minimum":
+            if run.converged[0] and not run.singular[0]:
+                return "minimum"
+            if objective.space.size > MOST_JUDGED or objective.kink_scale(run.x[0]):
+                return "degenerate" if run.converged[0] else None
+            require_same_data(run, objective.value(run.x, run.problem))
+            judge(objective, run, run.stop == state.CONVERGED)
+        return CRITICAL_POINTS.get(run.point[0])
+
+    def _covariance(self, kind: str) -> Covariance:
+        return covariance_of(self.objective, self.run, kind, self.status not in _NO_ESTIMATE)
