@@ -4,7 +4,11 @@ import json
 import math
 import os
 import secrets
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -20,6 +24,7 @@ FORMAT, VERSION = "symgd fit", 1
 _MOST_SAVED_COVARIANCE = 1_000  # parameters; beyond this it is saved only if already computed
 _TOO_LARGE = "The covariance was too large to save. Ask for it before saving."
 _WORDS = ("status", "message", "method", "reason")
+_COPIED = ("loss", *_WORDS, "dropped", "validation_loss", "chosen")
 _MOST_AXES = 16
 _NOT_FINITE = ("nan", "inf", "-inf")
 
@@ -45,7 +50,6 @@ def to_document(fit: Fit) -> dict[str, Any]:
             evidence.covariance(None)
     except SymgdError as error:
         refusal = str(error)
-    copied = ("x", "loss", *_WORDS, "dropped", "validation_loss", "chosen", "trials")
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -54,7 +58,7 @@ def to_document(fit: Fit) -> dict[str, Any]:
         "names": evidence.names,
         "columns": evidence.labels.columns,
         "levels": evidence.labels.levels,
-        **{name: getattr(fit, name) for name in copied},
+        **{name: getattr(fit, name) for name in ("x", *_COPIED, "trials")},
         "critical_point": evidence.critical_point,
         "history": fit.history._asdict(),
         "optima": [{"x": o.x, "loss": o.loss, "starts": o.starts} for o in fit.optima],
@@ -113,163 +117,141 @@ def load(path: str | os.PathLike[str]) -> Fit:
     return from_document(document)
 
 
-class _Fields:
-    """Typed access to a JSON object, refusing whatever is missing or of the wrong kind."""
+# A form says what a part of a document must be. It is a set of types or of exact words; a list of
+# the form of every item; a tuple of forms, item by item; a dict of forms by key, in which `str`
+# stands for any key; or a function that reads the part, and raises ValueError if it cannot.
+_TEXT, _COUNT, _TEXT_OR_NONE = {str}, {int}, {str, NoneType}
+_LEVEL = {str, int, float, bool}
 
-    def __init__(self, document: Any, name: str) -> None:
-        if not isinstance(document, dict):
-            raise _damaged(name)
-        self.document = document
 
-    def get(self, name: str, *kinds: type, among: Any = None) -> Any:
-        value = self.document.get(name, ...)
-        if type(value) not in kinds or (among is not None and value not in among):
-            raise _damaged(name)
+def _read(value: Any, form: Any, name: str = "") -> Any:
+    """A part of a document, refused if it is missing or not of its form."""
+    if isinstance(form, set) and (type(value) in form or (type(value) is str and value in form)):
         return value
-
-    def part(self, name: str) -> "_Fields":
-        return _Fields(self.document.get(name), name)
-
-    def items(self, name: str, *kinds: type, length: int | None = None) -> list[Any]:
-        values = self.get(name, list)
-        if any(type(value) not in kinds for value in values) or length not in (None, len(values)):
-            raise _damaged(name)
-        return list(values)
-
-    def parts(self, name: str) -> list["_Fields"]:
-        return [_Fields(item, name) for item in self.get(name, list)]
-
-    def lists(self, name: str, *kinds: type) -> dict[str, list[Any]]:
-        return {key: self.part(name).items(key, *kinds) for key in self.get(name, dict)}
-
-    def numbers(self, name: str, *shape: int | None, optional: bool = False) -> Any:
-        """An array, of any length along an axis that is None; or a float, with no shape."""
-        value = self.document.get(name, ...)
-        if value is None and optional:
-            return None
-        array = _array(name, value)
-        if array.ndim != len(shape) or any(
-            n not in (None, m) for n, m in zip(shape, array.shape, strict=True)
-        ):
-            raise _damaged(name)
-        return array if shape else float(array)
-
-
-def _array(name: str, value: Any) -> np.ndarray:
-    try:
-        entries = np.array(value, dtype=object)
-        if all(type(e) in (int, float) or e in _NOT_FINITE for e in entries.ravel()):
-            return entries.astype(float)
-    except (ValueError, OverflowError):
-        pass
-    raise _damaged(name)
-
-
-def _damaged(name: str) -> SymgdError:
-    return SymgdError(
+    if isinstance(form, dict) and type(value) is dict:
+        forms = dict.fromkeys(value, form[str]) if str in form else form
+        return {key: _read(value.get(key, ...), each, key) for key, each in forms.items()}
+    if isinstance(form, list) and type(value) is list:
+        return [_read(item, form[0], name) for item in value]
+    if isinstance(form, tuple) and type(value) is list and len(value) == len(form):
+        return [_read(item, each, name) for item, each in zip(value, form, strict=True)]
+    if callable(form):
+        with suppress(ValueError, OverflowError):
+            return form(value)
+    raise SymgdError(
         f"The saved fit is damaged: its {name!r} is missing or malformed. Save it again."
     )
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise ValueError
+
+
+def _array(value: Any) -> np.ndarray:
+    entries = np.array(value, dtype=object)
+    _require(all(type(e) in (int, float) or e in _NOT_FINITE for e in entries.ravel()))
+    return entries.astype(float)
+
+
+def _numbers(*shape: int | None, optional: bool = False) -> Callable[[Any], Any]:
+    """The form of an array, of any length along an axis that is None; or of a float."""
+
+    def read(value: Any) -> Any:
+        if value is None and optional:
+            return None
+        array = _array(value)
+        _require(all(n in (None, m) for n, m in zip(shape, array.shape, strict=True)))
+        return array if shape else float(array)
+
+    return read
+
+
+def _shapes(value: Any) -> dict[str, tuple[int, ...]]:
+    listed = _read(value, [{"name": _TEXT, "shape": [_COUNT]}], "parameters")
+    _require(bool(listed))
+    for shape in (each["shape"] for each in listed):
+        _require(len(shape) <= _MOST_AXES and min(shape, default=0) >= 0)
+        _require(math.prod(n or 1 for n in shape) <= limits.ARRAY_ENTRIES)
+    return {each["name"]: tuple(each["shape"]) for each in listed}
+
+
+def _freedom(value: Any) -> Any:
+    _require(value is None or (type(value) is int and abs(value) <= sys.maxsize))
+    return value
+
+
+def _tuned(value: Any, axes: int = _MOST_AXES) -> Any:
+    """A number, a formula for a rate, or an array of a few axes."""
+    _require(type(value) is not dict and axes >= 0)
+    return [_tuned(item, axes - 1) for item in value] if type(value) is list else value
+
+
+def _form(size: int) -> dict[str, Any]:
+    """The form of a fit with so many parameters."""
+    words, chosen = (_TEXT,) * size, {str: _tuned}
+    covariance = {"covariance": _numbers(size, size), "notes": words, "freedom": _freedom}
+    return {
+        "model": {
+            "kind": set(DEFAULT_KIND),
+            "formula": _TEXT,
+            "penalty": _TEXT_OR_NONE,
+            "reduction": _TEXT_OR_NONE,
+            "rows": _COUNT,
+            "steps": {str: (_TEXT, [_TEXT])},
+            "constants": {str: lambda value: _array(value).tolist()},
+        },
+        "names": words,
+        "columns": {str: [_TEXT]},
+        "levels": {str: [_LEVEL]},
+        **dict.fromkeys((*_WORDS, "no_covariance"), _TEXT),
+        "loss": _numbers(),
+        "dropped": _COUNT,
+        "validation_loss": _numbers(optional=True),
+        "chosen": chosen,
+        "trials": [(chosen, _numbers())],
+        "critical_point": {NoneType, "minimum", "maximum", "saddle", "degenerate"},
+        "history": {
+            "loss": _numbers(None),
+            "validation": _numbers(None, optional=True),
+            "path": _numbers(None, size, optional=True),
+        },
+        "optima": [{"x": _numbers(size), "loss": _numbers(), "starts": _COUNT}],
+        "covariances": [{"kind": set(KINDS), **covariance}],
+    }
 
 
 class Stored(Evidence):
     """Evidence that was read from a file."""
 
-    def __init__(self, fields: _Fields, size: int) -> None:
-        self.description = _description(fields.part("model"))
-        self.labels = Labels(
-            fields.lists("columns", str), fields.lists("levels", str, int, float, bool)
-        )
-        self.names = fields.items("names", str, length=size)
-        kinds = (None, "minimum", "maximum", "saddle", "degenerate")
-        self.critical_point = fields.get("critical_point", str, type(None), among=kinds)
-        self._refusal = fields.get("no_covariance", str)
-        saved = (_covariance(part, size) for part in fields.parts("covariances"))
-        self.kind, self.covariances = self.description["kind"], {each.kind: each for each in saved}
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.description, self.kind = fields["model"], fields["model"]["kind"]
+        self.labels, self.names = Labels(fields["columns"], fields["levels"]), fields["names"]
+        self.critical_point, self._refusal = fields["critical_point"], fields["no_covariance"]
+        self.covariances = {each["kind"]: Covariance(**each) for each in fields["covariances"]}
 
     def _covariance(self, kind: str) -> Covariance:
         other = f"The {kind} covariance was not saved. Ask for it before saving the fit."
         raise SymgdError(other if self.covariances else self._refusal)
 
 
-def _covariance(fields: _Fields, size: int) -> Covariance:
-    freedom = fields.get("freedom", int, type(None))
-    if freedom is not None and abs(freedom) > 2**62:
-        raise _damaged("freedom")
-    kind, notes = fields.get("kind", str, among=KINDS), fields.items("notes", str, length=size)
-    return Covariance(kind, fields.numbers("covariance", size, size), notes, freedom)
-
-
-def _description(model: _Fields) -> dict[str, Any]:
-    steps = model.lists("steps", str, list)
-    for step in steps.values():
-        if list(map(type, step)) != [str, list] or any(type(name) is not str for name in step[1]):
-            raise _damaged("steps")
-    return {
-        "kind": model.get("kind", str, among=DEFAULT_KIND),
-        "formula": model.get("formula", str),
-        "penalty": model.get("penalty", str, type(None)),
-        "reduction": model.get("reduction", str, type(None)),
-        "rows": model.get("rows", int),
-        "steps": steps,
-        "constants": {n: _array(n, v).tolist() for n, v in model.get("constants", dict).items()},
-    }
-
-
 def from_document(document: Any) -> Fit:
     """The inverse of `to_document`."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise SymgdError("This is not a fit that symgd saved.")
-    fields = _Fields(document, "")
-    if (version := fields.get("version", int)) != VERSION:
+    if (version := _read(document.get("version"), _COUNT, "version")) != VERSION:
         raise SymgdError(
             f"The fit has format version {version}; this symgd reads {VERSION}. Upgrade symgd."
         )
-    shapes = {p.get("name", str): tuple(p.items("shape", int)) for p in fields.parts("parameters")}
-    if not shapes or any(
-        len(s) > _MOST_AXES
-        or min(s, default=0) < 0
-        or math.prod(n or 1 for n in s) > limits.ARRAY_ENTRIES
-        for s in shapes.values()
-    ):
-        raise _damaged("parameters")
-    size, history = sum(map(math.prod, shapes.values())), fields.part("history")
+    shapes = _read(document.get("parameters"), _shapes, "parameters")
+    x = _read(document.get("x"), _numbers(sum(map(math.prod, shapes.values()))), "x")
+    fields = _read(document, _form(len(x)))
     return Fit(
-        x=fields.numbers("x", size),
+        x=x,
         shapes=shapes,
-        loss=fields.numbers("loss"),
-        **{name: fields.get(name, str) for name in _WORDS},
-        history=History(
-            history.numbers("loss", None),
-            history.numbers("validation", None, optional=True),
-            history.numbers("path", None, size, optional=True),
-        ),
-        dropped=fields.get("dropped", int),
-        evidence=Stored(fields, size),
-        optima=[_optimum(part, shapes, size) for part in fields.parts("optima")],
-        validation_loss=fields.numbers("validation_loss", optional=True),
-        chosen=_chosen(fields),
-        trials=[_trial(trial) for trial in fields.items("trials", list)],
+        **{name: fields[name] for name in _COPIED},
+        history=History(**fields["history"]),
+        evidence=Stored(fields),
+        optima=[Optimum(params=split(each["x"], shapes), **each) for each in fields["optima"]],
+        trials=list(map(tuple, fields["trials"])),
     )
-
-
-def _optimum(fields: _Fields, shapes: dict[str, tuple[int, ...]], size: int) -> Optimum:
-    x = fields.numbers("x", size)
-    return Optimum(x, split(x, shapes), fields.numbers("loss"), fields.get("starts", int))
-
-
-def _trial(pair: list[Any]) -> tuple[dict[str, Any], float]:
-    fields = _Fields(dict(zip(("chosen", "trials"), pair, strict=False)), "trials")
-    return _chosen(fields), fields.numbers("trials")
-
-
-def _chosen(fields: _Fields) -> dict[str, Any]:
-    """Tuned values: numbers, formulas for a rate, or arrays of a few axes."""
-    chosen = fields.get("chosen", dict)
-    level = list(chosen.values())
-    for _ in range(_MOST_AXES + 1):
-        if any(type(item) is dict for item in level):
-            break
-        level = [entry for item in level if type(item) is list for entry in item]
-    if level:
-        raise _damaged("chosen")
-    return dict(chosen)
