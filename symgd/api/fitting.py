@@ -8,14 +8,14 @@ import numpy as np
 
 from symgd.fitting.grouping import divide
 from symgd.fitting.many import SharedObjective, solve_many
-from symgd.fitting.not_finite import refuse_start, scanned
+from symgd.fitting.not_finite import scanned
 from symgd.fitting.objective import Objective
 from symgd.fitting.one import solve_one
 from symgd.fitting.options import Options
 from symgd.fitting.runs import DEGENERATE, UNJUDGED
 from symgd.fitting.space import Start
 from symgd.fitting.status import AS_ASKED, message, warn
-from symgd.fitting.tuning import candidates, hold_out
+from symgd.fitting.tuning import candidates
 from symgd.inference.covariance import standard_errors
 from symgd.inference.evidence import Computed
 from symgd.inference.fit import Fit, History, Optimum
@@ -37,12 +37,7 @@ def fit(problem: Problem, start: Any, options: Options) -> Fit:
         problem = replace(problem, threads=options.threads)
     start, problem = Start.read(start, problem.formula.params), scanned(problem)
     sizes = start.sizes(problem, options)
-    fits = [
-        _fit_once(Objective(candidate, sizes, settings, held_out), start, choice)
-        for candidate, held_out, settings, choice in candidates(
-            *hold_out(problem, options, sizes), options
-        )
-    ]
+    fits = [_fit_once(each, start, choice) for each, choice in candidates(problem, sizes, options)]
     best = fits[0]
     if options.tune:
         best = min(fits, key=lambda fit: np.nan_to_num(fit.validation_loss or 0.0, nan=np.inf))
@@ -53,15 +48,14 @@ def fit(problem: Problem, start: Any, options: Options) -> Fit:
 
 
 def _fit_once(objective: Objective, start: Start, choice: dict[str, Any]) -> Fit:
-    solution, minima = solve_one(objective, start)
-    run, status, shapes = solution.runs, solution.status[0], objective.shapes
+    (run, minima), shapes = solve_one(objective, start), objective.shapes
     trace, plan, dropped = run.trace[0], run.plan[0], objective.problem.dataset.dropped
-    words = message(objective, run, status)
+    words = message(objective, run)
     result = Fit(
         x=run.x[0].copy(),
         shapes=dict(shapes),
         loss=float(run.loss[0]),
-        status=status,
+        status=run.status[0],
         message=words + f" {dropped} rows with missing values were dropped." * bool(dropped),
         method=name_of_method(plan.task.method),
         reason=plan.reason,
@@ -69,7 +63,7 @@ def _fit_once(objective: Objective, start: Start, choice: dict[str, Any]) -> Fit
         if trace
         else History(run.loss.copy()),
         dropped=dropped,
-        evidence=Computed(solution),
+        evidence=Computed(objective, run),
         optima=[Optimum(x, split(x, shapes), loss, count) for x, loss, count in minima],
         validation_loss=objective.watcher.held_out_loss(run.x[0]),
         chosen=choice,
@@ -108,21 +102,19 @@ def _fit_all(
     start = Start.read(start, problem.formula.params, stacks=True)
     sizes = start.of_problem(problem.formula.params, 0).sizes(problem, options)
     objective = SharedObjective(problem, sizes, options, problems)
-    solution = solve_many(objective, start)
-    runs, status = solution.runs, solution.status
+    runs = solve_many(objective, start)
     if whole and (runs.stop == state.BAD_START).all():
-        defaults = start.defaults(objective.shapes)
-        raise refuse_start(objective.alone(objective.example), sizes, runs.x[0], defaults)
+        raise objective.refuse_start(start, runs.x[0])
     # A single fit says in its message that it is not identifiable. Here only the status can.
     good = runs.converged & (not objective.immovable)
     flat = good & np.where(runs.point == UNJUDGED, runs.singular, runs.point == DEGENERATE)
-    status[flat] = "degenerate"
-    status = objective.by_problem(status, "no rows")
+    runs.status[flat] = "degenerate"
+    status = objective.by_problem(runs.status, "no rows")
     status[~problems.complete] = "missing values"
     fits = Fits(
         objective.by_problem(runs.x, np.nan),
         objective.shapes,
-        objective.names,
+        objective.space.names,
         objective.by_problem(runs.loss, np.nan),
         objective.by_problem(runs.iterations, 0),
         status,

@@ -34,16 +34,7 @@ class Plan:
     reason: str
 
 
-@dataclass
-class Solution:
-    """Finished runs, each with its status."""
-
-    objective: Objective
-    runs: Runs
-    status: np.ndarray
-
-
-def solve(objective: Objective, problems: np.ndarray, starts: np.ndarray) -> Solution:
+def solve(objective: Objective, problems: np.ndarray, starts: np.ndarray) -> Runs:
     """Search each of these problems from its start."""
     runs = Runs.begin(problems, starts)
     try:
@@ -52,7 +43,8 @@ def solve(objective: Objective, problems: np.ndarray, starts: np.ndarray) -> Sol
         objective.error, runs.stop[:] = error, state.RUNNING
     finally:
         objective.progress.close()
-    return Solution(objective, runs, statuses(objective, runs))
+    runs.status = statuses(objective, runs)
+    return runs
 
 
 def first_plan(objective: Objective) -> Plan:

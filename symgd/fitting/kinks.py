@@ -15,8 +15,8 @@ from symgd.compiler.graph.rows import by_rows
 from symgd.compiler.graph.walk import arrays_in, dependents, rewrite, topological
 from symgd.compiler.graphs import Graphs
 from symgd.runtime.data.dataset import Dataset
-from symgd.runtime.data.points import Shapes, split
-from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.data.points import split
+from symgd.runtime.data.sizes import Sizes, shapes_at
 
 SMOOTHING = "#smoothing"
 _DISTANCE, _ALONG = load(Array("#distance", by_row=True), ROW), "#along "
@@ -46,15 +46,13 @@ def switches(graphs: Graphs) -> list[Node]:
     return list(dict.fromkeys(switch for switch in found if switch is not None))
 
 
-def kink_scale(
-    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset
-) -> float | None:
+def kink_scale(graphs: Graphs, sizes: Sizes, x: np.ndarray, dataset: Dataset) -> float | None:
     """If the loss's slope jumps anywhere, the typical distance to such a place; else None.
 
     A branch is no kink in itself, as Huber's loss shows. So for some rows this follows a line in
     the parameters to where a switch changes sign, and compares the slopes on the two sides.
     """
-    probe = Probe(dataset, graphs, sizes, shapes, x)
+    probe = Probe(dataset, graphs, sizes, x)
     every = switches(graphs)
     for switch in every[:: -(-len(every) // _MOST_SWITCHES)]:
         if probe.jumps_at(switch):
@@ -62,29 +60,21 @@ def kink_scale(
     return None
 
 
-def kink_distance(
-    graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray, dataset: Dataset
-) -> float:
+def kink_distance(graphs: Graphs, sizes: Sizes, x: np.ndarray, dataset: Dataset) -> float:
     """The typical distance from x to the first switch."""
-    return Probe(dataset, graphs, sizes, shapes, x).distance(switches(graphs)[0])
+    return Probe(dataset, graphs, sizes, x).distance(switches(graphs)[0])
 
 
 class Probe:
     """A sample of rows, each at its own distance along one line through the parameters."""
 
-    def __init__(
-        self, dataset: Dataset, graphs: Graphs, sizes: Sizes, shapes: Shapes, x: np.ndarray
-    ) -> None:
+    def __init__(self, dataset: Dataset, graphs: Graphs, sizes: Sizes, x: np.ndarray) -> None:
+        shapes = shapes_at(graphs.params, sizes)
         rows = np.linspace(0, dataset.rows - 1, _SAMPLE_ROWS).astype(int)
         direction = np.random.default_rng(0).standard_normal(len(x)) * np.where(x == 0, 1, abs(x))
         along = {_ALONG + name: value for name, value in split(direction, shapes).items()}
-        self.known = {
-            **dataset.values_at(rows),
-            **sizes,
-            **split(x, shapes),
-            **along,
-            "#rows": len(rows),
-        }
+        self.known = {**dataset.values_at(rows), **sizes, **split(x, shapes), **along}
+        self.known["#rows"] = len(rows)
         self.columns, self.names = dataset.columns, set(shapes)
         loss = self.on_line(graphs.outputs[0].node + graphs.penalty)
         (self.slope,) = directional([loss], {_DISTANCE.attr.name}, lambda entry: const(1))

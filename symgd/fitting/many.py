@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgd.errors import SymgdError
-from symgd.fitting.driver import Solution, first_plan, solve
+from symgd.fitting.driver import first_plan, solve
 from symgd.fitting.grouping import one_problem
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
@@ -78,7 +78,7 @@ class SharedObjective(Objective):
         return batch.evaluate(state.MODES.index(mode), x, problems, v)
 
 
-def solve_many(objective: SharedObjective, start: Start) -> Solution:
+def solve_many(objective: SharedObjective, start: Start) -> Runs:
     """A run for each usable problem."""
     space, count = objective.space, len(objective.usable)
     stacked = start.stacked(space.params)

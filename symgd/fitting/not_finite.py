@@ -13,7 +13,6 @@ from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.rows import WEIGHT, by_rows
 from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.graphs import Graphs
-from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import split
 from symgd.runtime.data.sizes import Sizes
@@ -47,16 +46,12 @@ def _may_hide_nan(graphs: Graphs, columns: frozenset[str]) -> bool:
     return any(hiding) or not columns <= arrays_in(nodes).keys()
 
 
-def refuse_start(problem: Problem, sizes: Sizes, x: np.ndarray, defaults: list[str]) -> SymgdError:
-    """The error for a start at which the loss or its gradient is not finite."""
+def find_culprit(problem: Problem, sizes: Sizes, x: np.ndarray) -> str:
+    """Why the loss or its gradient is not finite at the start, in a sentence."""
     problem.scan()
     search = functools.partial(_culprit, problem.graphs, sizes, problem.reduction and "sum", x)
-    culprit = problem.first_finding(search)
-    zeros = f" ({', '.join(defaults[:8])} took the default)" if defaults else ""
-    return SymgdError(
-        f"{culprit or 'The loss is not finite at the start: its sum overflows.'} "
-        f"Give a start at which it is finite{zeros}, or bounds; or check the data."
-    )
+    overflow = "The loss is not finite at the start: its sum overflows."
+    return problem.first_finding(search) or overflow
 
 
 def _culprit(

@@ -13,14 +13,14 @@ from symgd.compiler.graph.walk import arrays_in
 from symgd.errors import SymgdError
 from symgd.fitting.curvature import Curvature
 from symgd.fitting.kinks import kink_distance, kink_scale, switches
-from symgd.fitting.labels import entry_names
 from symgd.fitting.linearity import multiplied, split_l1
+from symgd.fitting.not_finite import find_culprit
 from symgd.fitting.options import Options
 from symgd.fitting.runs import Runs
 from symgd.fitting.space import Space, Start, break_symmetry
 from symgd.fitting.watcher import Watcher
 from symgd.progress import Progress
-from symgd.runtime.data.sizes import Sizes, shapes_at, size_value
+from symgd.runtime.data.sizes import Sizes, size_value
 from symgd.runtime.data.values import name_of
 from symgd.runtime.problem import Problem
 from symgd.runtime.runner import Runner
@@ -51,9 +51,8 @@ class Objective:
     ) -> None:
         self.problem, self.sizes, self.options = problem, sizes, options
         self.graphs = problem.graphs
-        self.shapes = shapes_at(self.graphs.params, sizes)
-        self.space = Space(self.graphs.params, self.shapes, options)
-        self.l1 = np.zeros(self.space.size)
+        self.space = Space(problem.dataset, sizes, options)
+        self.shapes, self.l1 = self.space.shapes, np.zeros(self.space.size)
         if not self.space.size:
             raise SymgdError("The parameters have no entries, so there is nothing to fit.")
         parts = split_l1(self.graphs)
@@ -144,16 +143,25 @@ class Objective:
             return break_symmetry(self.space, x, slope, defaults, rng())
         return x
 
+    def refuse_start(self, start: Start, x: np.ndarray) -> SymgdError:
+        """The error for a first point at which the loss or its gradient is not finite."""
+        defaults = start.defaults(self.shapes)
+        zeros = f" ({', '.join(defaults[:8])} took the default)" if defaults else ""
+        return SymgdError(
+            f"{find_culprit(self.alone(self.example), self.sizes, x)} Give a start at which it is "
+            f"finite{zeros}, or bounds; or check the data."
+        )
+
     def kink_scale(self, x: np.ndarray) -> float | None:
         """The typical distance to a kink from the first point asked about; None if smooth."""
         if not self._kinks:
-            search = partial(kink_scale, self.graphs, self.sizes, self.shapes, x)
+            search = partial(kink_scale, self.graphs, self.sizes, x)
             self._kinks.append(self.alone(self.example).first_finding(search))
         return self._kinks[0]
 
     def kink_distance(self, x: np.ndarray, number: int) -> float:
         """The typical distance from x to one problem's kinks."""
-        search = partial(kink_distance, self.graphs, self.sizes, self.shapes, x)
+        search = partial(kink_distance, self.graphs, self.sizes, x)
         return self.alone(number).first_finding(search) or 0.0
 
     def is_cheap(self, mode: str, parts: int = 1) -> bool:
@@ -165,11 +173,6 @@ class Objective:
     def residuals_in_a_row(self) -> int:
         """How many residuals each row has."""
         return sum(size_value(mul_all(r.shape), self.sizes) for r in self.graphs.residuals)
-
-    @cached_property
-    def names(self) -> list[str]:
-        """A name for each flat entry."""
-        return entry_names(self.shapes, self.problem.dataset)
 
     @cached_property
     def absent(self) -> list[str]:

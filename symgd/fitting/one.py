@@ -1,13 +1,10 @@
 """One problem, from one start or several."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from symgd.errors import listing
 from symgd.fitting.curvature import ROUNDING
-from symgd.fitting.driver import Solution, solve
-from symgd.fitting.not_finite import refuse_start
+from symgd.fitting.driver import solve
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import SAME_LOSS, Runs
 from symgd.fitting.space import Start
@@ -20,7 +17,7 @@ _BETWEEN = np.array([[0.382], [0.5], [0.9]])  # uneven, so that periodic minima 
 Minimum = tuple[np.ndarray, float, int]  # a point, its loss, and how many starts reached it
 
 
-def solve_one(objective: Objective, start: Start) -> tuple[Solution, list[Minimum]]:
+def solve_one(objective: Objective, start: Start) -> tuple[Runs, list[Minimum]]:
     """The best run of all the starts, and the distinct minima."""
     options = objective.options
     if objective.absent:
@@ -29,18 +26,16 @@ def solve_one(objective: Objective, start: Start) -> tuple[Solution, list[Minimu
     if options.starts is not None:
         rng = np.random.default_rng([options.seed, 1])
         starts = list(objective.space.further_starts(starts[0], options.starts, rng))
-    solution = solve(objective, np.zeros(len(starts), int), np.array(starts))
-    runs, converged = solution.runs, solution.runs.converged
+    runs = solve(objective, np.zeros(len(starts), int), np.array(starts))
+    converged = runs.converged
     if (runs.stop == state.BAD_START).all():
-        defaults = start.defaults(objective.shapes)
-        raise refuse_start(objective.problem, objective.sizes, starts[0], defaults)
+        raise objective.refuse_start(start, starts[0])
     if len(runs) == 1:
-        return solution, [(runs.x[0].copy(), float(runs.loss[0]), 1)] if converged[0] else []
+        return runs, [(runs.x[0].copy(), float(runs.loss[0]), 1)] if converged[0] else []
     # One that converged wins over one that is lower only by rounding.
     losses = runs.loss - SAME_LOSS * abs(runs.loss) * converged
     best = np.lexsort([losses, runs.stop == state.BAD_START])[:1]
-    minima = _distinct_minima(objective, runs[converged])
-    return replace(solution, runs=runs[best], status=solution.status[best]), minima
+    return runs[best], _distinct_minima(objective, runs[converged])
 
 
 def _distinct_minima(objective: Objective, runs: Runs) -> list[Minimum]:

@@ -37,18 +37,10 @@ class Options:
 
 def read_options(given: Mapping[str, Any], without: Collection[str] = ()) -> Options:
     """Check options. None means the default; those named in `without` do not apply."""
-    known = [
-        field.name
-        for field in fields(Options)
-        if field.name not in (*without, "weights", "missing")
-    ]
+    known = [f.name for f in fields(Options) if f.name not in (*without, "weights", "missing")]
     given = {name: value for name, value in given.items() if value is not None}
     for name in sorted(given.keys() - set(known)):
-        hint = (
-            " Put it in the method, as in method=sg.GD(lr=0.1)."
-            if name in ("lr", "momentum")
-            else ""
-        )
+        hint = " Put it in the method, as in method=sg.GD(lr=0.1)." * (name in ("lr", "momentum"))
         raise SymgdError(
             f"There is no option {name!r} here.{hint or suggestion(name, known)} "
             f"The options are {listing(known, len(known))}."

@@ -28,6 +28,7 @@ class Runs(Stack):
     point : the verdict on `x`.
     named : the entries that the verdict is about: not identifiable, or on a plateau.
     escape : a point nearby with a lower loss, to which no gradient leads; NaN if none is known.
+    status : how the search ended, in a word.
     """
 
     problem: np.ndarray
@@ -43,16 +44,17 @@ class Runs(Stack):
     point: np.ndarray
     named: np.ndarray
     escape: np.ndarray
+    status: np.ndarray
 
     @classmethod
     def begin(cls, problem: np.ndarray, start: np.ndarray) -> "Runs":
         """Searches that have taken no step."""
         first_loss, loss = np.full((2, len(start)), np.nan)
         iterations, stop, point = np.zeros((3, len(start)), int)
-        plan, trace = np.empty((2, len(start)), object)
+        plan, trace, status = np.empty((3, len(start)), object)
         singular, named = np.zeros(len(start), bool), np.zeros(start.shape, bool)
         progress = start.copy(), first_loss, loss, iterations, stop, singular, plan, trace
-        return cls(problem, start, *progress, point, named, np.full(start.shape, np.nan))
+        return cls(problem, start, *progress, point, named, np.full(start.shape, np.nan), status)
 
     @property
     def at_rest(self) -> np.ndarray:

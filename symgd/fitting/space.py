@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from symgd.compiler.graph.node import Array
 from symgd.errors import SymgdError
+from symgd.fitting.labels import entry_names
 from symgd.fitting.options import Options
 from symgd.runtime.data import points
+from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import Shapes
-from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.data.sizes import Sizes, shapes_at
 from symgd.runtime.problem import Problem
 from symgd.solvers.methods import check_count
 
@@ -62,27 +65,23 @@ class Start:
     def of_problem(self, params: tuple[Array, ...], number: int) -> "Start":
         """One problem's start."""
         own = {name: value[number] for name, value in self.stacked(params).items()}
-        return (
-            Start(self.named | own, None, self.random)
-            if self.flat is None
-            else Start({}, *own.values() or [self.flat])
-        )
+        flat = self.flat if self.flat is None or self.flat.ndim == 1 else self.flat[number]
+        return Start({n: own.get(n, value) for n, value in self.named.items()}, flat, self.random)
 
 
 class Space:
     """Bounds on the flat parameters. A fixed one has equal bounds."""
 
-    def __init__(self, params: tuple[Array, ...], shapes: Shapes, options: Options) -> None:
-        self.params, self.shapes, self.spans = params, shapes, points.spans(shapes)
+    def __init__(self, dataset: Dataset, sizes: Sizes, options: Options) -> None:
+        self.params = params = dataset.formula.params
+        self.shapes = shapes = shapes_at(params, sizes)
+        self.dataset, self.spans = dataset, points.spans(shapes)
         self.size = sum(math.prod(shape) for shape in shapes.values())
         self.lower, self.upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
         for name, pair in points.by_parameter(options.bounds or {}, params, "bounds").items():
             self._bound(name, pair)
-        for param in params:
-            if param.sign:
-                np.maximum(
-                    self.lower[self.spans[param.name]], 0, out=self.lower[self.spans[param.name]]
-                )
+        for span in (self.spans[param.name] for param in params if param.sign):
+            self.lower[span] = np.maximum(self.lower[span], 0)
         self.require(self.lower <= self.upper, "has bounds that leave it no value")
         fixed = points.named_point(options.fixed or {}, params, "fixed")
         values = points.fill(np.full(self.size, np.nan), fixed, shapes)
@@ -117,19 +116,18 @@ class Space:
         """The entries that are on no bound."""
         return np.asarray((self.lower < x) & (x < self.upper))
 
-    def entry_name(self, position: int) -> str:
-        """What a flat entry is called."""
-        name, span = next(item for item in self.spans.items() if position < item[1].stop)
-        indices = np.unravel_index(position - span.start, self.shapes[name] or (1,))
-        return f"{name}[{', '.join(map(str, indices))}]" if self.shapes[name] else name
+    @cached_property
+    def names(self) -> list[str]:
+        """A name for each flat entry."""
+        return entry_names(self.shapes, self.dataset)
 
     def require(self, holds: np.ndarray, failure: str) -> None:
         """Refuse, naming the first entry at which a condition fails."""
         if not holds.all():
-            position = int(np.argmin(holds.reshape(-1))) % self.size
+            position = int(np.argmin(holds))
             bounds = f"from {self.lower[position]:g} to {self.upper[position]:g}"
             raise SymgdError(
-                f"{self.entry_name(position)!r} {failure} ({bounds}). Change one or the other."
+                f"{self.names[position]!r} {failure} ({bounds}). Change one or the other."
             )
 
     def inner_zeros(self) -> np.ndarray:
@@ -144,14 +142,10 @@ class Space:
         return np.where(lower >= 0, above, np.where(upper <= 0, below, 0.0))
 
     def point(self, start: Start, rng: Callable[[], np.random.Generator]) -> np.ndarray:
-        """A start as a flat point."""
+        """A start as a flat point, with fixed values put in; refused if out of bounds."""
         x = self.inner_zeros() if start.flat is None else start.flat.copy()
         x = self.scattered(x, self.natural_scale(), rng()) if start.random else x
-        return self.admitted(points.fill(x, start.named, self.shapes))
-
-    def admitted(self, x: np.ndarray) -> np.ndarray:
-        """A start, or a stack of them, with fixed values put in; refused if out of bounds."""
-        x = np.where(self.fixed, self.lower, x)
+        x = np.where(self.fixed, self.lower, points.fill(x, start.named, self.shapes))
         self.require(np.isfinite(x), "has a start that is not finite; its bounds are")
         self.require((self.lower <= x) & (x <= self.upper), "starts outside its bounds")
         return x

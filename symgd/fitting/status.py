@@ -77,14 +77,15 @@ def statuses(objective: Objective, runs: Runs) -> np.ndarray:
     return status
 
 
-def message(objective: Objective, run: Runs, status: str) -> str:
+def message(objective: Objective, run: Runs) -> str:
     """What the status of a single run means, and what to do about it."""
+    status = run.status[0]
     if status == "plateau" and run.converged[0]:
         return (
             f"The loss changes with {listing(objective.immovable)} only in jumps, which have no "
             "slope. Smooth the step, with a sigmoid say, or try values one by one with fixed=."
         )
-    names, count = [objective.names[k] for k in run.named[0].nonzero()[0]], run.iterations[0]
+    names, count = [objective.space.names[k] for k in run.named[0].nonzero()[0]], run.iterations[0]
     is_descent = isinstance(run.plan[0].task.method, GD | SGD | Adam)
     words = (_DESCENT_MESSAGES if is_descent else _MESSAGES)[status]
     if status == "converged" and names:

@@ -4,11 +4,12 @@ import itertools
 import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from symgd.errors import SymgdError, suggestion
+from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
 from symgd.runtime.binding import bind_loss
 from symgd.runtime.data import points
@@ -17,7 +18,7 @@ from symgd.runtime.data.sizes import Sizes, shapes_at
 from symgd.runtime.problem import Problem
 
 
-def hold_out(problem: Problem, options: Options, sizes: Sizes) -> tuple[Problem, Problem | None]:
+def _hold_out(problem: Problem, options: Options, sizes: Sizes) -> tuple[Problem, Problem | None]:
     """The rows to fit, and those to judge by."""
     if options.validation is None:
         return problem, None
@@ -68,27 +69,19 @@ def with_tuned_constants(data: Any, tune: Any) -> dict[str, Any]:
 
 
 def candidates(
-    problem: Problem, held_out: Problem | None, options: Options
-) -> Iterator[tuple[Problem, Problem | None, Options, dict[str, Any]]]:
-    """Each combination of the values to tune, put in place. None of them needs a new kernel."""
-    tune = by_name(options.tune)
+    problem: Problem, sizes: Sizes, options: Options
+) -> Iterator[tuple[Objective, dict[str, Any]]]:
+    """The objective for each combination of the values to tune. None needs a new kernel."""
+    tune, (problem, held_out) = by_name(options.tune), _hold_out(problem, options, sizes)
     _check_tunable(tune, problem, held_out, options)
     for values in itertools.product(*tune.values()):
         choice = dict(zip(tune, values, strict=True))
         constants = {name: value for name, value in choice.items() if name != "lr"}
-        method: Any = options.method
-        settings = (
-            replace(options, method=replace(method, lr=choice["lr"])) if "lr" in choice else options
-        )
-        if not constants:
-            yield problem, held_out, settings, choice
-        elif held_out is not None:
-            yield (
-                problem.with_constants(constants),
-                held_out.with_constants(constants),
-                settings,
-                choice,
-            )
+        if "lr" in choice:
+            options = replace(options, method=replace(cast(Any, options.method), lr=choice["lr"]))
+        if constants and held_out:
+            problem, held_out = (each.with_constants(constants) for each in (problem, held_out))
+        yield Objective(problem, sizes, options, held_out), choice
 
 
 def _check_tunable(

@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import Any
 
-from symgd.fitting.driver import Solution
-from symgd.fitting.runs import CRITICAL_POINTS, UNJUDGED
+from symgd.fitting.objective import Objective
+from symgd.fitting.runs import CRITICAL_POINTS, UNJUDGED, Runs
 from symgd.fitting.verdict import MOST_JUDGED, judge
 from symgd.inference.covariance import Covariance, covariance_of, require_same_data
 from symgd.inference.fit import Evidence
@@ -15,17 +15,12 @@ _MOST_CONSTANTS = 10_000  # entries of a constant that a fit keeps, for `predict
 
 
 class Computed(Evidence):
-    """Evidence from the objective and the single run of a solution."""
+    """Evidence from an objective and a single run."""
 
-    def __init__(self, solution: Solution) -> None:
-        self.objective, self.run, self.status = (
-            solution.objective,
-            solution.runs,
-            solution.status[0],
-        )
-        self.problem, self.covariances = self.objective.problem, {}
+    def __init__(self, objective: Objective, run: Runs) -> None:
+        self.objective, self.run, self.problem = objective, run, objective.problem
+        self.kind, self.status, self.covariances = self.problem.kind, run.status[0], {}
         self.labels, self.backend = self.problem.dataset.labels, self.problem.statement.backend
-        self.kind = self.problem.kind
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -45,7 +40,7 @@ class Computed(Evidence):
     @property
     def names(self) -> list[str]:
         """A name for each flat entry."""
-        return self.objective.names
+        return self.objective.space.names
 
     @cached_property
     def critical_point(self) -> str | None:

@@ -92,15 +92,13 @@ class Fits:
     def to_frame(self) -> Any:
         """Return a pandas DataFrame with a row for each problem, indexed by `groups`."""
         pandas, errors = import_extra("pandas", "pandas"), self._settled()
-        columns = list(zip(self.names, self.x.T, strict=True))
-        if isinstance(errors, np.ndarray):
-            columns += zip((f"{name}_stderr" for name in self.names), errors.T, strict=True)
-        columns += [(n, getattr(self, n)) for n in ("loss", "converged", "status", "iterations")]
-        frame = pandas.DataFrame(
-            dict(enumerate(values for _, values in columns)),
-            pandas.Index(self.groups, name=self.by),
-        )
-        return frame.set_axis([name for name, _ in columns], axis=1)
+        names = [*self.names, *(f"{name}_stderr" for name in self.names)]
+        table = np.hstack([self.x, errors]) if isinstance(errors, np.ndarray) else self.x
+        index = pandas.Index(self.groups, name=self.by)
+        frame = pandas.DataFrame(table, index, names[: table.shape[1]], copy=True)
+        for name in ("loss", "converged", "status", "iterations"):
+            frame.insert(frame.shape[1], name, getattr(self, name), allow_duplicates=True)
+        return frame
 
     def __len__(self) -> int:
         return len(self.x)
