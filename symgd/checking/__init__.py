@@ -10,7 +10,7 @@ from symgd.checking.convexity import convexity
 from symgd.checking.kinks import kinks
 from symgd.checking.report import Report
 from symgd.checking.sampling import Sampler
-from symgd.checking.subject import MOST_DENSE, Subject
+from symgd.checking.subject import MOST_DENSE, Subject, Written
 
 _POINTS = 3
 
@@ -36,7 +36,8 @@ def check(f: Any, wrt: Any, data: Any = None, *, gradient: Any = None) -> Report
         `ok` tells whether every test passed. Print it for the details.
     """
     with np.errstate(all="ignore"):  # leaving the domain is part of looking for it
-        return _report(Subject(f, wrt, data, gradient), np.random.default_rng(0))
+        subject = Subject(f, wrt, data) if gradient is None else Written(f, wrt, data, gradient)
+        return _report(subject, np.random.default_rng(0))
 
 
 def _report(subject: Subject, rng: np.random.Generator) -> Report:

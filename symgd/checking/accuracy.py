@@ -167,16 +167,15 @@ def _judge(name: str, probes: Sequence[Probe]) -> Result:
     lost = ""
     for probe in probes:
         wrong = []
-        with np.errstate(all="ignore"):
-            for what, claimed, true, rounding in _comparisons(probe):
-                error = abs(claimed - true)
-                if not np.isfinite(true) or error <= TOLERANCE * abs(true) + _NEGLIGIBLE:
-                    continue
-                fault = f"{what} is {claimed:.10g}, not {true:.10g}"
-                if rounding < np.inf and not error <= 10 * rounding:
-                    wrong.append(fault)
-                elif not probe.is_rough and not error <= 1e-6 * abs(true) + 1e-12:
-                    lost = lost or f"rounding or overflow spoils it: {fault}, at {probe.where()}"
+        for what, claimed, true, rounding in _comparisons(probe):
+            error = abs(claimed - true)
+            if not np.isfinite(true) or error <= TOLERANCE * abs(true) + _NEGLIGIBLE:
+                continue
+            fault = f"{what} is {claimed:.10g}, not {true:.10g}"
+            if rounding < np.inf and not error <= 10 * rounding:
+                wrong.append(fault)
+            elif not probe.is_rough and not error <= 1e-6 * abs(true) + 1e-12:
+                lost = lost or f"rounding or overflow spoils it: {fault}, at {probe.where()}"
         if wrong:
             named = [fault for fault in wrong if "second" not in fault and "random" not in fault]
             return Result(name, False, f"{'; '.join((named or wrong)[:4])}, at {probe.where()}")
@@ -213,25 +212,23 @@ def _other_kernels(probe: Probe) -> Iterator[str]:
 
 def differ(claimed: Any, expected: Any, slack: Any) -> bool:
     """Whether two arrays differ by more than the slack, wherever there is a number to expect."""
-    with np.errstate(all="ignore"):
-        judged = np.isfinite(expected) & np.isfinite(slack)
-        return bool(np.any(judged & ~(np.abs(claimed - expected) <= slack + _NEGLIGIBLE)))
+    judged = np.isfinite(expected) & np.isfinite(slack)
+    return bool(np.any(judged & ~(np.abs(claimed - expected) <= slack + _NEGLIGIBLE)))
 
 
 def tails(probes: Sequence[Probe]) -> Result:
     """The same far from the origin, wherever the true value is a double."""
     usable = [probe for probe in probes if not probe.is_rough and probe.is_usable]
-    return (
-        _judge("tails", usable) if usable else Result("tails", True, "no far point could be used")
-    )
+    if not usable:
+        return Result("tails", True, "no far point could be used")
+    return _judge("tails", usable)
 
 
 def taylor(probes: Sequence[Probe], order: int) -> Result:
     """What the Taylor polynomial leaves must fall as the step to the power `order`."""
     name = f"Taylor remainder of order {order}"
     for probe in probes:
-        with np.errstate(all="ignore"):
-            rate = _rate_of_fall(probe, order)
+        rate = _rate_of_fall(probe, order)
         if not rate > order - 0.5:
             return Result(name, False, f"it falls with order {rate:.2g}, at {probe.where()}")
     return Result(name, True)

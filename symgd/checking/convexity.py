@@ -131,11 +131,8 @@ def _chords(
 
 def _lies_above(subject: Subject, sampler: Sampler, first: Sample, second: Sample) -> bool:
     """Whether the formula midway is above the mean of its ends: roughly, then to many digits."""
-    if any(
-        p.sign and np.any(end[p.name] <= 0)
-        for p in subject.formula.params
-        for end in (first, second)
-    ):
+    signed = [param.name for param in subject.formula.params if param.sign]
+    if any(np.any(end[name] <= 0) for name in signed for end in (first, second)):
         return False
     middle = subject.moved(first, (subject.point(first) + subject.point(second)) / 2)
     samples = (first, middle, second)
@@ -143,7 +140,6 @@ def _lies_above(subject: Subject, sampler: Sampler, first: Sample, second: Sampl
     def is_above(a: float, centre: float, b: float) -> bool:
         return bool(centre - (a + b) / 2 > 1e-11 * (abs(a) + abs(b)) + 1e-300)
 
-    with np.errstate(all="ignore"):
-        if not is_above(*(subject.graph_value(Plain(sample))[0] for sample in samples)):
-            return False
-        return is_above(*(floats(Precise(s, 100).flat(sampler.outputs))[0] for s in samples))
+    if not is_above(*(subject.graph_value(Plain(sample))[0] for sample in samples)):
+        return False
+    return is_above(*(floats(Precise(s, 100).flat(sampler.outputs))[0] for s in samples))

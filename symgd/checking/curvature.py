@@ -8,8 +8,9 @@ import numpy as np
 
 from symgd.compiler.graph.algebra import factors, terms
 from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.facts import EVEN, FALLING, NEITHER, RISING
 from symgd.compiler.graph.node import ONE, Node
-from symgd.compiler.graph.operations import EVEN, FALLING, MATRIX, NEITHER, RISING, TRUTH
+from symgd.compiler.graph.operations import MATRIX, TRUTH
 from symgd.compiler.graph.walk import dependents, topological
 
 

@@ -95,8 +95,7 @@ def chain(probes: Sequence[Probe], rng: np.random.Generator) -> Result:
         position = subject.inputs.position(subject.calculus.place(node))
         return node + sum_over(load(mixing, position, k) * call("expm1", load(_INNER, k)), k)
 
-    roots = rewrite([output.node for output in subject.stable], composed)
-    outputs = [Tensor(root, t.axes) for root, t in zip(roots, subject.stable, strict=True)]
+    outputs = subject.formula.outputs_from(rewrite([t.node for t in subject.stable], composed))
     inner = rng.standard_normal((probes[0].point.size, 2))
 
     def sides(probe: Probe) -> tuple[dict[str, Any], Any, Any]:
@@ -135,8 +134,7 @@ def _compare(
         return plain.dense(terms, layout, calculus.layout)
 
     for probe in probes:
-        with np.errstate(all="ignore"):
-            extra, claimed, slack = sides(probe)
+        extra, claimed, slack = sides(probe)
         derived = derive(Plain(probe.sample | extra))
         if differ(claimed, derived, slack + 10 * probe.rounding(derive, extra)):
             gap = np.abs(claimed - derived).max()

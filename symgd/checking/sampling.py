@@ -33,18 +33,13 @@ class Sampler:
     notes : what was assumed, in words.
     """
 
-    def __init__(
-        self,
-        formula: Formula,
-        given: Mapping[str, Any],
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, formula: Formula, given: Sample, rng: np.random.Generator) -> None:
         self.formula, self.rng = formula, rng
         self.notes: list[str] = []
         self.outputs = safe_outputs(formula)
-        self.arrays = {a.name: a for a in (*formula.params, *formula.data.values())}
+        self.arrays = formula.arrays
         self.order = topological(formula.roots)
-        self.stated = _stated_sizes(self.arrays, formula, given)
+        self.stated = _stated_sizes(formula, given)
         self.sizes = self._fitting_sizes(self.stated)
         self.is_cut = False
         if self._work() > _MOST_WORK and max(self.stated.values(), default=0) > _LONGEST_AXIS:
@@ -116,9 +111,7 @@ class Sampler:
                 sample[name] = self.given[name]
             else:  # a hair away from the user's point, which may lie on a kink
                 hair = 1e-7 * self.rng.standard_normal(self._shape(array))
-                sample[name] = self.given[name] + hair * np.where(
-                    self.given[name], self.given[name], 1
-                )
+                sample[name] = (at := self.given[name]) + hair * np.where(at, at, 1)
         return sample
 
     def _random(self, array: Array, attempt: int) -> Any:
@@ -168,12 +161,10 @@ class Sampler:
                 f"{name!r} has the shape {value.shape}, but the formula needs {shape}. "
                 "To check one row's loss, give one row of the data."
             )
-        if name in self.indices and np.any(
-            value != np.clip(np.floor(value), 0, self.indices[name] - 1)
-        ):
+        last = self.indices.get(name, 0) - 1
+        if name in self.indices and np.any(value != np.clip(np.floor(value), 0, last)):
             raise SymgdError(
-                f"{name!r} is an index, so it must hold whole numbers "
-                f"from 0 to {self.indices[name] - 1}."
+                f"{name!r} is an index, so it must hold whole numbers from 0 to {last}."
             )
         return value
 
@@ -201,11 +192,7 @@ class Sampler:
         names = [n.attr for n in topological([*lengths, *self.formula.roots]) if n.op == "size"]
         free = [name for name in sorted(names) if name not in stated]
         ranges = [(b, n) for i, n in self._entries() if (b := index_range(i)) is not None]
-        equal = [
-            pair
-            for pair in self.formula.equalities
-            if pair[0].op != "size" or pair[0].attr in names
-        ]
+        equal = [(a, b) for a, b in self.formula.equalities if a.op != "size" or a.attr in names]
         for chosen in _small_sizes(len(free)):
             sizes = {**dict(zip(free, chosen, strict=True)), **stated}
             at = Interpreter(sizes)
@@ -223,8 +210,7 @@ class Sampler:
 
 def safe_outputs(formula: Formula) -> list[Tensor]:
     """The outputs, with indices kept in range in the branches that are not taken."""
-    roots = clip_indices(formula.roots)
-    return [Tensor(root, output.axes) for root, output in zip(roots, formula.outputs, strict=False)]
+    return formula.outputs_from(clip_indices(formula.roots))
 
 
 def _small_sizes(count: int) -> Iterator[tuple[int, ...]]:
@@ -235,10 +221,9 @@ def _small_sizes(count: int) -> Iterator[tuple[int, ...]]:
     return chain([unequal], equal, mixed) if count else iter([()])
 
 
-def _stated_sizes(
-    arrays: Mapping[str, Array], formula: Formula, given: Mapping[str, Any]
-) -> dict[str, int]:
+def _stated_sizes(formula: Formula, given: Mapping[str, Any]) -> dict[str, int]:
     """The sizes that are given by name or by the shape of an array."""
+    arrays = formula.arrays
     stated = {name: int(value) for name, value in given.items() if name not in arrays}
     for old, new in formula.equalities:
         if old.op == new.op == "size" and old.attr in stated:

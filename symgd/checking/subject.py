@@ -29,19 +29,16 @@ class Subject:
     ----------
     given : the user's data, as arrays by name.
     stable : the outputs, stabilised as they are for the kernels.
-    written : the hand-written gradient, if there is one.
     """
 
-    def __init__(self, f: Any, wrt: Any, data: Any, gradient: Any = None) -> None:
+    written = False  # whether the derivatives are the user's
+
+    def __init__(self, f: Any, wrt: Any, data: Any) -> None:
         if wrt is None:
             raise SymgdError("Say what to differentiate in, as in wrt='a b' or wrt=[a, b].")
         self.statement, self.wrt = Statement(f, wrt), wrt
         arrays = _arrays(data)
-        ranks = {
-            name: _rank(value)
-            for name, value in arrays.items()
-            if name in self.statement.open_names
-        }
+        ranks = {name: _rank(arrays[name]) for name in arrays.keys() & self.statement.open_names}
         self.formula = self.statement.lower(ranks)
         self.given = _used(arrays, self.formula)
         self.calculus = Calculus(self.formula.params)
@@ -50,7 +47,6 @@ class Subject:
         self.outputs = Layout([output.shape for output in self.stable])
         self.weights = Array("#weights", (self.outputs.size,))
         self.direction = Array("#direction", (self.inputs.size,))
-        self.written = None if gradient is None else Written(self, gradient)
 
     @cached_property
     def compiled(self) -> Function:
@@ -110,7 +106,7 @@ class Subject:
     def jacobian(self, sample: Sample) -> Any:
         """The claimed Jacobian."""
         if self.written:
-            return self.written.jacobian(Plain(sample))
+            return self.graph_jacobian(Plain(sample))
         if self.formula.is_scalar:
             return np.reshape(self.compiled.gradient(*self.arguments(sample)), (1, -1))
         return self.compiled.jacobian(*self.arguments(sample))
@@ -124,14 +120,10 @@ class Subject:
 
     def graph_jacobian(self, plain: Plain) -> Any:
         """The claimed Jacobian, from its graph."""
-        if self.written:
-            return self.written.jacobian(plain)
         return plain.dense(self.jacobian_terms, self.outputs, self.inputs)
 
     def graph_hvp(self, plain: Plain) -> Any:
         """The claimed Hessian times the sample's direction, from its graph."""
-        if self.written:
-            return plain.values[self.weights.name] @ self.written.slope(plain)
         return plain.dense(self.hvp_terms, self.inputs)
 
     def graph_value(self, plain: Plain) -> Any:
@@ -139,49 +131,41 @@ class Subject:
         return plain.dense(values(self.stable), self.outputs)
 
 
-class Written:
-    """A hand-written gradient. For a vector function it is the transposed Jacobian."""
+class Written(Subject):
+    """With a hand-written gradient. For a vector function that is the transposed Jacobian."""
 
-    def __init__(self, subject: Subject, gradient: Any) -> None:
-        self.subject, formula = subject, subject.formula
+    written = True
+
+    def __init__(self, f: Any, wrt: Any, data: Any, gradient: Any) -> None:
+        super().__init__(f, wrt, data)
         if callable(gradient) and not hasattr(gradient, "args") and not hasattr(gradient, "tolist"):
             raise SymgdError("gradient= takes a formula, as text or SymPy, not a Python function.")
-        arrays = {array.name: array for array in (*formula.params, *formula.data.values())}
+        ranks = {name: len(array.shape) for name, array in self.formula.arrays.items()}
         items = gradient if isinstance(gradient, list | tuple) else [gradient]
         items = [x for item in items for x in (item if isinstance(item, list | tuple) else [item])]
         items = [x for item in items for x in (item if hasattr(item, "tolist") else [item])]
-        self.formula = Statement(items, subject.wrt).lower(
-            {n: len(a.shape) for n, a in arrays.items()}
-        )
-        if unknown := [name for name in self.formula.data if name not in arrays]:
-            self._refuse_unless_sizes(unknown)
-        outputs = _stabilised(self.formula)
-        self.layout = Layout([output.shape for output in outputs])
-        self.terms = values(outputs)
-        self.slopes = subject.calculus.along(self.terms, subject.direction)
-
-    def _refuse_unless_sizes(self, names: list[str]) -> None:
-        if unknown := [name for name in names if name not in size_names(self.subject.formula)]:
+        self.claim = Statement(items, wrt).lower(ranks)
+        known = {*ranks, *structure(self.formula).names}
+        if unknown := [name for name in self.claim.data if name not in known]:
             raise SymgdError(
                 f"The gradient holds {listing(unknown)}, which the formula does not."
-                + suggestion(unknown[0], [*self.subject.formula.data, *self.subject.calculus.names])
+                + suggestion(unknown[0], [*self.formula.data, *self.calculus.names])
             )
+        outputs = _stabilised(self.claim)
+        self.layout, self.terms = Layout([output.shape for output in outputs]), values(outputs)
+        self.slopes = self.calculus.along(self.terms, self.direction)
 
-    def jacobian(self, plain: Plain) -> Any:
-        """Its value, as outputs by inputs."""
+    def graph_jacobian(self, plain: Plain) -> Any:
         return self._shaped(self.terms, plain)
 
-    def slope(self, plain: Plain) -> Any:
-        """Its derivative along the sample's direction, as outputs by inputs."""
-        return self._shaped(self.slopes, plain)
+    def graph_hvp(self, plain: Plain) -> Any:
+        return plain.values[self.weights.name] @ self._shaped(self.slopes, plain)
 
     def _shaped(self, terms: list[Term], plain: Plain) -> Any:
+        """The terms' value, as outputs by inputs."""
         plain.values = self._with_own_sizes(plain)
         flat = plain.dense(terms, self.layout)
-        inputs, outputs = (
-            int(plain(self.subject.inputs.size)),
-            int(plain(self.subject.outputs.size)),
-        )
+        inputs, outputs = int(plain(self.inputs.size)), int(plain(self.outputs.size))
         if flat.size != inputs * outputs:
             raise SymgdError(
                 f"The gradient has {flat.size} entries, but {inputs * outputs} are needed: one for "
@@ -192,12 +176,12 @@ class Written:
     def _with_own_sizes(self, plain: Plain) -> dict[str, Any]:
         """The gradient was read by itself, so its sizes may go by other names."""
         known = dict(plain.values)
-        for old, new in self.subject.formula.equalities:
+        for old, new in self.formula.equalities:
             if old.op == "size":
                 known.setdefault(old.attr, plain(new))
         shapes = [
             (length, actual)
-            for array in (*self.formula.params, *self.formula.data.values())
+            for array in self.claim.arrays.values()
             for length, actual in zip(array.shape, np.shape(known[array.name]), strict=True)
         ]
         for length, actual in shapes:
@@ -212,14 +196,8 @@ class Written:
         return known
 
 
-def size_names(formula: Formula) -> set[str]:
-    """The names of all of a formula's sizes."""
-    return set(structure(formula).names)
-
-
 def _stabilised(formula: Formula) -> list[Tensor]:
-    roots = stabilise(formula.roots)[0]
-    return [Tensor(root, output.axes) for root, output in zip(roots, formula.outputs, strict=False)]
+    return formula.outputs_from(stabilise(formula.roots)[0])
 
 
 def _arrays(data: Any) -> dict[str, Any]:
@@ -237,8 +215,8 @@ def _rank(value: Any) -> int:
 
 def _used(arrays: Mapping[str, Any], formula: Formula) -> dict[str, Any]:
     """The values that the formula reads, as arrays of floats."""
-    shapes = {array.name: array.shape for array in (*formula.params, *formula.data.values())}
-    sizes = size_names(formula)
+    shapes = {name: array.shape for name, array in formula.arrays.items()}
+    sizes = structure(formula).names
     used = {}
     for name in (name for name in arrays if name in shapes or name in sizes):
         value = arrays[name].toarray() if hasattr(arrays[name], "toarray") else arrays[name]

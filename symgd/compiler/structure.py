@@ -43,7 +43,7 @@ class Structure:
 def structure(formula: Formula) -> Structure:
     """Gather a formula's lengths and indices."""
     lengths = lengths_in(formula.roots)
-    lengths += [n for array in (*formula.params, *formula.data.values()) for n in array.shape]
+    lengths += [n for array in formula.arrays.values() for n in array.shape]
     lengths += [n for output in formula.outputs for n in output.shape]
     lengths += [n for pair in formula.equalities for n in pair]
     entries: list[tuple[Node, Node, Node | None]] = [

@@ -1,14 +1,16 @@
 """Flat views of sums and products, for rules that must not care how a formula was bracketed."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 
 from symgd.compiler.graph.build import add_all, mul_all
 from symgd.compiler.graph.node import ONE, Node, Number, const, is_integer
 from symgd.compiler.graph.walk import topological
 
+Parts = Callable[[Node], Sequence[tuple[Node, Number]]]
 
-def _spread(root: Node, parts: Callable[[Node], list[tuple[Node, Number]]]) -> dict[Node, Number]:
+
+def _spread(root: Node, parts: Parts) -> dict[Node, Number]:
     """Push a weight of 1 from the root down to the nodes that have no parts."""
     weights: dict[Node, Number] = {root: Fraction(1)}
     order = topological([root], lambda node: not parts(node))
@@ -53,7 +55,8 @@ def from_terms(weights: Mapping[Node, Number]) -> Node:
     return add_all(const(weights[term]) * term for term in _sorted(weights))
 
 
-def _multiplicands(node: Node) -> list[tuple[Node, Number]]:
+def operand_powers(node: Node) -> list[tuple[Node, int]]:
+    """A product, a quotient, a negation or a whole power as its operands, each with its power."""
     if node.op == "mul":
         return [(arg, 1) for arg in node.args]
     if node.op == "div":
@@ -61,7 +64,7 @@ def _multiplicands(node: Node) -> list[tuple[Node, Number]]:
     if node.op == "neg":
         return [(node.args[0], 1), (_MINUS_ONE, 1)]
     if node.op == "pow" and is_integer(node.args[1]):
-        return [(node.args[0], node.args[1].attr)]
+        return [(node.args[0], int(node.args[1].attr))]
     return []
 
 
@@ -70,7 +73,7 @@ _MINUS_ONE = const(-1)
 
 def factors(node: Node) -> dict[Node, int]:
     """The node as {factor: whole power}. Constants, -1 for a sign among them, are factors too."""
-    powers = {factor: int(count) for factor, count in _spread(node, _multiplicands).items()}
+    powers = {factor: int(count) for factor, count in _spread(node, operand_powers).items()}
     powers[_MINUS_ONE] = powers.get(_MINUS_ONE, 0) % 2
     return {factor: count for factor, count in powers.items() if count and factor is not ONE}
 

@@ -12,16 +12,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.facts import ANY_SIGN, Sign
 
 if TYPE_CHECKING:
     from symgd.compiler.graph.evaluate import Interpreter
     from symgd.compiler.graph.node import Node
 
 REAL, INTEGER, TRUTH, MATRIX = "real", "integer", "truth", "matrix"
-# The least and the greatest that sign(x) can be, wherever x is not NaN.
-Sign = tuple[int, int]
-ANY_SIGN, NONNEGATIVE, POSITIVE = (-1, 1), (0, 1), (1, 1)
-RISING, FALLING, EVEN, NEITHER = "rising", "falling", "even", "neither"
 _NO_AXES: frozenset[Node] = frozenset()
 
 

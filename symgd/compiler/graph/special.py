@@ -263,18 +263,22 @@ def erfc_hazard_excess(x: Node) -> Node:
     return seldom(lt(8, x), far, call("erfc_hazard", x) - 2 * x)
 
 
+def erfcx_recurrence(order: Node, x: Node, value: Node, slope_of_erf: Operand) -> Node:
+    """A derivative of erfcx, from its value and the slope of erf at 0."""
+    previous, current = value, 2 * x * value - slope_of_erf
+    for k in range(1, int(order.attr)):
+        previous, current = current, 2 * x * current + 2 * k * previous
+    return current
+
+
 def erfcx_derivative(order: Node, x: Node) -> Node:
     """A derivative of erfcx: by recurrence, and by the asymptotic series where that cancels."""
-    count = int(order.attr)
-    previous = call("erfcx", x)
-    current = 2 * x * previous - 2 / ROOT_PI
-    for k in range(1, count):
-        previous, current = current, 2 * x * current + 2 * k * previous
+    count, near = int(order.attr), erfcx_recurrence(order, x, call("erfcx", x), 2 / ROOT_PI)
     series = [
         (-1) ** (k + count) * math.factorial(2 * k + count) / (math.factorial(k) * 4**k * ROOT_PI)
         for k in range(20)
     ]
-    return select(lt(8, x), polynomial(1 / x**2, series) / x ** (count + 1), current)
+    return select(lt(8, x), polynomial(1 / x**2, series) / x ** (count + 1), near)
 
 
 def sinc_derivative(order: Node, x: Node) -> Node:

@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -59,6 +59,15 @@ class Formula:
     def roots(self) -> list[Node]:
         """The outputs' nodes, then the penalty."""
         return [*(output.node for output in self.outputs), self.penalty]
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """The parameters and the data, by name."""
+        return {array.name: array for array in (*self.params, *self.data.values())}
+
+    def outputs_from(self, roots: Iterable[Node]) -> list[Tensor]:
+        """The outputs, given other forms of the `roots`."""
+        return [Tensor(root, t.axes) for root, t in zip(roots, self.outputs, strict=False)]
 
     @property
     def shape(self) -> tuple[Node, ...]:

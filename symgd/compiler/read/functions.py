@@ -15,6 +15,7 @@ from symgd.compiler.graph.operations import CALLED, TRUTH
 from symgd.errors import SymgdError
 
 MOST_POLYGAMMA_ORDER = 20
+_FOLDED = ("sqrt", "log", "sin", "cos", "tan")  # they bring any number into the range of floats
 RELATIONS: dict[str, Callable[[Node, Node], Node]] = {
     "<": lt,
     "<=": le,
@@ -151,18 +152,14 @@ def _fold_beyond_floats(node: Node) -> Node:
     """Compute a function of an exact number now, if rounding that number first would spoil it."""
     operand = node.args[0] if node.args else node
     exact = operand.op == "const" and isinstance(operand.attr, Fraction) and operand is not ZERO
-    if not exact or 1e-300 < abs(operand.attr) <= 2**53:
+    name = "sqrt" if node.op == "pow" and node.args[1] is HALF else node.op
+    if not exact or name not in _FOLDED or 1e-300 < abs(operand.attr) <= 2**53:
         return node
     import mpmath
 
     with mpmath.workprec(128 + abs(operand.attr.numerator).bit_length()):
         x = mpmath.mpf(operand.attr.numerator) / operand.attr.denominator
-        if node.op == "pow" and node.args[1] is HALF:
-            value = mpmath.sqrt(x)
-        elif node.op in ("log", "sin", "cos", "tan"):
-            value = getattr(mpmath, node.op)(x)
-        else:
-            return node
+        value = getattr(mpmath, name)(x)
         real = isinstance(value, mpmath.mpf) and math.isfinite(value)
         return const(float(value)) if real else node
 

@@ -5,19 +5,12 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from symgd.compiler.graph.build import call
-from symgd.compiler.graph.node import ONE, TWO, Node
+from symgd.compiler.graph.node import HALF, ONE, TWO, Node
+from symgd.compiler.stabilise.constants import number
 from symgd.compiler.stabilise.rule import SUMS, Rule
 from symgd.compiler.stabilise.scaled import is_small, one_plus
 from symgd.compiler.stabilise.signs import is_nonnegative
-from symgd.compiler.stabilise.views import (
-    Terms,
-    multiplicands,
-    number,
-    oriented,
-    summands,
-    total,
-    without,
-)
+from symgd.compiler.stabilise.views import Terms, multiplicands, oriented, summands, total
 
 Excess = Callable[[Node], Node | None]
 
@@ -31,7 +24,8 @@ def _complement(identity: str, limit: Fraction | int, excess: Excess) -> Rule:
             found = excess(function) if terms[scale] == -limit * weight else None
             if found is None:
                 continue
-            result, rest = number(weight) * scale * found, without(terms, term, scale)
+            result = number(weight) * scale * found
+            rest = {other: terms[other] for other in terms if other not in (term, scale)}
             if _vanish_with(rest, function.args[-1]) or _cannot_cancel(total(rest), result):
                 return total(rest) + result
         return None
@@ -43,13 +37,13 @@ def _complement(identity: str, limit: Fraction | int, excess: Excess) -> Rule:
 def _pairs(node: Node) -> list[tuple[Node, Node, Node, Fraction]]:
     """Each (term, f, a, c) where the term, with its coefficient, is c*a*f, and a is a term too."""
     terms, pairs = summands(node), []
-    by_factors = {frozenset(multiplicands(term)[1].items()): term for term in terms}
+    by_factors = {frozenset(multiplicands(term).powers.items()): term for term in terms}
     for factors, term in sorted(by_factors.items(), key=lambda item: item[1].digest):
         for factor, count in sorted(factors, key=lambda pair: pair[0].digest):
             scale = by_factors.get(factors - {(factor, count)})
             if scale is not None and factor.op != "load":
-                weight = terms[term] * multiplicands(term)[0] / multiplicands(scale)[0]
-                pairs.append((term, factor**count, scale, weight))
+                ratio = multiplicands(term).coefficient / multiplicands(scale).coefficient
+                pairs.append((term, factor**count, scale, terms[term] * ratio))
     return pairs
 
 
@@ -60,8 +54,8 @@ def _cannot_cancel(a: Node, b: Node) -> bool:
 
 def _vanish_with(terms: Terms, u: Node) -> bool:
     """Whether every term has a factor of u, as in exp(u) - 1 - u."""
-    own = {factor for factor, count in multiplicands(u)[1].items() if count > 0}
-    return all(any(multiplicands(term)[1].get(f, 0) > 0 for f in own) for term in terms)
+    own = {factor for factor, count in multiplicands(u).powers.items() if count > 0}
+    return all(any(multiplicands(term).powers.get(f, 0) > 0 for f in own) for term in terms)
 
 
 def _of(op: str, excess: Callable[[Node], Node]) -> Excess:
@@ -78,7 +72,7 @@ def _root(node: Node) -> Node | None:
     if node.op != "pow" or node.args[1].attr != 0.5:
         return None
     terms = summands(node.args[0])
-    return call("sqrt1pm1", total(without(terms, ONE))) if terms.get(ONE) == 1 else None
+    return call("sqrt1pm1", total(terms, ONE)) if terms.get(ONE) == 1 else None
 
 
 def _compound(node: Node) -> Node | None:
@@ -95,20 +89,12 @@ def _logistic(node: Node) -> Node | None:
     return -call("logistic_share", d, u)
 
 
-def _sigmoid(u: Node) -> Node:
-    return call("sigmoid", u)
-
-
 _TABLE: list[tuple[str, Fraction | int, Excess]] = [
-    ("1 - sigmoid(u) = sigmoid(-u)", 1, _of("sigmoid", lambda u: -_sigmoid(-u))),
-    (
-        "2*sigmoid(u) - 1 = tanh(u/2)",
-        Fraction(1, 2),
-        _of("sigmoid", lambda u: call("tanh", u / 2) / 2),
-    ),
+    ("1 - sigmoid(u) = sigmoid(-u)", 1, _of("sigmoid", lambda u: -call("sigmoid", -u))),
+    ("2*sigmoid(u) - 1 = tanh(u/2)", HALF.attr, _of("sigmoid", lambda u: call("tanh", u / 2) / 2)),
     ("1 - logistic(1, d, u) = logistic_share(d, u)", 1, _logistic),
-    ("1 + tanh(u) = 2*sigmoid(2*u)", -1, _of("tanh", lambda u: 2 * _sigmoid(2 * u))),
-    ("1 - tanh(u) = 2*sigmoid(-2*u)", 1, _of("tanh", lambda u: -2 * _sigmoid(-2 * u))),
+    ("1 + tanh(u) = 2*sigmoid(2*u)", -1, _of("tanh", lambda u: 2 * call("sigmoid", 2 * u))),
+    ("1 - tanh(u) = 2*sigmoid(-2*u)", 1, _of("tanh", lambda u: -2 * call("sigmoid", -2 * u))),
     ("1 - tanh(u)**2 = sech_squared(u)", 1, _tanh_squared),
     ("1 + erf(u) = erfc(-u)", -1, _of("erf", lambda u: call("erfc", -u))),
     ("1 - erf(u) = erfc(u)", 1, _of("erf", lambda u: -call("erfc", u))),

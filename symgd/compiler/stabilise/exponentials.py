@@ -4,22 +4,35 @@ from fractions import Fraction
 
 from symgd.compiler.graph.build import add_all, call
 from symgd.compiler.graph.node import Node, is_integer
+from symgd.compiler.stabilise.constants import exact, log_of, number
 from symgd.compiler.stabilise.rule import PRODUCTS, SUMS, rule
 from symgd.compiler.stabilise.signs import is_nonnegative
-from symgd.compiler.stabilise.views import (
-    exp,
-    log_of,
-    multiplicands,
-    number,
-    oriented,
-    product,
-    ratio,
-    summands,
-    with_op,
-)
+from symgd.compiler.stabilise.views import Product, multiplicands, oriented, ratio, summands
 
 # Smaller constants stay outside, as moving one into the exponent costs a few digits.
 LARGE = 1e40
+
+
+def exponential(node: Node) -> tuple[Node, Node] | None:
+    """The node as (d, u) for d*exp(u)."""
+    product = multiplicands(node)
+    found = [(factor, u) for factor in product.powers if (u := exponent_of(factor))]
+    if len(found) != 1 or product.powers[found[0][0]] != 1:
+        return None
+    factor, u = found[0]
+    return product.times((factor, -1)), u
+
+
+def exponent_of(node: Node) -> Node | None:
+    """u, if the node is exp(u), or a power of a constant, such as 10**v, that equals it."""
+    if node.op == "pow" and node.args[1].op != "const" and (exact(node.args[0]) or 0) > 0:
+        return log_of(Fraction(node.args[0].attr)) * oriented(node.args[1])
+    return oriented(node.args[0]) if node.op == "exp" else None
+
+
+def exp(node: Node) -> Node:
+    """e to a power."""
+    return call("exp", node)
 
 
 @rule("exp(u)**k = exp(k*u)", "pow")
@@ -30,24 +43,23 @@ def power_of_exponential(node: Node) -> Node | None:
 
 @rule("exp(a)*exp(b)/exp(c) = exp(a + b - c)", *PRODUCTS)
 def merge_exponentials(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    found = with_op(powers, "exp")
-    if [powers[factor] for factor in found] in ([], [1]):
+    product = multiplicands(node)
+    found = product.calls("exp")
+    if list(found.values()) in ([], [1]):
         return None
-    merged = exp(add_all(powers[factor] * oriented(factor.args[0]) for factor in found))
-    rest = {factor: count for factor, count in powers.items() if factor not in found}
-    return product(coefficient, rest, (merged, 1))
+    merged = exp(add_all(count * oriented(factor.args[0]) for factor, count in found.items()))
+    return product.times(*((factor, -count) for factor, count in found.items()), (merged, 1))
 
 
 @rule("c*exp(u) = exp(u + log(c)), for a huge or tiny constant c", *PRODUCTS)
 def absorb_constant(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    found = with_op(powers, "exp")
-    if not found or 1 / LARGE < abs(coefficient) < LARGE:
+    product = multiplicands(node)
+    size = abs(product.coefficient)
+    factor, count = next(iter(product.calls("exp").items()), (node, 0))
+    if not count or 1 / LARGE < size < LARGE:
         return None
-    shifted = exp(powers[found[0]] * found[0].args[0] + log_of(abs(coefficient)))
-    sign = Fraction(1 if coefficient > 0 else -1)
-    return product(sign, powers, (found[0], -powers[found[0]]), (shifted, 1))
+    shifted = exp(count * factor.args[0] + log_of(size))
+    return Product(product.coefficient / size, product.powers).times((factor, -count), (shifted, 1))
 
 
 @rule("exp(u) + exp(-u) = 2*cosh(u), and exp(u) - exp(-u) = 2*sinh(u)", *SUMS)

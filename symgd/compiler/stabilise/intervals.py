@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from symgd.compiler.graph.node import ONE, Node
-from symgd.compiler.stabilise.views import summands, without
+from symgd.compiler.stabilise.views import summands
 
 # Each function as constant + sign*tail(side*u), in both of the ways that there are.
 _AS_TAILS = {
@@ -27,7 +27,7 @@ class Interval(NamedTuple):
 def interval(node: Node) -> Interval | None:
     """The sum as a difference of two tails, if it is one."""
     terms = summands(node)
-    ends = sorted(without(terms, ONE), key=lambda end: end.digest)
+    ends = sorted(terms.keys() - {ONE}, key=lambda end: end.digest)
     if len(ends) != 2 or any(end.op not in _AS_TAILS for end in ends):
         return None
     (tail, first_ways), (other_tail, second_ways) = (_AS_TAILS[end.op] for end in ends)

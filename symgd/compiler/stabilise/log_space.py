@@ -11,6 +11,8 @@ from functools import reduce
 from symgd.compiler.graph.algebra import terms
 from symgd.compiler.graph.build import add_all, call, eq, indicator, lt, ne, reduction, select
 from symgd.compiler.graph.node import ONE, ZERO, Node, Number, const, is_integer
+from symgd.compiler.stabilise.constants import exact, log_of, number
+from symgd.compiler.stabilise.exponentials import exponent_of
 from symgd.compiler.stabilise.intervals import interval
 from symgd.compiler.stabilise.scaled import (
     Scaled,
@@ -21,16 +23,7 @@ from symgd.compiler.stabilise.scaled import (
     sign_of_logistic,
 )
 from symgd.compiler.stabilise.signs import Fact, is_nonnegative, is_positive
-from symgd.compiler.stabilise.views import (
-    exact,
-    exponent_of,
-    log_of,
-    multiplicands,
-    number,
-    product,
-    summands,
-    with_op,
-)
+from symgd.compiler.stabilise.views import Product, multiplicands, summands
 
 # How fast a node can leave the range of floats. A sum is worth shifting only with a STEEP term.
 FLAT, MILD, STEEP = range(3)
@@ -66,7 +59,7 @@ def _steepness(node: Node) -> int:
 
 def _is_long(node: Node) -> bool:
     """Whether the node is a product of so many factors that it could leave the floats."""
-    return node.op in ("mul", "div") and node in multiplicands(node)[1]
+    return node.op in ("mul", "div") and node in multiplicands(node).powers
 
 
 def _is_shifted(node: Node) -> bool:
@@ -78,7 +71,7 @@ def _is_squared_residual(node: Node) -> bool:
     """Robust losses take logarithms of these, and a shift there would only cost time."""
     if node.op != "pow" or not is_integer(node.args[1]) or not 0 < node.args[1].attr <= 2:
         return False
-    return not all(map(is_nonnegative, with_op(multiplicands(node)[1], "add", "sum")))
+    return not all(map(is_nonnegative, multiplicands(node).calls("add", "sum")))
 
 
 steepness = Fact(_operands, _steepness)
@@ -173,15 +166,16 @@ def _switch(condition: Node) -> Node:
 
 def _share(node: Node) -> Scaled | None:
     """c/(c + d*exp(u)) as 1/(1 + (d/c)*exp(u)), whose logarithm keeps its digits near 0."""
-    coefficient, powers = multiplicands(node)
-    found = with_op(powers, "logistic")
-    if len(found) != 1 or powers[found[0]] != 1:
+    product = multiplicands(node)
+    found = product.calls("logistic")
+    if list(found.values()) != [1]:
         return None
-    c, d, u = found[0].args
-    rest = product(coefficient, powers, (found[0], -1), (c, -1))
+    (logistic,) = found
+    c, d, u = logistic.args
+    rest = product.times((logistic, -1), (c, -1))
     if rest.op != "const":
         return None
-    odds = product(Fraction(1), {}, (d, 1), (c, -1))
+    odds = Product().times((d, 1), (c, -1))
     exponent = -call("log1p_scaled_exp", odds, u)
     if is_nonnegative(odds):
         return Scaled(rest, exponent, ONE, not is_positive(c))

@@ -1,41 +1,32 @@
 """Logarithms. Each rule holds for x*log(y) as it does for log(y), with 0*log(0) = 0."""
 
 from collections.abc import Callable
-from fractions import Fraction
 
 from symgd.compiler.graph.build import call
 from symgd.compiler.graph.node import ONE, Node
+from symgd.compiler.stabilise.constants import exact, log_of
+from symgd.compiler.stabilise.exponentials import exponential
 from symgd.compiler.stabilise.log_space import STEEP, scaled, steepness
 from symgd.compiler.stabilise.rule import Rule, rule
 from symgd.compiler.stabilise.scaled import log, one_plus, sign_of_logistic, times
 from symgd.compiler.stabilise.signs import is_nonnegative, is_positive
-from symgd.compiler.stabilise.views import (
-    exact,
-    exponential,
-    log_of,
-    multiplicands,
-    product,
-    ratio,
-    summands,
-    with_op,
-)
+from symgd.compiler.stabilise.views import Product, multiplicands, ratio, summands
 
 Logarithm = Callable[[Node], Node | None]
 
 
 @rule("x*log(y) = xlogy(x, y), which is 0 at x = y = 0", "mul")
 def zero_log_zero(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    found = with_op(powers, "log", "log1p", "xlogy")
-    if len(found) != 1 or powers[found[0]] != 1:
+    coefficient, powers = product = multiplicands(node)
+    found = product.calls("log", "log1p", "xlogy")
+    if list(found.values()) != [1]:
         return None
-    (logarithm,) = found
-    x, y = _operands(logarithm)
-    above = {f: n for f, n in powers.items() if n > 0 and f is not logarithm and not is_positive(f)}
+    x, y = _operands(*found)
+    above = {f: n for f, n in powers.items() if n > 0 and f not in found and not is_positive(f)}
     if not above or is_positive(y):
         return None
-    rest = {f: n for f, n in powers.items() if f not in above and f is not logarithm}
-    return product(coefficient, rest, (call("xlogy", product(Fraction(1), above, (x, 1)), y), 1))
+    rest = Product(coefficient, {f: n for f, n in powers.items() if f not in above | found})
+    return rest.times((call("xlogy", Product(powers=above).times((x, 1)), y), 1))
 
 
 def _operands(node: Node) -> tuple[Node, Node]:
@@ -128,10 +119,9 @@ def log_of_product(y: Node) -> Node | None:
 
 @_of_logarithm("log(a/(a + b)) = -log1p(b/a)")
 def log_of_share(y: Node) -> Node | None:
-    coefficient, powers = multiplicands(y)
-    for whole in with_op(powers, "add"):
-        count = powers[whole]
-        part = product(coefficient, powers, (whole, -count)) ** -count
+    product = multiplicands(y)
+    for whole, count in product.calls("add").items():
+        part = product.times((whole, -count)) ** -count
         for a, b in (whole.args, whole.args[::-1]):
             if abs(count) == 1 and ratio(a, part) == 1:
                 return count * call("log1p", b / a)

@@ -9,22 +9,10 @@ from fractions import Fraction
 from symgd.compiler.graph.build import call
 from symgd.compiler.graph.node import ONE, ZERO, Node, is_integer
 from symgd.compiler.graph.special import LOG_TWO
+from symgd.compiler.stabilise.constants import exact, log_of, number
+from symgd.compiler.stabilise.exponentials import exp, exponent_of, exponential
 from symgd.compiler.stabilise.rule import PRODUCTS, SUMS, rule
-from symgd.compiler.stabilise.views import (
-    exact,
-    exp,
-    exponent_of,
-    exponential,
-    log_of,
-    multiplicands,
-    number,
-    product,
-    ratio,
-    summands,
-    total,
-    with_op,
-    without,
-)
+from symgd.compiler.stabilise.views import multiplicands, ratio, summands, total
 
 
 def _exponential_terms(node: Node) -> tuple[Node, list[tuple[Node, Node]]]:
@@ -32,51 +20,48 @@ def _exponential_terms(node: Node) -> tuple[Node, list[tuple[Node, Node]]]:
     terms = summands(node)
     found = {term: parts for term in terms if (parts := exponential(term))}
     pairs = [(number(terms[term]) * d, u) for term, (d, u) in found.items()]
-    return total(without(terms, *found)), pairs
+    return total(terms, *found), pairs
 
 
 @rule("1/(c + d*exp(u)) = logistic(c, d, u)", *PRODUCTS)
 def reciprocal(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
+    product = multiplicands(node)
     changes = []
-    for factor in with_op(powers, "add"):
-        c, pairs = _exponential_terms(factor) if powers[factor] < 0 else (ZERO, [])
+    for factor, count in product.calls("add").items():
+        c, pairs = _exponential_terms(factor) if count < 0 else (ZERO, [])
         if c is not ZERO and len(pairs) == 1:
-            changes += [
-                (factor, -powers[factor]),
-                (call("logistic", c, *pairs[0]), -powers[factor]),
-            ]
-    return product(coefficient, powers, *changes) if changes else None
+            changes += [(factor, -count), (call("logistic", c, *pairs[0]), -count)]
+    return product.times(*changes) if changes else None
 
 
 @rule("exp(a)/(c*exp(a) + d*exp(b)) = logistic(c, d, b - a)", *PRODUCTS)
 def share_of_two(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    for above in with_op(powers, "exp"):
-        for below in with_op(powers, "add"):
+    product = multiplicands(node)
+    for above, rise in product.calls("exp").items():
+        for below, fall in product.calls("add").items():
             rest, pairs = _exponential_terms(below)
-            if rest is not ZERO or len(pairs) != 2 or (powers[above], powers[below]) != (1, -1):
+            if rest is not ZERO or len(pairs) != 2 or (rise, fall) != (1, -1):
                 continue
             for (c, a), (d, b) in (pairs, pairs[::-1]):
                 if ratio(above.args[0], a) == 1:
                     # Both shares of one pair then have the same score, up to its sign.
                     share = call("logistic", c, d, b - a if a.digest < b.digest else -(a - b))
-                    return product(coefficient, powers, (above, -1), (below, 1), (share, 1))
+                    return product.times((above, -1), (below, 1), (share, 1))
     return None
 
 
 @rule("exp(u)*logistic(c, d, u) = logistic(d, c, -u)", *PRODUCTS)
 def absorb_exponential(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    exponents = {f: u for f in with_op(powers, "exp", "pow") if (u := exponent_of(f))}
+    product = multiplicands(node)
+    exponents = {f: u for f in product.calls("exp", "pow") if (u := exponent_of(f))}
     for above, exponent in exponents.items():
-        for factor in with_op(powers, "logistic", "sigmoid"):
+        for factor in product.calls("logistic", "sigmoid"):
             c, d, u = factor.args if factor.op == "logistic" else (ONE, ONE, -factor.args[0])
-            count, rest = _multiple(powers[above] * exponent, u)
-            if 0 < count <= powers[factor]:
+            count, rest = _multiple(product.powers[above] * exponent, u)
+            if 0 < count <= product.powers[factor]:
                 flipped = call("logistic", d, c, -u)
-                changes = (above, -powers[above]), (factor, -count), (flipped, count)
-                return product(coefficient, powers, *changes, (exp(rest), 1))
+                changes = (above, -product.powers[above]), (factor, -count), (flipped, count)
+                return product.times(*changes, (exp(rest), 1))
     return None
 
 
@@ -87,7 +72,7 @@ def _multiple(whole: Node, part: Node) -> tuple[int, Node]:
         return (int(count) if count.denominator == 1 else 0), ZERO
     outer, inner = summands(whole), summands(part)
     if inner and all(outer.get(term) == weight for term, weight in inner.items()):
-        return 1, total(without(outer, *inner))
+        return 1, total(outer, *inner)
     return 0, ZERO
 
 
@@ -138,7 +123,7 @@ def remove_false_kink(node: Node) -> Node | None:
         for kink in terms:
             smooth = _smoothed(kink, terms[kink] / terms[soft], gap)
             if smooth is not None:
-                return total(without(terms, soft, kink)) + number(terms[soft]) * smooth
+                return total(terms, soft, kink) + number(terms[soft]) * smooth
     return None
 
 

@@ -1,12 +1,11 @@
 """Roots of sums of squares, whose squares leave the floats long before they do."""
 
-from fractions import Fraction
-
 from symgd.compiler.graph.build import add_all, call, indicator, lt, ne, select, sum_over
 from symgd.compiler.graph.node import HALF, TWO, Node, is_integer
+from symgd.compiler.stabilise.constants import number
 from symgd.compiler.stabilise.rule import rule
 from symgd.compiler.stabilise.signs import Fact, is_nonnegative
-from symgd.compiler.stabilise.views import multiplicands, number, product, summands
+from symgd.compiler.stabilise.views import Product, multiplicands, summands
 
 # Each u with the axes that u**2 is summed over.
 Sides = list[tuple[Node, tuple[Node, ...]]]
@@ -29,7 +28,7 @@ def _square(node: Node, axes: tuple[Node, ...]) -> Sides | None:
     if coefficient < 0 or not powers or any(count % 2 for count in powers.values()):
         return None
     halves = {factor: count // 2 for factor, count in powers.items()}
-    return [(number(coefficient) ** HALF * product(Fraction(1), halves), axes)]
+    return [(number(coefficient) ** HALF * Product(powers=halves).times(), axes)]
 
 
 _all_squares: Fact[bool] = Fact(

@@ -8,21 +8,12 @@ from symgd.compiler.graph.build import call, eq, select
 from symgd.compiler.graph.evaluate import constant_value
 from symgd.compiler.graph.node import ONE, Node, as_float, const
 from symgd.compiler.graph.special import ROOT_PI
+from symgd.compiler.stabilise.exponentials import exp, exponential
 from symgd.compiler.stabilise.log_space import STEEP, scaled, steepness
 from symgd.compiler.stabilise.rule import PRODUCTS, rule
 from symgd.compiler.stabilise.scaled import Scaled, is_small
 from symgd.compiler.stabilise.signs import is_positive
-from symgd.compiler.stabilise.views import (
-    exp,
-    exponential,
-    multiplicands,
-    product,
-    ratio,
-    summands,
-    total,
-    with_op,
-    without,
-)
+from symgd.compiler.stabilise.views import Product, multiplicands, ratio, summands, total
 
 _GROWING = ("exp", "expm1", "sinh", "cosh")
 _DECAYING = ("sigmoid", "logistic", "inverse_expm1", "sech_squared")
@@ -37,7 +28,7 @@ def _in_log_space(node: Node, chosen: Iterable[Node]) -> Node:
         count = rest.pop(factor)
         part = _scaled_factor(factor) ** const(abs(count))
         joined = joined * part if count > 0 else joined / part
-    return product(coefficient, rest) * joined.value()
+    return Product(coefficient, rest).times() * joined.value()
 
 
 def _scaled_factor(factor: Node) -> Scaled:
@@ -51,11 +42,11 @@ def _scaled_factor(factor: Node) -> Scaled:
 
 @rule("exp(a)/sum(exp(u)) = exp(a - m)/sum(exp(u - m)), with m = max(u)", *PRODUCTS)
 def softmax(node: Node) -> Node | None:
-    powers = multiplicands(node)[1]
-    steep = [factor for factor in powers if steepness(factor) == STEEP]
-    below = [factor for factor in with_op(powers, "add", "sum") if powers[factor] < 0]
-    sums = [factor for factor in below if factor in steep]
-    if not sums or not (any(powers[f] > 0 for f in steep) or any(map(_has_exponentials, sums))):
+    product = multiplicands(node)
+    steep = [factor for factor in product.powers if steepness(factor) == STEEP]
+    sums = [f for f, count in product.calls("add", "sum").items() if count < 0 and f in steep]
+    rises = any(product.powers[factor] > 0 for factor in steep)
+    if not sums or not (rises or any(map(_has_exponentials, sums))):
         return None
     return _in_log_space(node, steep)
 
@@ -66,15 +57,15 @@ def _has_exponentials(node: Node) -> bool:
 
 @rule("exp(u**2)*erfc(u) = erfcx(u), and exp(-u**2)/erfc(u) = sqrt(pi)/2*erfc_hazard(u)", *PRODUCTS)
 def scaled_erfc(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    for tail in with_op(powers, "erfc"):
-        (u,), count = tail.args, powers[tail]
-        for bell in with_op(powers, "exp"):
-            rest = _less(powers[bell] * bell.args[0], count * u**2)
+    product = multiplicands(node)
+    for tail, count in product.calls("erfc").items():
+        (u,) = tail.args
+        for bell, power in product.calls("exp").items():
+            rest = _less(power * bell.args[0], count * u**2)
             if rest is not None:
                 joined = call("erfcx", u) if count > 0 else ROOT_PI / 2 * call("erfc_hazard", u)
-                changes = (tail, -count), (bell, -powers[bell]), (joined, abs(count))
-                return product(coefficient, powers, *changes, (exp(rest), 1))
+                changes = (tail, -count), (bell, -power), (joined, abs(count))
+                return product.times(*changes, (exp(rest), 1))
     return None
 
 
@@ -85,7 +76,7 @@ def _less(whole: Node, part: Node) -> Node | None:
     for term, weight in terms.items():
         scale, found = _monomial(term)
         if found == wanted and math.isclose(as_float(weight) * scale, wanted_scale, rel_tol=1e-15):
-            return total(without(terms, term))
+            return total(terms, term)
     scale, found = _monomial(whole)
     same = found == wanted and math.isclose(scale, wanted_scale, rel_tol=1e-15)
     return const(0) if same else None
@@ -114,20 +105,20 @@ def _monomial(node: Node) -> tuple[float, dict[Hashable, Fraction]]:
 
 @rule("exp(a)*erfc(u)/erfc(v) = exp(a + log(erfc(u)) - log(erfc(v)))", *PRODUCTS)
 def normal_tails(node: Node) -> Node | None:
-    powers = multiplicands(node)[1]
-    tails, others = with_op(powers, "erfc"), with_op(powers, "exp")
-    opposed = len({powers[tail] > 0 for tail in tails}) == 2
-    return _in_log_space(node, tails + others) if opposed or (tails and others) else None
+    product = multiplicands(node)
+    tails, others = product.calls("erfc"), product.calls("exp")
+    opposed = len({count > 0 for count in tails.values()}) == 2
+    return _in_log_space(node, tails | others) if opposed or (tails and others) else None
 
 
 @rule("gamma(a)*b**k/gamma(c) = ±exp(loggamma(a) + k*log|b| - loggamma(c))", *PRODUCTS)
 def gamma_ratio(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    if node.op == "div" and node.args[1].op == "gamma" and node.args[1] not in powers:
-        return product(coefficient, powers)  # the gammas cancel
-    gammas = [f for f in with_op(powers, "gamma") if not _is_ordinary(f.args[0])]
-    others = with_op(powers, "exp") + [f for f in with_op(powers, "pow") if not is_small(f.args[1])]
-    opposed = len({powers[gamma] > 0 for gamma in gammas}) == 2
+    product = multiplicands(node)
+    if node.op == "div" and node.args[1].op == "gamma" and node.args[1] not in product.powers:
+        return product.times()  # the gammas cancel
+    gammas = [f for f in product.calls("gamma") if not _is_ordinary(f.args[0])]
+    others = [f for f in product.calls("exp", "pow") if f.op == "exp" or not is_small(f.args[1])]
+    opposed = len({product.powers[gamma] > 0 for gamma in gammas}) == 2
     joined = any(map(_holds_gammas, others)) and len(others) > 1
     if opposed or joined or (gammas and others):
         return _in_log_space(node, gammas + others)
@@ -145,29 +136,27 @@ def _holds_gammas(factor: Node) -> bool:
 
 @rule("1/cosh(u)**2 = sech_squared(u)", *PRODUCTS)
 def sech_squared(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    for cosh in with_op(powers, "cosh"):
-        if powers[cosh] == -2:
-            return product(coefficient, powers, (cosh, 2), (call("sech_squared", *cosh.args), 1))
+    product = multiplicands(node)
+    for cosh, count in product.calls("cosh").items():
+        if count == -2:
+            return product.times((cosh, 2), (call("sech_squared", *cosh.args), 1))
     return None
 
 
 @rule("sinh(u)/cosh(u) = tanh(u)", *PRODUCTS)
 def tanh(node: Node) -> Node | None:
-    coefficient, powers = multiplicands(node)
-    for sinh in with_op(powers, "sinh"):
-        cosh, count = call("cosh", *sinh.args), powers[sinh]
-        if powers.get(cosh) == -count:
-            changes = (sinh, -count), (cosh, count), (call("tanh", *sinh.args), count)
-            return product(coefficient, powers, *changes)
+    product = multiplicands(node)
+    for sinh, count in product.calls("sinh").items():
+        if product.powers.get(cosh := call("cosh", *sinh.args)) == -count:
+            return product.times((sinh, -count), (cosh, count), (call("tanh", *sinh.args), count))
     return None
 
 
 @rule("f(u)/g(c*u) = exp(log(f(u)) - log(g(c*u))), where f and g grow exponentially", *PRODUCTS)
 def exponential_growth(node: Node) -> Node | None:
-    powers = multiplicands(node)[1]
-    found = with_op(powers, *_GROWING, *_DECAYING)
-    rising = [f for f in found if (f.op in _GROWING) == (powers[f] > 0)]
+    product = multiplicands(node)
+    found = product.calls(*_GROWING, *_DECAYING)
+    rising = [f for f in found if (f.op in _GROWING) == (found[f] > 0)]
     for falling in (f for f in found if f not in rising):
         opposed = [f for f in rising if ratio(f.args[-1], falling.args[-1]) is not None]
         # Alone, 1/cosh(u) has the right value, but its derivative would be 0 times infinity.

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from symgd.compiler.graph.build import both, call, either, eq, le, lt, select
 from symgd.compiler.graph.node import ONE, ZERO, Node, is_integer
+from symgd.compiler.stabilise.constants import exact, log_of
 from symgd.compiler.stabilise.signs import is_nonnegative, is_positive
-from symgd.compiler.stabilise.views import exact, log_of, summands, total, without
+from symgd.compiler.stabilise.views import summands, total
 
 
 @dataclass(frozen=True)
@@ -98,12 +99,12 @@ def choose(condition: Node, a: Scaled, b: Scaled) -> Scaled:
 def one_plus(node: Node) -> Node | None:
     """u, if the node is 1 + u; but not for 1 - q + v, where 1 - q may be the small part."""
     terms = summands(node)
-    rest = without(terms, ONE)
+    rest = [weight for term, weight in terms.items() if term is not ONE]
     if node.op == "add" and ONE in node.args:
         return node.args[1]
-    if terms.get(ONE) != 1 or not rest or (len(rest) > 1 and min(rest.values()) < 0):
+    if terms.get(ONE) != 1 or not rest or (len(rest) > 1 and min(rest) < 0):
         return None
-    return total(rest)
+    return total(terms, ONE)
 
 
 def log(node: Node) -> Node:

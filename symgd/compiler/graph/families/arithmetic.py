@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any
@@ -12,16 +12,9 @@ import numpy as np
 from symgd.compiler.graph.algebra import factors
 from symgd.compiler.graph.build import FALSE, TRUE, both, call, either, le, ne, when
 from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.facts import ANY_SIGN, NONNEGATIVE, Sign, sign_of_product, sign_of_sum
 from symgd.compiler.graph.node import HALF, ONE, TWO, Node, add, div, is_integer, mul, neg, power
-from symgd.compiler.graph.operations import (
-    ANY_SIGN,
-    INTEGER,
-    NONNEGATIVE,
-    REAL,
-    Operation,
-    Sign,
-    register,
-)
+from symgd.compiler.graph.operations import INTEGER, REAL, Operation, register
 from symgd.compiler.graph.special import not_both_zero
 from symgd.compiler.graph.walk import topological
 
@@ -35,33 +28,25 @@ class Infix(Operation):
 
     mark: str = ""
     strength: int = 0
+    written: Callable[..., str] | None = None  # of a depth and the operands, if not by the mark
 
     def text(self, node: Node, depth: int, context: int) -> str:
-        text = self.unbracketed(node, depth)
+        parts = (describe(arg, depth - 1, self.strength) for arg in node.args)
+        text = self.written(depth, *node.args) if self.written else self.mark.join(parts)
         return f"({text})" if self.strength < context else text
 
-    def unbracketed(self, node: Node, depth: int) -> str:
-        """The operands, with the mark."""
-        return self.mark.join(describe(arg, depth - 1, self.strength) for arg in node.args)
+
+def _written_sum(depth: int, *operands: Node) -> str:
+    left, right = (describe(operand, depth - 1, _SUM) for operand in operands)
+    left, right = (right, left) if left.startswith("-") else (left, right)
+    return f"{left} - {right[1:]}" if right.startswith("-") else f"{left} + {right}"
 
 
-class _Addition(Infix):
-    def unbracketed(self, node: Node, depth: int) -> str:
-        left, right = (describe(arg, depth - 1, _SUM) for arg in node.args)
-        left, right = (right, left) if left.startswith("-") else (left, right)
-        return f"{left} - {right[1:]}" if right.startswith("-") else f"{left} + {right}"
-
-
-class _Negation(Infix):
-    def unbracketed(self, node: Node, depth: int) -> str:
-        return "-" + describe(node.args[0], depth, _PRODUCT)
+def _written_quotient(depth: int, a: Node, b: Node) -> str:
+    return f"{describe(a, depth - 1, _PRODUCT)}/{describe(b, depth - 1, _PRODUCT + 1)}"
 
 
 class _Division(Infix):
-    def unbracketed(self, node: Node, depth: int) -> str:
-        a, b = node.args
-        return f"{describe(a, depth - 1, _PRODUCT)}/{describe(b, depth - 1, _PRODUCT + 1)}"
-
     def is_finite(self, node: Node) -> bool:
         return all(map(_is_positive_number, factors(node.args[1])))
 
@@ -141,17 +126,6 @@ def _norm_vanishes(base: Node, exponent: Node) -> str:
     return f"{describe(base)} = 0" * squares
 
 
-def sign_of_sum(a: Sign, b: Sign) -> Sign:
-    """Terms of one sign keep it, and strictly if one of them does."""
-    lows, highs = (a[0], b[0]), (a[1], b[1])
-    return -1 if -1 in lows else max(lows), 1 if 1 in highs else min(highs)
-
-
-def _sign_of_product(a: Sign, b: Sign) -> Sign:
-    ends = [x * y for x in a for y in b]
-    return min(ends), max(ends)
-
-
 def _precise_power(mp: Any, base: Any, exponent: Any) -> Any:
     too_slow = base and abs(exponent * mp.mag(base)) > Operation.precise_limit
     return mp.nan if too_slow else mp.power(base, exponent)
@@ -160,24 +134,24 @@ def _precise_power(mp: Any, base: Any, exponent: Any) -> Any:
 _RATIONAL: Any = {"rational": True, "precise_limit": math.inf}
 _RING: Any = {**_RATIONAL, "keeps_integers": True, "finite": True}
 register(
-    _Addition(
-        "add", arity=2, strength=_SUM, build=add, compute=operator.add, additive=True,
+    Infix(
+        "add", "+", _SUM, _written_sum, arity=2, build=add, compute=operator.add, additive=True,
         precise=lambda mp, a, b: a + b, slopes=lambda a, b: (ONE, ONE), sign=sign_of_sum, **_RING,
     ),
-    _Negation(
-        "neg", strength=_SUM, build=neg, compute=operator.neg, precise=lambda mp, a: -a,
-        slopes=lambda a: -ONE, sign=lambda a: (-a[1], -a[0]), exact=True,
-        spelling=lambda s, a: s("Mul", -1, a), **_RING,
+    Infix(
+        "neg", "-", _SUM, lambda depth, a: "-" + describe(a, depth, _PRODUCT), build=neg,
+        compute=operator.neg, precise=lambda mp, a: -a, slopes=lambda a: -ONE, exact=True,
+        sign=lambda a: (-a[1], -a[0]), spelling=lambda s, a: s("Mul", -1, a), **_RING,
     ),
     Infix(
         "mul", "*", _PRODUCT, arity=2, build=mul, compute=operator.mul, sympy="Mul",
         precise=lambda mp, a, b: a * b if a and b else mp.zero,  # 0 log 0
-        slopes=lambda a, b: (b, a), sign=_sign_of_product, **_RING,
+        slopes=lambda a, b: (b, a), sign=sign_of_product, **_RING,
     ),
     _Division(
-        "div", arity=2, strength=_PRODUCT, build=div, compute=np.divide,
+        "div", "/", _PRODUCT, _written_quotient, arity=2, build=div, compute=np.divide,
         precise=lambda mp, a, b: a / b if b else a * mp.inf,
-        slopes=lambda a, b: (1 / b, -(a / b * (1 / b))), sign=_sign_of_product,
+        slopes=lambda a, b: (1 / b, -(a / b * (1 / b))), sign=sign_of_product,
         spelling=lambda s, a, b: s.div(a, b), **_RATIONAL,
     ),
     _Power(

@@ -9,9 +9,10 @@ import numpy as np
 from symgd.compiler.graph.build import COMPARISONS, both, compare, either, negate, select, when
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.facts import Sign
 from symgd.compiler.graph.families.arithmetic import Infix
 from symgd.compiler.graph.node import ONE, Node
-from symgd.compiler.graph.operations import TRUTH, Operation, Sign, register
+from symgd.compiler.graph.operations import TRUTH, Operation, register
 
 
 class Comparison(Infix):

@@ -8,18 +8,9 @@ from typing import Any
 from symgd.compiler.graph import special
 from symgd.compiler.graph.build import PI, call, eq, le, lt, ne, select, when
 from symgd.compiler.graph.describe import describe
-from symgd.compiler.graph.families.arithmetic import sign_of_sum
+from symgd.compiler.graph.facts import ANY_SIGN, EVEN, NONNEGATIVE, POSITIVE, RISING, sign_of_sum
 from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, make
-from symgd.compiler.graph.operations import (
-    ANY_SIGN,
-    EVEN,
-    NONNEGATIVE,
-    POSITIVE,
-    RISING,
-    Operation,
-    Sign,
-    register,
-)
+from symgd.compiler.graph.operations import Operation, register
 
 _NEAREST = 5  # levels of arithmetic through which an overflow is looked for
 
@@ -149,7 +140,7 @@ def next_order(name: str) -> Callable[[Node, Node], tuple[None, Node]]:
     return lambda order, x: (None, call(name, order + 1, x))
 
 
-def _same(sign: Sign) -> Sign:
+def _same(sign: Any) -> Any:
     return sign
 
 

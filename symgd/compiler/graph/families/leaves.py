@@ -9,17 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symgd.compiler.graph.describe import describe
-from symgd.compiler.graph.operations import (
-    ANY_SIGN,
-    INTEGER,
-    NONNEGATIVE,
-    POSITIVE,
-    REAL,
-    TRUTH,
-    Operation,
-    Sign,
-    register,
-)
+from symgd.compiler.graph.facts import ANY_SIGN, NONNEGATIVE, POSITIVE, Sign
+from symgd.compiler.graph.operations import INTEGER, REAL, TRUTH, Operation, register
 
 if TYPE_CHECKING:
     from symgd.compiler.graph.evaluate import Interpreter

@@ -5,18 +5,10 @@ from typing import Any
 
 from symgd.compiler.graph import special
 from symgd.compiler.graph.build import call, le, lt, negate, select, when
+from symgd.compiler.graph.facts import ANY_SIGN, EVEN, FALLING, NONNEGATIVE, POSITIVE, RISING
 from symgd.compiler.graph.families.functions import Function, bell, next_order
 from symgd.compiler.graph.node import HALF, ZERO, Node
-from symgd.compiler.graph.operations import (
-    ANY_SIGN,
-    EVEN,
-    FALLING,
-    INTEGER,
-    NONNEGATIVE,
-    POSITIVE,
-    RISING,
-    register,
-)
+from symgd.compiler.graph.operations import INTEGER, register
 
 
 def _made(name: str, slopes: Any, formula: Any = None, **columns: Any) -> Function:
@@ -28,13 +20,6 @@ def _made(name: str, slopes: Any, formula: Any = None, **columns: Any) -> Functi
 
 def _erfcx(x: Node) -> Node:
     return call("exp", x**2) * call("erfc", x)
-
-
-def _erfcx_derivative(order: Node, x: Node) -> Node:
-    previous, current = _erfcx(x), 2 * x * _erfcx(x) - bell(ZERO)
-    for k in range(1, int(order.attr)):
-        previous, current = current, 2 * x * current + 2 * k * previous
-    return current
 
 
 def _spell_sinc(s: Any, order: Any, x: Any) -> Any:
@@ -96,7 +81,8 @@ register(
     # The tails of the error function.
     _made("erfcx", lambda x: call("erfcx_derivative", 1, x), called=("erfcx",), definition=_erfcx,
           numpy="special.erfcx", sign=POSITIVE, reported=True),
-    _made("erfcx_derivative", next_order("erfcx_derivative"), definition=_erfcx_derivative),
+    _made("erfcx_derivative", next_order("erfcx_derivative"),
+          definition=lambda order, x: special.erfcx_recurrence(order, x, _erfcx(x), bell(ZERO))),
     _made("log_erfc", lambda x: -call("erfc_hazard", x), finite=True, curvature=(-1, FALLING),
           definition=lambda x: call("log", call("erfc", x))),
     _made("log_half_erfc", lambda x: -call("erfc_hazard", x),

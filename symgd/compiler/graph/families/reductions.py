@@ -7,11 +7,10 @@ from typing import Any, cast
 
 from symgd.compiler.graph.build import eq, in_order, indicator, reduction, select, sum_over, when
 from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.facts import ANY_SIGN, RISING
 from symgd.compiler.graph.node import ONE, Node, make
 from symgd.compiler.graph.operations import (
-    ANY_SIGN,
     OPERATIONS,
-    RISING,
     Operation,
     numpy_function,
     register,

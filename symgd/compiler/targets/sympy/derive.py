@@ -6,21 +6,9 @@ from collections.abc import Collection, Sequence
 from symgd.compiler.differentiate import reverse
 from symgd.compiler.differentiate.forward import free_level
 from symgd.compiler.differentiate.partials import partials
+from symgd.compiler.graph import build
 from symgd.compiler.graph.algebra import terms, tidy_index
-from symgd.compiler.graph.build import (
-    TRUE,
-    add_all,
-    axis,
-    both,
-    eq,
-    extent,
-    fresh_axis,
-    le,
-    reduction,
-    select,
-    sum_over,
-    when,
-)
+from symgd.compiler.graph.build import TRUE, both, eq, extent, le, select, when
 from symgd.compiler.graph.linear import total, unguarded
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const, make
 from symgd.compiler.graph.walk import substitute, topological
@@ -39,18 +27,15 @@ def readable_outputs(formula: Formula, stable_roots: Sequence[Node]) -> list[Ten
 
     Stabilising shortens cross-entropy and the logarithm of a density, but lengthens a norm.
     """
-    axes = [*(output.axes for output in formula.outputs), ()]
-    candidates = [
-        [Tensor(*pair) for pair in zip(tidy(roots), axes, strict=True)]
-        for roots in dict.fromkeys([tuple(stable_roots), tuple(formula.roots)])
-    ]
+    forms = map(tidy, dict.fromkeys([tuple(stable_roots), tuple(formula.roots)]))
+    candidates = [[*formula.outputs_from(roots), Tensor(roots[-1])] for roots in forms]
     if len(candidates) == 1:
         return candidates[0]
     return min(candidates, key=lambda outputs: _length_of_slopes(outputs, formula.params))
 
 
 def _length_of_slopes(outputs: list[Tensor], params: Sequence[Array]) -> float:
-    whole = add_all(sum_over(output.node, *output.axes) for output in outputs)
+    whole = build.add_all(build.sum_over(output.node, *output.axes) for output in outputs)
     try:
         order = topological(slope.node for slope in derivatives(Tensor(whole), params))
     except SymgdError:
@@ -73,7 +58,7 @@ def derivatives(output: Tensor, params: Sequence[Array]) -> list[Tensor]:
 
 
 def _axes(shape: Sequence[Node], level: int) -> tuple[Node, ...]:
-    return tuple(axis(length, level + k) for k, length in enumerate(shape))
+    return tuple(build.axis(length, level + k) for k, length in enumerate(shape))
 
 
 def _gather(
@@ -128,6 +113,6 @@ def _share(larger: Node, smaller: Node) -> Node:
 
 def _product_of_others(product: Node) -> Node:
     (term,), (index,) = product.args, product.attr
-    other = fresh_axis(extent(index), term.axes)
+    other = build.fresh_axis(extent(index), term.axes)
     factor = select(eq(other, index), ONE, substitute(term, {index: other}))
-    return reduction("product", factor, other)
+    return build.reduction("product", factor, other)

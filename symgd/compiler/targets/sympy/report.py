@@ -102,13 +102,11 @@ def _sections(
 
 
 def _stated(formula: Formula, roots: Sequence[Node], symbols: Symbols) -> list[_Line]:
-    lines = [
-        _Line(f"f{k}" if formula.listed else "f", (), Tensor(root, output.axes))
-        for k, (output, root) in enumerate(zip(formula.outputs, roots, strict=False))
-    ]
+    outputs = enumerate(formula.outputs_from(roots))
+    named = {f"f{k}" if formula.listed else "f": output for k, output in outputs}
     if roots[-1] is not ZERO:
-        lines.append(_Line("penalty", (), Tensor(roots[-1])))
-    return [_Line(_unused(line.name, symbols), (), line.value) for line in lines]
+        named["penalty"] = Tensor(roots[-1])
+    return [_Line(_unused(name, symbols), (), value) for name, value in named.items()]
 
 
 def _unused(name: str, symbols: Symbols) -> str:

@@ -29,10 +29,8 @@ class Symbols:
 
     def __init__(self, formula: Formula) -> None:
         self.known: dict[str, Any] = dict(formula.originals)
-        self.order = {a.name: k for k, a in enumerate((*formula.params, *formula.data.values()))}
-        used = set(
-            topological(n for a in (*formula.params, *formula.data.values()) for n in a.shape)
-        )
+        self.order = {name: k for k, name in enumerate(formula.arrays)}
+        used = set(topological(n for a in formula.arrays.values() for n in a.shape))
         sizes = [node.attr for node in (*used, *topological(formula.roots)) if node.op == "size"]
         self.taken = {*self.order, *self.known, *sizes}
         self.aliases = {

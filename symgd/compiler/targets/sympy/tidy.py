@@ -3,24 +3,9 @@
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
+from symgd.compiler.graph import build
 from symgd.compiler.graph.algebra import factors, from_factors, from_terms, terms
-from symgd.compiler.graph.build import (
-    FALSE,
-    TRUE,
-    both,
-    call,
-    either,
-    extent,
-    fresh_axis,
-    indicator,
-    le,
-    lt,
-    negate,
-    reduction,
-    select,
-    when,
-    with_args,
-)
+from symgd.compiler.graph.build import TRUE, both, extent, reduction, select, when, with_args
 from symgd.compiler.graph.families.reductions import Reduction
 from symgd.compiler.graph.indices import always_inside, index_range, indexed_lengths
 from symgd.compiler.graph.node import ZERO, Node, is_integer
@@ -56,8 +41,8 @@ def _decided(comparison: Node) -> Node | None:
     bounds = index_range(comparison.args[1] - comparison.args[0]) if comparison.axes else None
     if bounds is None:
         return None
-    least, greatest = (call(comparison.op, ZERO, bound) for bound in bounds)
-    return TRUE if least is TRUE else FALSE if greatest is FALSE else None
+    least, greatest = (build.call(comparison.op, ZERO, bound) for bound in bounds)
+    return TRUE if least is TRUE else build.FALSE if greatest is build.FALSE else None
 
 
 def conjuncts(condition: Node) -> list[Node]:
@@ -95,13 +80,13 @@ def _support(node: Node, operands: list[Node]) -> Node:
     if node.op == "when":
         return node.args[0]
     if node.op == SHARE:
-        return le(*node.args[::-1])
+        return build.le(*node.args[::-1])
     if node.op in ("mul", "neg"):
         return reduce(both, operands)
     if node.op == "add":
-        return either(*operands)
+        return build.either(*operands)
     if node.op == "sum" and node.attr[0] in operands[0].axes:
-        return lt(0, reduction("sum", indicator(operands[0]), node.attr[0]))
+        return build.lt(0, reduction("sum", build.indicator(operands[0]), node.attr[0]))
     return operands[0] if node.op == "sum" else TRUE
 
 
@@ -150,7 +135,7 @@ def _join_branches(node: Node) -> Node:
     result = from_terms(plain)
     while guarded:
         guard, value = guarded.popitem()
-        other = guarded.pop(negate(guard), ZERO)
+        other = guarded.pop(build.negate(guard), ZERO)
         result += when(guard, value) if other is ZERO else select(guard, value, other)
     return result
 
@@ -182,5 +167,5 @@ def _picks(powers: dict[Node, int], index: Node) -> Iterator[tuple[Node, Node]]:
 
 def _rebound(op: str, body: Node, index: Node) -> Node:
     """A reduction over the first free axis, so that equal ones are one node."""
-    first = fresh_axis(extent(index), body.axes - {index})
+    first = build.fresh_axis(extent(index), body.axes - {index})
     return reduction(op, substitute(body, {index: first}), first)
