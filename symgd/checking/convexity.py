@@ -47,14 +47,14 @@ def _proof(subject: Subject, sampler: Sampler, sample: Sample) -> str:
     typed, stable = subject.formula.roots[0], tidy([subject.stable[0].node])[0]
     forms = dict.fromkeys([typed, stable] if _keeps_domain(subject) else [typed])
     for root in clip_indices(forms):
-        if Shapes(root, names, known)[root].convex:
+        if Shapes(root, names, known).is_convex(root):
             return "It is built from convex functions by rules that keep convexity."
     for root in (root for root in forms if _is_smooth_everywhere(root, names)):
         second = root
         for _ in range(2):
             (second,) = tidy(directional([second], names, _any_direction))
         (second,) = clip_indices([second])
-        if Shapes(second, names, known)[second].nonnegative:
+        if Shapes(second, names, known).is_nonnegative(second):
             return (
                 "Its second derivative along any direction is a sum of terms that are not negative."
             )

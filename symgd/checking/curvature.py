@@ -1,49 +1,38 @@
 """Proofs of convexity, by the composition rules of disciplined convex programming."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from symgd.compiler.graph.algebra import factors, terms
 from symgd.compiler.graph.evaluate import Interpreter
-from symgd.compiler.graph.facts import EVEN, FALLING, NEITHER, RISING
+from symgd.compiler.graph.facts import (
+    EVEN,
+    FALLING,
+    NEITHER,
+    RISING,
+    Sign,
+    sign_of_product,
+    sign_of_sum,
+)
 from symgd.compiler.graph.node import ONE, Node
 from symgd.compiler.graph.operations import MATRIX, TRUTH
 from symgd.compiler.graph.walk import dependents, topological
 
-
-@dataclass(frozen=True)
-class Shape:
-    """What is proved of a node, wherever it is defined. Affine is both convex and concave."""
-
-    convex: bool = False
-    concave: bool = False
-    nonnegative: bool = False
-    nonpositive: bool = False
-
-    @property
-    def affine(self) -> bool:
-        """Whether it is both convex and concave."""
-        return self.convex and self.concave
-
-    def __neg__(self) -> "Shape":
-        return Shape(self.concave, self.convex, self.nonpositive, self.nonnegative)
-
-    def __add__(self, other: "Shape") -> "Shape":
-        return Shape(
-            *(a and b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+# A curvature is the sign of the second derivative along any line.
+AFFINE, CONVEX, CONCAVE, UNKNOWN = (0, 0), (0, 1), (-1, 0), (-1, 1)
 
 
 class Shapes:
-    """The shape of each node in the parameters, given the values of some of the data."""
+    """What is proved of each node where it is defined, given the values of some of the data."""
 
     def __init__(self, root: Node, params: Collection[str], known: Mapping[str, Any]) -> None:
         self.active = dependents([root], params)
         self.plain = Interpreter(known)
-        self.shapes: dict[Node, Shape] = {}
+        self.curvatures: dict[Node, Sign] = {}
+        self.signs: dict[Node, Sign] = {}
         self.unknown: set[Node] = set()
         for node in topological([root]):
             name = node.operation.symbol(node)
@@ -55,78 +44,75 @@ class Shapes:
                 or not self.unknown.isdisjoint(node.args)
             ):
                 self.unknown.add(node)
-            self.shapes[node] = Shape(*self._curvature(node), *self._signs(node))
+            self.curvatures[node] = self._curvature(node) if node in self.active else AFFINE
+            self.signs[node] = self._sign(node)
 
-    def __getitem__(self, node: Node) -> Shape:
-        return self.shapes[node]
+    def is_convex(self, node: Node) -> bool:
+        """Whether it is proved convex in the parameters."""
+        return self.curvatures[node][0] >= 0
 
-    def _signs(self, node: Node) -> tuple[bool, bool]:
+    def is_nonnegative(self, node: Node) -> bool:
+        """Whether it is proved never to be below 0."""
+        return self.signs[node][0] >= 0
+
+    def _sign(self, node: Node) -> Sign:
         if node not in self.unknown and node.type != MATRIX:
             value = self.plain(node)
-            return bool(np.all(value >= 0)), bool(np.all(value <= 0))
-        signs = [(self[arg].nonnegative - 1, 1 - self[arg].nonpositive) for arg in node.args]
-        least, greatest = node.operation.sign_of(node, signs)
-        return least >= 0 or node.op == "size", greatest <= 0
+            return 0 if np.all(value >= 0) else -1, 0 if np.all(value <= 0) else 1
+        least, greatest = node.operation.sign_of(node, [self.signs[arg] for arg in node.args])
+        return 0 if node.op == "size" else min(least, 0), max(greatest, 0)
 
-    def _curvature(self, node: Node) -> tuple[bool, bool]:
-        if node not in self.active:
-            return True, True
-        shape = self._active_shape(node)
-        return shape.convex, shape.concave
-
-    def _active_shape(self, node: Node) -> Shape:
+    def _curvature(self, node: Node) -> Sign:
         varying = [arg for arg in node.args if arg in self.active]
-        operation = node.operation
+        operation, curvatures, signs = node.operation, self.curvatures, self.signs
         if operation.symbol(node):
-            return Shape(not varying, not varying)
+            return UNKNOWN if varying else AFFINE
         if operation.additive and all(arg.type != TRUTH for arg in varying):
-            first, *rest = (self[arg] for arg in node.args if arg.type != TRUTH)
-            return sum(rest, first)
+            return reduce(sign_of_sum, (curvatures[arg] for arg in varying))
         match node.op, node.args:
             case "neg", (operand,):
-                return -self[operand]
+                return sign_of_product(curvatures[operand], (-1, -1))
             case "mul" | "div", (a, b) if b not in self.active:
-                return _scaled(self[a], self[b])
+                return sign_of_product(curvatures[a], signs[b])
             case "mul", (a, b) if a not in self.active:
-                return _scaled(self[b], self[a])
+                return sign_of_product(curvatures[b], signs[a])
             case "div", (a, b) if a not in self.active:
-                return _scaled(self._power(b, -1), self[a])
-            case "mul", (a, b):
-                return self._entropy(a, b) or self._entropy(b, a) or Shape()
-            case "pow", (base, exponent) if exponent.op == "const":
-                return self._norm(base, exponent.attr) or self._power(base, exponent.attr)
+                return sign_of_product(self._power(b, -1), signs[a])
+            case "mul", (a, b) if self._is_entropy(a, b) or self._is_entropy(b, a):
+                return CONVEX
+            case "pow", (base, k) if k.op == "const":
+                return CONVEX if self._is_norm(base, k.attr) else self._power(base, k.attr)
             case "pow", (base, exponent) if base.op == "const" and base.attr > 0:
                 return self._composed(1, RISING if base.attr > 1 else FALLING, [exponent])
             case "log", (operand,) if self._is_log_convex(operand):
-                return Shape(convex=True)
-            case "loggamma", (operand,) if self[operand].nonnegative:
+                return CONVEX
+            case "loggamma", (operand,) if self.is_nonnegative(operand):
                 return self._composed(1, NEITHER, varying)
-        return self._composed(*operation.curvature, varying) if operation.curvature else Shape()
+        return self._composed(*operation.curvature, varying) if operation.curvature else UNKNOWN
 
-    def _composed(self, curvature: int, motion: str, operands: list[Node]) -> Shape:
-        def fits(inner: Shape) -> bool:
-            rising = motion == RISING or (motion == EVEN and inner.nonnegative)
-            falling = motion == FALLING or (motion == EVEN and inner.nonpositive)
-            along, against = (inner.convex, inner.concave)[::curvature]
-            return inner.affine or (rising and along) or (falling and against)
+    def _composed(self, side: int, motion: str, operands: list[Node]) -> Sign:
+        """f(u)'' = f'' u'^2 + f' u'', where `side` is the sign of f''."""
+        result = CONVEX if side > 0 else CONCAVE
+        for operand in operands:
+            slope = {RISING: (0, 1), FALLING: (-1, 0), EVEN: self.signs[operand]}.get(motion)
+            inner = sign_of_product(slope or UNKNOWN, self.curvatures[operand])
+            result = sign_of_sum(result, inner)
+        return result
 
-        proved = all(fits(self[operand]) for operand in operands)
-        return Shape(proved and curvature > 0, proved and curvature < 0)
-
-    def _power(self, base: Node, exponent: Any) -> Shape:
+    def _power(self, base: Node, exponent: Any) -> Sign:
         whole = exponent == int(exponent)
         if whole and exponent > 0 and exponent % 2 == 0:
             return self._composed(1, EVEN, [base])
-        if not self[base].nonnegative and (whole or not self[base].concave):
-            return Shape()  # the domain may not be convex
+        if not self.is_nonnegative(base) and (whole or self.curvatures[base][1] > 0):
+            return UNKNOWN  # the domain may not be convex
         if exponent < 0:
             return self._composed(1, FALLING, [base])
-        motion = RISING if exponent < 1 or self[base].nonnegative else NEITHER
+        motion = RISING if exponent < 1 or self.is_nonnegative(base) else NEITHER
         return self._composed(1 if exponent > 1 else -1, motion, [base])
 
-    def _entropy(self, a: Node, b: Node) -> Shape | None:
+    def _is_entropy(self, a: Node, b: Node) -> bool:
         """u log(u)."""
-        return Shape(convex=True) if b.op == "log" and b.args[0] is a and self[a].affine else None
+        return b.op == "log" and b.args[0] is a and self.curvatures[a] == AFFINE
 
     def _summands(self, node: Node) -> list[Node] | None:
         """The terms of nested sums, if none has a negative weight."""
@@ -141,28 +127,22 @@ class Shapes:
                     found.append(term)
         return found
 
-    def _norm(self, base: Node, exponent: Any) -> Shape | None:
+    def _is_norm(self, base: Node, exponent: Any) -> bool:
         """A power, from 1/2 up, of a sum of squares of affine functions."""
 
         def is_square(term: Node) -> bool:
             varying = {f: n for f, n in factors(term).items() if f in self.active}
-            squared = all(n == 2 and self[f].affine for f, n in varying.items())
-            return squared and len(varying) <= 1 and self[term].nonnegative
+            squared = all(n == 2 and self.curvatures[f] == AFFINE for f, n in varying.items())
+            return squared and len(varying) <= 1 and self.is_nonnegative(term)
 
         summands = self._summands(base) if exponent >= 0.5 else None
-        return Shape(convex=True) if summands and all(map(is_square, summands)) else None
+        return bool(summands and all(map(is_square, summands)))
 
     def _is_log_convex(self, node: Node) -> bool:
         """Whether the node is a sum of exponentials of convex functions."""
         summands = self._summands(node)
         return summands is not None and all(
-            (term.op == "exp" and self[term.args[0]].convex)
-            or (term not in self.active and self[term].nonnegative)
+            (term.op == "exp" and self.is_convex(term.args[0]))
+            or (term not in self.active and self.is_nonnegative(term))
             for term in summands
         )
-
-
-def _scaled(shape: Shape, factor: Shape) -> Shape:
-    if shape.affine or factor.nonnegative:
-        return shape
-    return -shape if factor.nonpositive else Shape()

@@ -98,8 +98,6 @@ class Array:
 
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
-REDUCTIONS = ("sum", "product", "maximum")
-BINDERS = (*REDUCTIONS, "matrix")
 
 
 def _forget_lock() -> None:

@@ -27,7 +27,7 @@ class Interval(NamedTuple):
 def interval(node: Node) -> Interval | None:
     """The sum as a difference of two tails, if it is one."""
     terms = summands(node)
-    ends = sorted(terms.keys() - {ONE}, key=lambda end: end.digest)
+    ends = sorted((term for term in terms if term is not ONE), key=lambda end: end.digest)
     if len(ends) != 2 or any(end.op not in _AS_TAILS for end in ends):
         return None
     (tail, first_ways), (other_tail, second_ways) = (_AS_TAILS[end.op] for end in ends)

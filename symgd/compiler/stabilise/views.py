@@ -58,8 +58,8 @@ def summands(node: Node) -> Terms:
 
 def total(terms: Terms, *left_out: Node) -> Node:
     """The inverse of `summands`, in an order that depends on the terms alone."""
-    order = sorted(terms.keys() - left_out, key=lambda term: (term is ONE, term.digest))
-    return add_all(number(terms[term]) * term for term in order)
+    order = sorted(terms, key=lambda term: (term is ONE, term.digest))
+    return add_all(number(terms[term]) * term for term in order if term not in left_out)
 
 
 class Product(NamedTuple):

@@ -44,6 +44,7 @@ class MatrixFunction(Operation):
     """A function of a `Matrix`. Where that gives a matrix, two more operands pick an entry.
 
     `compute` takes a stack of matrices, and `precise` one of mpmath's with its determinant.
+    `numpy` is a whole call, with {} for the stack.
     """
 
     slope: Callable[..., Products] = list  # in the entry at a row and column, given before operands
@@ -120,43 +121,26 @@ def _adjugate_slope(row: Node, column: Node, square: Node, i: Node, j: Node) -> 
 
 register(
     Matrix(
-        "matrix",
-        type=MATRIX,
-        binds=True,
-        lower=eliminate,
-        finite=True,
-        exact=True,
+        "matrix", type=MATRIX, binds=True, lower=eliminate, finite=True, exact=True,
         transparent=True,
     ),
     MatrixFunction(
-        "det",
-        lambda row, column, square: [(ONE, call("adjugate", square, column, row))],
-        called=("det",),
-        compute=np.linalg.det,
-        precise=lambda mp, square, determinant: determinant,
-        finite=True,
-        spelling=lambda s, square: s.checked("Determinant", square),
+        "det", lambda row, column, square: [(ONE, call("adjugate", square, column, row))],
+        called=("det",), compute=np.linalg.det, precise=lambda mp, square, det: det, finite=True,
+        numpy="linalg.det({})", spelling=lambda s, square: s.checked("Determinant", square),
     ),
     MatrixFunction(
-        "logabsdet",
-        lambda row, column, square: [(ONE, call("inverse", square, column, row))],
-        compute=lambda stack: np.linalg.slogdet(stack)[1],
+        "logabsdet", lambda row, column, square: [(ONE, call("inverse", square, column, row))],
+        compute=lambda stack: np.linalg.slogdet(stack)[1], numpy="linalg.slogdet({})[1]",
         definition=lambda square: call("log_abs", call("det", square)),
     ),
     MatrixFunction(
-        "inverse",
-        _inverse_slope,
-        arity=3,
-        called=("inv", "Inverse"),
-        compute=_inverse,
-        precise=lambda mp, square, determinant: (square**-1).tolist() if determinant else mp.nan,
+        "inverse", _inverse_slope, arity=3, called=("inv", "Inverse"), compute=_inverse,
+        precise=lambda mp, square, det: (square**-1).tolist() if det else mp.nan,
         spelling=lambda s, square, *at: s.element(s.checked("Inverse", square), *at),
     ),
     MatrixFunction(
-        "adjugate",
-        _adjugate_slope,
-        arity=3,
-        compute=lambda stack: _inverse(stack, adjugate=True),
+        "adjugate", _adjugate_slope, arity=3, compute=lambda stack: _inverse(stack, adjugate=True),
         textbook=lambda square, *at: call("det", square) * call("inverse", square, *at),
     ),
-)
+)  # fmt: skip

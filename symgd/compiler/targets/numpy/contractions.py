@@ -1,6 +1,7 @@
 """Prepare a graph for whole-array arithmetic, where an outer product costs memory."""
 
 from symgd.compiler.graph.build import TRUE, reduction, when
+from symgd.compiler.graph.families.matrices import MatrixFunction
 from symgd.compiler.graph.node import Node, make
 
 FACTORS = "factors"  # the body of a sum that is a matrix product or an einsum
@@ -10,7 +11,7 @@ _MOST_FACTORS = 8
 
 def as_arrays(node: Node) -> Node | None:
     """A rewrite rule that marks sums of products, and functions of whole matrices."""
-    if node.op in ("inverse", "adjugate"):
+    if isinstance(node.operation, MatrixFunction) and node.args[1:]:
         return make("entry", (make(WHOLE, node.args[:1], node.op), *node.args[1:]))
     return _contraction(node) if node.op == "sum" else None
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from symgd.compiler.differentiate.terms import Layout, Place, Term
 from symgd.compiler.graph.algebra import from_terms, terms, tidy_index
 from symgd.compiler.graph.build import ROW, extent, in_order, sum_over
-from symgd.compiler.graph.node import REDUCTIONS, ZERO, Node
-from symgd.compiler.graph.operations import Operation
+from symgd.compiler.graph.families.reductions import Reduction
+from symgd.compiler.graph.node import ZERO, Node
+from symgd.compiler.graph.operations import MATRIX, Operation
 from symgd.compiler.graph.walk import rewrite
 from symgd.compiler.targets.numpy.contractions import FACTORS, WHOLE, as_arrays
 from symgd.compiler.targets.source import templates
@@ -24,7 +25,6 @@ from symgd.compiler.targets.source.python import PythonFile, shape_text
 from symgd.compiler.targets.source.subject import Routine, full_shape
 
 Axes = Sequence[Node]
-_REDUCERS = {"sum": "np.sum", "product": "np.prod", "maximum": "np.max"}
 
 
 class NumpyPrinter(Printer):
@@ -85,20 +85,19 @@ class NumpyPrinter(Printer):
     def render(self, node: Node) -> Code:
         if node.op == FACTORS:
             return Code("")  # its sum prints it
-        if node.op in REDUCTIONS:
+        if isinstance(node.operation, Reduction):
             return self._reduction(node)
-        if node.op == "matrix":
+        if node.type == MATRIX:
             return self._spread(node.args[0], in_order(node.axes) + node.attr)
         if node.op == "entry":
             whole, *entry = node.args
             square = whole.args[0]
             shape = [extent(axis) for axis in in_order(square.axes) + square.attr]
             return self._indexed(self.code(whole), shape, [*in_order(square.axes), *entry])
-        if node.op in (WHOLE, "det", "logabsdet"):
-            stack = self.code(node.args[0])
-            if node.op == "logabsdet":
-                return Code(f"np.linalg.slogdet({stack.text})[1]")
-            return called("np.linalg.det" if node.op == "det" else self._template(node.attr), stack)
+        if node.op == WHOLE:
+            return called(self._template(node.attr), self.code(node.args[0]))
+        if node.operation.rank:
+            return Code(f"np.{node.operation.numpy}".format(self.code(node.args[0]).text))
         return super().render(node)
 
     def read(self, node: Node) -> Code:
@@ -138,7 +137,7 @@ class NumpyPrinter(Printer):
         if body.op == FACTORS:
             return self._contraction(body.args, index, in_order(node.axes))
         along = [Code(f"axis={in_order(body.axes).index(index)}")] * bool(node.axes)
-        return called(_REDUCERS[node.op], self.real(body), *along)
+        return called(f"np.{node.operation.numpy}", self.real(body), *along)
 
     def _contraction(self, factors: Sequence[Node], index: Node, kept: Axes) -> Code:
         matrices = all(index in factor.axes and len(factor.axes) <= 2 for factor in factors)
