@@ -8,15 +8,7 @@ import numpy as np
 
 from symgd.compiler.graph.algebra import factors, terms
 from symgd.compiler.graph.evaluate import Interpreter
-from symgd.compiler.graph.facts import (
-    EVEN,
-    FALLING,
-    NEITHER,
-    RISING,
-    Sign,
-    sign_of_product,
-    sign_of_sum,
-)
+from symgd.compiler.graph.facts import EVEN, FALLING, RISING, Sign, sign_of_product, sign_of_sum
 from symgd.compiler.graph.node import ONE, Node
 from symgd.compiler.graph.operations import MATRIX, TRUTH
 from symgd.compiler.graph.walk import dependents, topological
@@ -87,16 +79,15 @@ class Shapes:
             case "log", (operand,) if self._is_log_convex(operand):
                 return CONVEX
             case "loggamma", (operand,) if self.is_nonnegative(operand):
-                return self._composed(1, NEITHER, varying)
+                return self._composed(1, UNKNOWN, varying)
         return self._composed(*operation.curvature, varying) if operation.curvature else UNKNOWN
 
-    def _composed(self, side: int, motion: str, operands: list[Node]) -> Sign:
+    def _composed(self, side: int, motion: Sign | None, operands: list[Node]) -> Sign:
         """f(u)'' = f'' u'^2 + f' u'', where `side` is the sign of f''."""
         result = CONVEX if side > 0 else CONCAVE
         for operand in operands:
-            slope = {RISING: (0, 1), FALLING: (-1, 0), EVEN: self.signs[operand]}.get(motion)
-            inner = sign_of_product(slope or UNKNOWN, self.curvatures[operand])
-            result = sign_of_sum(result, inner)
+            slope = motion or self.signs[operand]
+            result = sign_of_sum(result, sign_of_product(slope, self.curvatures[operand]))
         return result
 
     def _power(self, base: Node, exponent: Any) -> Sign:
@@ -107,7 +98,7 @@ class Shapes:
             return UNKNOWN  # the domain may not be convex
         if exponent < 0:
             return self._composed(1, FALLING, [base])
-        motion = RISING if exponent < 1 or self.is_nonnegative(base) else NEITHER
+        motion = RISING if exponent < 1 or self.is_nonnegative(base) else UNKNOWN
         return self._composed(1 if exponent > 1 else -1, motion, [base])
 
     def _is_entropy(self, a: Node, b: Node) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, Operand, add, make, mul, wrap
-from symgd.compiler.graph.operations import OPERATIONS, PLAIN
+from symgd.compiler.graph.operations import OPERATIONS, PLAIN, TRUTH
 
 TRUE, FALSE = make("truth", attr=True), make("truth", attr=False)
 COMPARISONS = {"lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne}
@@ -155,6 +155,16 @@ def indicator(condition: Node) -> Node:
     return select(condition, ONE, ZERO)
 
 
+def as_number(node: Node) -> Node:
+    """A condition counts as 1 or 0 in arithmetic."""
+    return indicator(node) if node.type == TRUTH else node
+
+
+def as_condition(node: Node) -> Node:
+    """A number counts as true unless it is 0."""
+    return node if node.type == TRUTH else ne(node, 0)
+
+
 def reduction(op: str, body: Node, index: Node) -> Node:
     """A reduction of the table, such as "sum", of a body over one axis."""
     return call(op, body, index)
@@ -163,6 +173,11 @@ def reduction(op: str, body: Node, index: Node) -> Node:
 def sum_over(body: Node, *axes: Node) -> Node:
     """The sum of a body over some axes, the last one innermost."""
     return reduce(lambda node, index: reduction("sum", node, index), reversed(axes), body)
+
+
+def anywhere(condition: Node, index: Node) -> Node:
+    """Whether a condition holds at some value of an axis."""
+    return lt(0, sum_over(indicator(condition), index)) if index in condition.axes else condition
 
 
 def matrix(body: Node, row: Node, column: Node) -> Node:

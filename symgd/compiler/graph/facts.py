@@ -3,7 +3,8 @@
 # The least and the greatest that sign(x) can be, wherever x is not NaN.
 Sign = tuple[int, int]
 ANY_SIGN, NONNEGATIVE, POSITIVE = (-1, 1), (0, 1), (1, 1)
-RISING, FALLING, EVEN, NEITHER = "rising", "falling", "even", "neither"
+# The sign of a function's slope. That of an even one is the sign of its operand.
+RISING, FALLING, EVEN = (0, 1), (-1, 0), None
 
 
 def sign_of_sum(a: Sign, b: Sign) -> Sign:

@@ -2,17 +2,8 @@
 
 from collections.abc import Iterable
 
-from symgd.compiler.graph.build import (
-    TRUE,
-    both,
-    either,
-    extent,
-    in_order,
-    indicator,
-    lt,
-    reduction,
-    when,
-)
+from symgd.compiler.graph import build
+from symgd.compiler.graph.build import TRUE, anywhere, both, either, sum_over, when
 from symgd.compiler.graph.node import ONE, ZERO, Node
 
 _SPLIT_DEPTH = 8
@@ -55,18 +46,16 @@ def total(node: Node, axes: Iterable[Node]) -> Node:
     for index in _innermost_first(axes) if axes else ():
         guard, value = unguarded(node)
         outside, inside = _split(value, index, _SPLIT_DEPTH)
-        if index in guard.axes:
-            # The sum is dead only if every term is; `outside` may be NaN just then.
-            inside = when(guard, inside)
-            guard = lt(0, reduction("sum", indicator(guard), index))
-        node = when(guard, outside * reduction("sum", inside, index))
+        inside = when(guard, inside) if index in guard.axes else inside
+        # The sum is dead only if every term is; `outside` may be NaN just then.
+        node = when(anywhere(guard, index), outside * sum_over(inside, index))
     return node
 
 
 def _innermost_first(axes: Iterable[Node]) -> list[Node]:
     """An axis whose length varies goes before what it varies with, and the rows go last."""
-    last_first = in_order(axes)[::-1]  # the sort keeps this order among equals
-    return sorted(last_first, key=lambda index: not extent(index).axes)
+    last_first = build.in_order(axes)[::-1]  # the sort keeps this order among equals
+    return sorted(last_first, key=lambda index: not build.extent(index).axes)
 
 
 def _split(node: Node, index: Node, depth: int) -> tuple[Node, Node]:

@@ -75,7 +75,7 @@ class Operation:
     additive: bool = False  # it is a sum of its numeric operands, or one of them
     branches: bool = False  # its first operand picks among the others, so it can hide NaN
     piecewise: bool = False  # it, or its slope, is constant over a range
-    curvature: tuple[int, str] | None = None  # 1 if convex or -1 if concave, and how it moves
+    curvature: tuple[int, Sign | None] | None = None  # 1 if convex or -1 if concave; how it moves
     switch: Callable[..., Node] | None = None  # changes sign at its kink or jump
     place: Callable[..., str] | None = None  # where that is, in words
     cheap: bool = False  # a function of an instruction or two, not of tens

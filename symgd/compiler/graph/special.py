@@ -91,11 +91,6 @@ def log1p_scaled_exp(d: Node, u: Node) -> Node:
     return seldom(huge, u + call("log_abs", d + call("exp", -u)), call("log1p_abs", excess))
 
 
-def log1p_scaled_exp_slopes(d: Node, u: Node) -> tuple[Node, Node]:
-    """In d and u."""
-    return call("logistic", d, 1, -u), call("logistic_share", d, u)
-
-
 def logistic_share_slopes(d: Node, u: Node) -> tuple[Node, Node]:
     """Of d e^u / (1 + d e^u), in d and u."""
     rest = call("logistic", 1, d, u)

@@ -9,12 +9,11 @@ from typing import Any
 
 from symgd import limits
 from symgd.compiler.graph.algebra import tidy_index
-from symgd.compiler.graph.build import mul_all
+from symgd.compiler.graph.build import as_number, mul_all
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, const
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
-from symgd.compiler.read.functions import as_number
 from symgd.compiler.read.parser import Program, parse
 from symgd.compiler.read.ranks import array_operands, rank_candidates
 from symgd.compiler.read.scope import Scope, open_size_names

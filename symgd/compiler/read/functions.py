@@ -7,11 +7,11 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
 
-from symgd.compiler.graph.build import PI, call, eq, indicator, le, lt, ne, select
+from symgd.compiler.graph.build import PI, as_number, call, eq, indicator, le, lt, ne, select
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.families.functions import Function
 from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const, is_integer, power
-from symgd.compiler.graph.operations import CALLED, TRUTH
+from symgd.compiler.graph.operations import CALLED
 from symgd.errors import SymgdError
 
 MOST_POLYGAMMA_ORDER = 20
@@ -24,16 +24,6 @@ RELATIONS: dict[str, Callable[[Node, Node], Node]] = {
     "==": eq,
     "!=": ne,
 }
-
-
-def as_number(node: Node) -> Node:
-    """A condition counts as 1 or 0 in arithmetic."""
-    return indicator(node) if node.type == TRUTH else node
-
-
-def as_condition(node: Node) -> Node:
-    """A number counts as true unless it is 0."""
-    return node if node.type == TRUTH else ne(node, 0)
 
 
 def _log(x: Node, base: Node | None = None) -> Node:

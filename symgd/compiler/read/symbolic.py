@@ -17,16 +17,9 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symgd import limits
 from symgd.compiler.graph import build
-from symgd.compiler.graph.build import FALSE, TRUE, add_all, axis, call, mul_all, select
+from symgd.compiler.graph.build import add_all, as_condition, as_number, call, mul_all, select
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const, make
-from symgd.compiler.read.functions import (
-    RELATIONS,
-    apply_function,
-    as_condition,
-    as_number,
-    is_function,
-    raise_to,
-)
+from symgd.compiler.read.functions import RELATIONS, apply_function, is_function, raise_to
 from symgd.compiler.read.scope import Scope
 from symgd.compiler.read.sums import bind_index, close_sum
 from symgd.compiler.read.symbolic_matrices import MatrixReader, Maximum
@@ -144,7 +137,7 @@ class SympyReader:
         """Stand an axis in for a bound symbol, until the sum or Lambda that binds it is reached."""
         if symbol not in self.placeholders:
             level = f"{symbol_name(symbol)}#{len(self.placeholders)}"
-            self.placeholders[symbol] = axis(ZERO, level)
+            self.placeholders[symbol] = build.axis(ZERO, level)
             self.done = {key: pair for key, pair in self.done.items() if not _is(pair[0], symbol)}
 
     def _waiting(self, expr: Any) -> Iterator[Any]:
@@ -203,7 +196,7 @@ class SympyReader:
         if isinstance(expr, sp.NumberSymbol):
             return call("exp", 1) if expr is sp.E else build.named(str(expr), float(expr))
         if expr in (sp.true, sp.false):
-            return TRUE if expr else FALSE
+            return build.TRUE if expr else build.FALSE
         if expr in (sp.oo, -sp.oo):
             return const(float(expr))
         raise SymgdError(f"The formula holds {expr}, which is not a real number.")

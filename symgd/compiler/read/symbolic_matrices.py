@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import sympy as sp
 
-from symgd.compiler.graph.build import add_all, eq, indicator, load, lt, mul_all, select
+from symgd.compiler.graph.build import add_all, as_number, eq, indicator, load, lt, mul_all, select
 from symgd.compiler.graph.node import ONE, ZERO, Node, is_integer, power
-from symgd.compiler.read.functions import as_number
 from symgd.compiler.read.tensor import Tensor, tabulate
 from symgd.errors import SymgdError
 

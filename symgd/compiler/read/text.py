@@ -6,14 +6,12 @@ from fractions import Fraction
 from functools import partial
 
 from symgd.compiler.graph import build
-from symgd.compiler.graph.build import FALSE, PI, TRUE, call, select
+from symgd.compiler.graph.build import FALSE, PI, TRUE, as_condition, as_number, call, select
 from symgd.compiler.graph.node import HALF, ZERO, Node, add, const, div, mul
 from symgd.compiler.graph.operations import CALLED
 from symgd.compiler.read.functions import (
     RELATIONS,
     apply_function,
-    as_condition,
-    as_number,
     function_names,
     is_function,
     raise_to,

@@ -85,9 +85,7 @@ def _support(node: Node, operands: list[Node]) -> Node:
         return reduce(both, operands)
     if node.op == "add":
         return build.either(*operands)
-    if node.op == "sum" and node.attr[0] in operands[0].axes:
-        return build.lt(0, reduction("sum", build.indicator(operands[0]), node.attr[0]))
-    return operands[0] if node.op == "sum" else TRUE
+    return build.anywhere(operands[0], *node.attr) if node.op == "sum" else TRUE
 
 
 def _shorten(roots: Sequence[Node]) -> list[Node]:
