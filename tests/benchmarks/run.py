@@ -18,7 +18,7 @@ if __name__ == "__main__":
 
         benchmarks = [
             *(kernels.logistic, kernels.layouts, kernels.scores, kernels.gaussian, kernels.softmax),
-            *(kernels.descent, fits.logistic_fit, fits.peak_fit, fits.many_fits, fits.sparse_fit),
+            *(kernels.descent, fits.many_fits, fits.logistic_fit, fits.peak_fit, fits.sparse_fit),
             *(
                 fits.network,
                 derivatives.calls,
