@@ -24,6 +24,7 @@ settings.load_profile("quick")
 if "SYMGD_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="symgd-tests-")
     os.environ["SYMGD_CACHE_DIR"] = _cache.name
+os.environ.setdefault("NUMBA_CACHE_DIR", os.environ["SYMGD_CACHE_DIR"] + "/numba")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 

@@ -17,7 +17,8 @@ def plain(module):
 
 
 @functools.cache
-def _solver(module, form):
+def solver_in(module, form):
+    """The one solver of a form that all tests share."""
     if form == "plain":
         return plain(module)
     solver = forms.Solver(module, through_numba=form == "numba")
@@ -30,7 +31,7 @@ def use(form, monkeypatch):
     """Run every solver as "plain" Python, "compiled" apart, or through "numba" in this process."""
     monkeypatch.setattr(forms, "LONG_JOB", math.inf)
     monkeypatch.setattr(forms, "LONG_USE", math.inf)
-    monkeypatch.setattr(run, "solver_for", lambda module, _: _solver(module, form))
+    monkeypatch.setattr(run, "solver_for", lambda module, _: solver_in(module, form))
 
 
 @pytest.fixture(params=["plain", "compiled"], autouse=True)

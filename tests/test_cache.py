@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from processes import finish, run, start
 
-import symgd as sg
 from symgd.runtime import cache
+from symgd.solvers import standalone
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX users and limits")
 
@@ -70,12 +70,13 @@ def test_a_new_dtype_compiles_no_kernel_of_the_formula(filled):
 
 
 def test_a_second_process_fits_without_compiling_a_solver():
-    t = np.linspace(0, 3, 20)
-    sg.LeastSquares("y - a*exp(-k*t)", "a k").fit({"t": t, "y": 2 * np.exp(-t)}, [1, 0.5])
+    standalone.load("symgd.solvers.trust_region", "entry")
     script = """
 t = np.linspace(0, 3, 30)
 fit = sg.LeastSquares("y - a*exp(-k*t)", "a k").fit({"t": t, "y": 2*np.exp(-t)}, [1, 0.5])
 np.testing.assert_allclose(fit.x, [2, 1])
+from symgd.solvers import forms, trust_region
+assert forms.solver_for(trust_region, False).spent == 0
 """
     compiles(cache.directory(), script)  # this process may have loaded its code from elsewhere
     assert compiles(cache.directory(), script + "assert 'numba' not in sys.modules") == 0

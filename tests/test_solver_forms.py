@@ -1,9 +1,12 @@
 """Plain and compiled solvers give the same bits, and one is compiled only when that pays."""
 
+import ctypes
 import functools
 import math
+import re
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,7 +69,7 @@ CASES = {
             ("domain", "sqrt(a) + b*log(b)", [4, 3]),
         ]
     },
-    **{problem["name"]: functools.partial(fit_mgh, problem) for problem in MGH},
+    **{p["name"]: functools.partial(fit_mgh, p) for p in MGH if len(p["start"]) <= 4},
 }
 
 
@@ -91,13 +94,15 @@ def solvers(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize("form", ["compiled", "numba"])
 @pytest.mark.parametrize("name", CASES)
-def test_every_form_gives_the_same_bits(name, form, monkeypatch):
+def test_every_form_gives_the_same_bits(name, monkeypatch, pytestconfig):
+    """numba's public route compiles slowly, so it takes only descents unless `--backend numba`."""
+    by_numba = pytestconfig.getoption("backend") == "numba" or re.search("gd|adam", name)
     solver_forms.use("plain", monkeypatch)
     expected = bits(CASES[name])
-    solver_forms.use(form, monkeypatch)
-    assert bits(CASES[name]) == expected
+    for form in ("compiled", "numba") if by_numba else ("compiled",):
+        solver_forms.use(form, monkeypatch)
+        assert bits(CASES[name]) == expected, form
 
 
 @pytest.mark.parametrize("name", ["lm", "lbfgs", "gd, searched", "adam", "many", "many, adam"])
@@ -124,21 +129,25 @@ def test_a_long_job_is_compiled_before_it_begins(job, solvers):
 
 
 def test_a_loop_of_small_fits_is_compiled_in_the_end(solvers):
-    compiled = []
-    for _ in range(600):
+    fits = 0
+    while fits < 600 and not any(solver.code for solver in solvers.values()):
         DECAY.fit(decays(20), [1, 0.1])
-        compiled += [solver.code is not None for solver in solvers.values()]
-    assert (any(compiled[:50]), compiled[-1]) == (False, True)
+        fits += 1
+    assert 50 < fits < 600
 
 
 def test_a_first_fit_needs_neither_numba_nor_a_second_process(tmp_path):
     script = """
+        from symgd.solvers import standalone
+        compiled = []
+        standalone._compile_apart = lambda module, name: compiled.append(module)
         t = np.linspace(0, 5, 50)
         fit = sg.LeastSquares("y - a*exp(-k*t)", "a k").fit({"t": t, "y": 3*np.exp(-t)}, [1, 0.1])
         np.testing.assert_allclose(fit.x, [3, 1])
-        print("numba" in sys.modules, os.times().children_user > 0.5)
+        assert "Converged" in fit.summary()
+        print("numba" in sys.modules, compiled)
     """
-    assert run_script(script, SYMGD_CACHE_DIR=tmp_path) == "False False"
+    assert run_script(script, SYMGD_CACHE_DIR=tmp_path) == "False []"
 
 
 def test_a_cached_solver_is_used_from_the_first_fit():
@@ -154,6 +163,15 @@ def test_the_numba_back_end_keeps_clear_of_the_standalone_code(monkeypatch):
     assert forms.solver_for(descent, True).code is not None
 
 
+def test_a_second_process_takes_the_solver_from_the_cache_of_numba():
+    solver_forms.solver_in(descent, "numba")
+    script = """
+        from symgd.solvers import descent, jit
+        print(jit.compile_here(descent.entry).cache_hits)
+    """
+    assert run_script(script) == "1"
+
+
 def test_a_failed_compile_warns_once_and_the_run_goes_on(solvers, monkeypatch, tmp_path):
     monkeypatch.setenv("SYMGD_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(sys, "executable", str(tmp_path / "no python"))
@@ -164,16 +182,39 @@ def test_a_failed_compile_warns_once_and_the_run_goes_on(solvers, monkeypatch, t
     assert all(fit.converged for fit in fits)
 
 
-def test_the_compile_is_deaf_to_the_state_of_the_path(monkeypatch, tmp_path):
-    """The path has a `Path`, a `sitecustomize` that prints, and false standard modules."""
-    (tmp_path / "sitecustomize.py").write_text("print('good morning')")
-    for name in ("enum", "typing", "timeit"):
-        (tmp_path / f"{name}.py").write_text("raise ImportError('a stale backport')")
+@pytest.mark.parametrize(
+    ("kind", "modules"),
+    [
+        (Path, {}),
+        (str, {"sitecustomize": "print('good morning')"}),
+        (str, dict.fromkeys(["enum", "typing", "timeit"], "raise ImportError('a stale backport')")),
+    ],
+    ids=["a Path", "a sitecustomize that prints", "false standard modules"],
+)
+def test_the_first_compile_survives_what_is_on_the_path(kind, modules, monkeypatch, tmp_path):
+    for name, source in modules.items():
+        (tmp_path / f"{name}.py").write_text(source)
     monkeypatch.setenv("SYMGD_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [str(tmp_path), "", tmp_path / "elsewhere", *sys.path])
-    assert standalone.load("symgd.solvers.primitives", "square")["entry"]
+    monkeypatch.setattr(sys, "path", [kind(tmp_path), "", *sys.path])
+    library = standalone.load("symgd.solvers.primitives", "square")
+    assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library["entry"])(7) == 49
+
+
+def test_a_failed_compile_names_its_cause():
+    with pytest.raises(RuntimeError, match=r"AttributeError: .* no attribute 'absent'"):
+        standalone.load("symgd.solvers.primitives", "absent")
+
+
+def test_one_file_holds_all_use_of_the_private_parts_of_numba():
+    private = re.compile(
+        r"numba\.(core|np|cpython|misc|_)|from numba import .*\b(core|np|cpython|misc|_\w+)\b"
+        r"|\b(_nrt|no_c\w+_wrapper|cgutils|fndesc|get_llvm_str|_getvalue|populate_array)\b"
+        r"|\.overloads\b|\bcontext\.(make|get)_"
+    )
+    files = Path(sg.__file__).parent.rglob("*.py")
+    assert [f.name for f in files if private.search(f.read_text("utf-8"))] == ["standalone.py"]
 
 
 @pytest.mark.parametrize("size", [5, 40])

@@ -180,11 +180,8 @@ def _flushed(value: Any) -> Any:
 @routine
 def _proximal_step(run: Any, x: Any, rates: Any) -> None:
     """Shrink toward 0 by the L1 term's share of the step, then move into the bounds."""
-    lower, upper, l1 = (
-        view(run.lower, (run.size,)),
-        view(run.upper, (run.size,)),
-        view(run.l1, (run.size,)),
-    )
+    shape = (run.size,)
+    lower, upper, l1 = view(run.lower, shape), view(run.upper, shape), view(run.l1, shape)
     for k in entries(0, len(x)):
         shrunk = p.larger(abs(x[k]) - l1[k] * rates[k], 0.0)
         x[k] = p.smaller(p.larger(where(x[k] < 0, 0.0 - shrunk, shrunk), lower[k]), upper[k])

@@ -1,5 +1,6 @@
 """Compile routines through numba's public interface. Importing this module imports numba."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -44,12 +45,9 @@ def _call_address(address: int, arguments: tuple[int, ...]) -> Any:
 
 def register(forms: dict[Any, Any], **options: Any) -> None:
     """Tell numba the compiled form of each routine imported so far, and these further ones."""
-    settings: Any = {"error_model": "numpy", "no_cfunc_wrapper": True, **options}
-    for function, form in {
-        **primitives.COMPILED_FORMS,
-        primitives.call: _call_address,
-        **forms,
-    }.items():
+    settings: Any = {"error_model": "numpy", **options}
+    forms = primitives.COMPILED_FORMS | {primitives.call: _call_address} | forms
+    for function, form in forms.items():
         if function not in _registered:
             overload(function, settings, strict=False)(_always(form))
             _registered.add(function)
@@ -60,6 +58,14 @@ def _always(form: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def compile_here(entry: Callable[[int], int]) -> Any:
-    """A solver as a `numba.cfunc`."""
+    """A solver as a `numba.cfunc`, kept in numba's own cache where that can be used."""
     register({primitives.view: _view})
-    return numba.cfunc("int64(int64)", error_model="numpy")(entry)
+
+    def solver(run_address: int) -> int:
+        return entry(run_address)
+
+    # numba notices edits to this file alone, so the name that it caches under covers the others.
+    solver.__qualname__ = f"{entry.__module__.rpartition('.')[2]}_{primitives.SOURCES[:16]}"
+    with contextlib.suppress(Exception):  # a cache that is damaged or cannot be written
+        return numba.cfunc("int64(int64)", cache=True)(solver)
+    return numba.cfunc("int64(int64)")(solver)

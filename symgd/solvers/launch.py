@@ -18,6 +18,7 @@ from symgd.solvers.run import Run
 from symgd.solvers.task import Task
 
 _PAUSE_SECONDS = 0.05
+_TICK = 1e-6  # seconds that an interval counts as at least, since a coarse clock may show none
 _PAUSE_COST = 1e8  # instructions before the first pause, which then times the rest
 _FIRST_PAUSE = 16  # and the most evaluations before it
 _PAUSE_GROWTH = 8  # from one interval to the next, at most
@@ -142,7 +143,7 @@ class _Launch:
 
     def _pause(self) -> None:
         now, every = time.monotonic(), self.fields.pause_every
-        fitting = every * _PAUSE_SECONDS / max(now - self.paused, 1e-6)
+        fitting = every * _PAUSE_SECONDS / max(now - self.paused, _TICK)
         self.fields.pause_every = max(1, min(int(fitting), _PAUSE_GROWTH * every))
         self.paused = now
         self._show()

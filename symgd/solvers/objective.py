@@ -158,11 +158,8 @@ def project_gradient(run: Any, x: Any, gradient: Any, slope: Any, box: Any) -> N
         for k in entries(0, len(x)):
             slope[k], box[0, k], box[1, k] = gradient[k], -math.inf, math.inf
         return
-    lower, upper, l1 = (
-        view(run.lower, (run.size,)),
-        view(run.upper, (run.size,)),
-        view(run.l1, (run.size,)),
-    )
+    shape = (run.size,)
+    lower, upper, l1 = view(run.lower, shape), view(run.upper, shape), view(run.l1, shape)
     for k in entries(0, len(x)):
         g, at, weight = gradient[k], x[k], l1[k]
         positive = (weight > 0) & ((at > 0) | ((at == 0) & (g < -weight)))

@@ -8,13 +8,18 @@ nothing, and keeps in its records whatever must outlast an iteration.
 
 import ctypes
 import functools
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 Routine = TypeVar("Routine", bound=Callable[..., Any])
 COMPILED_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {}
+# Read at import, as compiled code must agree with the records and routines that this process has.
+_FILES = sorted(Path(__file__).parent.glob("*.py"))
+SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
 _LANES = 8  # a long dot product has this many running sums, so that its additions overlap
 _LONG = 4 * _LANES
 _MEMORY: Any = ctypes.c_char * 2**46  # a buffer that any array fits in

@@ -1,25 +1,22 @@
 """Compile a routine to code that runs without numba. All use of numba's private parts is here.
 
-Those are the option `_nrt`, which leaves out its run-time support, the building of an array
-without that, and a compiled function's library, symbol and calling convention. The code goes into
-the kernels' cache, from which a later process loads it in milliseconds.
+Those are the options that leave out its run-time support and its wrappers, the building of an
+array without them, and a compiled function's library, symbol and calling convention. The code goes
+into the kernels' cache, from which a later process loads it in milliseconds.
 """
 
-import hashlib
 import importlib
 import inspect
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from symgd.runtime import loader
-from symgd.solvers.primitives import view
+from symgd.solvers.primitives import SOURCES, view
 
-_FOLDER = Path(__file__).parent
-# Read at import, as compiled code must agree with the records and routines that this process has.
-_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_FOLDER.glob("*.py"))))).hexdigest()
 # With -S and -P the child's path is the standard library alone, which thus comes before all else.
 _CHILD = f"import sys; sys.path += sys.argv[5:]; import {__name__} as m; m._write(*sys.argv[1:5])"
 
@@ -35,7 +32,7 @@ def load(module: str, name: str, may_compile: bool = True) -> Any:
             raise LookupError(module)
         return _compile_apart(module, name)
 
-    return loader.load(f"{module} {name} {_SOURCES}", source, ("entry",), thorough=True)
+    return loader.load(f"{module} {name} {SOURCES}", source, ("entry",), thorough=True)
 
 
 def _compile_apart(module: str, name: str) -> str:
@@ -47,18 +44,19 @@ def _compile_apart(module: str, name: str) -> str:
     import subprocess
 
     settings = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "PYTHONPATH"))}
-    paths = map(str, [_FOLDER.parents[1], *sys.path])
+    paths = map(str, [Path(__file__).parents[2], *sys.path])
     with tempfile.TemporaryDirectory() as folder:
         target = Path(folder, "routine.ll")
         done = subprocess.run(
-            [sys.executable, "-S", "-P", "-c", _CHILD, module, name, _SOURCES, target, *paths],
+            [sys.executable, "-S", "-P", "-c", _CHILD, module, name, SOURCES, target, *paths],
             env=settings | {"NUMBA_OPT": "0"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             check=False,
         )
         if done.returncode:
-            raise RuntimeError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+            causes = re.findall(r"^[\w.]*Error: .*", done.stderr.decode(errors="replace"), re.M)
+            raise RuntimeError(causes[-1] if causes else f"exit status {done.returncode}")
         return target.read_text("utf-8")
 
 
@@ -68,13 +66,13 @@ def _write(module: str, name: str, sources: str, target: str) -> None:
 
     from symgd.solvers import jit
 
-    if sources != _SOURCES:
-        sys.exit("symgd has been upgraded or edited while running")
+    if sources != SOURCES:
+        raise RuntimeError("symgd has been upgraded or edited while running")
     function = getattr(importlib.import_module(module), name)
     _lower_view()
-    jit.register({}, _nrt=False)
-    signature = (numba.int64,) * len(inspect.signature(function).parameters)
     options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    jit.register({}, **options)
+    signature = (numba.int64,) * len(inspect.signature(function).parameters)
     compiled: Any = numba.njit(numba.int64(*signature), **options)(function).overloads[signature]
     arguments = ", ".join(f"i64 %a{k}" for k in range(len(signature)))
     text = f"""{compiled.library.get_llvm_str()}
