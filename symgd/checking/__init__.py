@@ -46,10 +46,10 @@ def _report(subject: Subject, rng: np.random.Generator) -> Report:
     is_large = subject.point(samples[0]).size > MOST_DENSE  # mpmath is slow on so many entries
     samples += [sampler.inside() for _ in range(0 if is_large else _POINTS - 1)]
     far = islice(sampler.tails(samples), 1 if is_large else None)
-    probes = [accuracy.Probe(subject, sample, rng) for sample in samples]
+    probes = [accuracy.Probe(subject, sampler, sample) for sample in samples]
     results = [
         accuracy.values(probes),
-        accuracy.tails([accuracy.Probe(subject, sample, rng, tail=True) for sample in far]),
+        accuracy.tails([accuracy.Probe(subject, sampler, point, tail=True) for point in far]),
         accuracy.taylor(probes, order=2),
         accuracy.taylor(probes, order=3),
         *(rule(probes, rng) for rule in rules.RULES),

@@ -9,7 +9,7 @@ import numpy as np
 from symgd.checking.plain import Jolted, Plain
 from symgd.checking.precise import Precise, context
 from symgd.checking.report import Result
-from symgd.checking.sampling import Sample, safe_outputs
+from symgd.checking.sampling import Sample, Sampler
 from symgd.checking.subject import MOST_DENSE, Subject
 from symgd.compiler.graph.walk import topological
 
@@ -21,9 +21,8 @@ _NEGLIGIBLE = 1e-290
 class Probe:
     """One sample, the claimed derivatives there, and the true ones along chosen directions."""
 
-    def __init__(
-        self, subject: Subject, sample: Sample, rng: np.random.Generator, tail: bool = False
-    ) -> None:
+    def __init__(self, subject: Subject, sampler: Sampler, sample: Sample, tail: bool = False):
+        rng = sampler.rng
         self.subject, self.rng, self.tail = subject, rng, tail
         self.point = subject.point(sample)
         count = int(Plain(sample)(subject.outputs.size))
@@ -32,7 +31,7 @@ class Probe:
         self.direction = self.scale * rng.uniform(0.5, 1, self.point.size)
         self.direction *= rng.choice([-1, 1], self.point.size)
         self.sample = sample | {subject.weights.name: self.weights}
-        self.outputs = safe_outputs(subject.formula)
+        self.outputs = sampler.outputs
         users = [n.attr.function for n in topological(subject.formula.roots) if n.op == "user"]
         # A user's numeric code has a double's digits, so its differences need long steps.
         self.is_rough = any(hasattr(function, "_imp_") for function in users)

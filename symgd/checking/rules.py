@@ -16,6 +16,7 @@ from symgd.compiler.graph.walk import rewrite
 from symgd.compiler.read.tensor import Tensor
 
 _INNER = Array("#u", (const(2),))
+Sides = Callable[[Probe], tuple[dict[str, Any], Any, Any]]  # more data, the rule's side, its slack
 
 
 def symmetry(probes: Sequence[Probe], rng: np.random.Generator) -> Result:
@@ -121,13 +122,9 @@ def _slack(probe: Probe) -> Any:
 
 
 def _compare(
-    name: str,
-    probes: Sequence[Probe],
-    calculus: Calculus,
-    outputs: list[Tensor],
-    sides: Callable[[Probe], tuple[dict[str, Any], Any, Any]],
+    name: str, probes: Sequence[Probe], calculus: Calculus, outputs: list[Tensor], sides: Sides
 ) -> Result:
-    """Derive the outputs' Jacobian. `sides` gives more data, what the rule says, and the slack."""
+    """Derive the outputs' Jacobian, and hold it against what the rule says."""
     terms, layout = calculus.jacobian(outputs), probes[0].subject.outputs
 
     def derive(plain: Plain) -> Any:

@@ -12,7 +12,6 @@ from symgd.compiler.graph.indices import clip_indices, index_range, indexed_leng
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.formula import Formula
-from symgd.compiler.read.tensor import Tensor
 from symgd.errors import SymgdError, listing
 
 # The value of every symbol and size, by name.
@@ -36,7 +35,7 @@ class Sampler:
     def __init__(self, formula: Formula, given: Sample, rng: np.random.Generator) -> None:
         self.formula, self.rng = formula, rng
         self.notes: list[str] = []
-        self.outputs = safe_outputs(formula)
+        self.outputs = formula.outputs_from(clip_indices(formula.roots))
         self.arrays = formula.arrays
         self.order = topological(formula.roots)
         self.stated = _stated_sizes(formula, given)
@@ -206,11 +205,6 @@ class Sampler:
             "The shapes and indices do not fit together at the sizes that were given or tried. "
             f"Give arrays that fit, or these sizes, in data: {listing(sorted(names))}."
         )
-
-
-def safe_outputs(formula: Formula) -> list[Tensor]:
-    """The outputs, with indices kept in range in the branches that are not taken."""
-    return formula.outputs_from(clip_indices(formula.roots))
 
 
 def _small_sizes(count: int) -> Iterator[tuple[int, ...]]:

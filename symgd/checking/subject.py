@@ -36,8 +36,7 @@ class Subject:
     def __init__(self, f: Any, wrt: Any, data: Any) -> None:
         if wrt is None:
             raise SymgdError("Say what to differentiate in, as in wrt='a b' or wrt=[a, b].")
-        self.statement, self.wrt = Statement(f, wrt), wrt
-        arrays = _arrays(data)
+        self.statement, arrays = Statement(f, wrt), _arrays(data)
         ranks = {name: _rank(arrays[name]) for name in arrays.keys() & self.statement.open_names}
         self.formula = self.statement.lower(ranks)
         self.given = _used(arrays, self.formula)

@@ -5,28 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from symgd.compiler.differentiate import forward
-from symgd.compiler.differentiate.terms import (
-    Calculus,
-    Layout,
-    Place,
-    Term,
-    over_rows,
-    values,
-    weighted_sum,
-)
-from symgd.compiler.graph.build import (
-    ROW,
-    ROW_COUNT,
-    TRUE,
-    axis,
-    both,
-    eq,
-    extent,
-    in_order,
-    ne,
-    sum_over,
-    when,
-)
+from symgd.compiler.differentiate.terms import Calculus, Layout, Place, Term, values, weighted_sum
+from symgd.compiler.graph import build
+from symgd.compiler.graph.build import ROW, ROW_COUNT, TRUE, both, extent, when
 from symgd.compiler.graph.linear import plus, times, total
 from symgd.compiler.graph.node import ONE, TWO, ZERO, Array, Node
 from symgd.compiler.graph.walk import arrays_in, substitute
@@ -87,7 +68,7 @@ class Modes:
             return self.outputs
         row = self._weighted(self.outputs[0].node)
         # `total` would guard the sum by a count over all rows, which no row can know in time.
-        return (Tensor(sum_over(row, ROW) if row.op == "when" else total(row, [ROW])),)
+        return (Tensor(build.sum_over(row, ROW) if row.op == "when" else total(row, [ROW])),)
 
     @cached_property
     def slopes(self) -> list[Term]:
@@ -100,12 +81,12 @@ class Modes:
         if self.summed and self.calculus.picks_by_row(self.outputs[0].node):
             # An entry that the row picks must meet the sum over rows last.
             per_row = self.calculus.hessian(self._weighted(self.outputs[0].node), per_row=True)
-            return [over_rows(term) for term in per_row]
+            return [_of_all_rows(term) for term in per_row]
         return self.calculus.hessian(self.totals[0].node)
 
     def _weighted(self, node: Node) -> Node:
         """A row of weight 0 does not count, even if its loss is not finite."""
-        return times(when(ne(self.weight, 0), self.weight), node)
+        return times(when(build.ne(self.weight, 0), self.weight), node)
 
     def value(self) -> Result:
         """The value."""
@@ -156,7 +137,7 @@ class Modes:
         If V is near the inverse of J's triangular factor, J V is well conditioned, so its normal
         equations lose no digits; and unlike a QR factorisation they are still a sum over rows.
         """
-        column = axis(self.inputs.size, forward.free_level([r.node for r in self.residuals]))
+        column = build.axis(self.inputs.size, forward.free_level([r.node for r in self.residuals]))
         slopes = self.calculus.along(values(self.residuals), self._direction(2), column)
         jacobian = [Term((*t.places, Place(0, (column,))), t.value) for t in slopes]
         gradient = [
@@ -225,7 +206,14 @@ class Modes:
         return Term(term.places, total(term.value, set(output.axes) - placed))
 
     def _over_rows(self, terms: Sequence[Term]) -> list[Term]:
-        return [over_rows(Term(t.places, self._weighted(t.value))) for t in _merged(terms)]
+        return [_of_all_rows(Term(t.places, self._weighted(t.value))) for t in _merged(terms)]
+
+
+def _of_all_rows(term: Term) -> Term:
+    """A term of one row, as a term of the sum over rows."""
+    if any(ROW in place.axes for place in term.places):
+        return term
+    return Term(term.places, total(term.value, [ROW]))
 
 
 def _merged(terms: Sequence[Term]) -> list[Term]:
@@ -242,8 +230,8 @@ def _substituted(term: Term, indices: dict[Node, Node]) -> Term:
 
 def _renamed(term: Term, shared: set[Node], level: int) -> Term:
     """The term over axes of its own, but for the shared ones."""
-    own = in_order(term.axes - shared)
-    return _substituted(term, {a: axis(extent(a), level + k) for k, a in enumerate(own)})
+    own = build.in_order(term.axes - shared)
+    return _substituted(term, {a: build.axis(extent(a), level + k) for k, a in enumerate(own)})
 
 
 def _on_diagonal(term: Term) -> Term:
@@ -260,10 +248,7 @@ def _on_diagonal(term: Term) -> Term:
                 term = _substituted(term, merged)
     same = TRUE
     for row, column in zip(*(place.indices for place in term.places), strict=True):
-        same = both(same, TRUE if row is column else eq(row, column))
+        same = both(same, TRUE if row is column else build.eq(row, column))
     value = total(when(same, term.value), term.axes - term.places[0].axes - {ROW})
-    return (
-        Term(term.places[:1], value)
-        if ROW not in term.axes
-        else over_rows(Term(term.places[:1], value))
-    )
+    diagonal = Term(term.places[:1], value)
+    return _of_all_rows(diagonal) if ROW in term.axes else diagonal

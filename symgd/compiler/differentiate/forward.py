@@ -11,7 +11,9 @@ from symgd.compiler.differentiate.reverse import Derivative
 from symgd.compiler.graph.build import ROW, extent, fresh_axis
 from symgd.compiler.graph.linear import accumulate, times, total
 from symgd.compiler.graph.node import ONE, ZERO, Node
-from symgd.compiler.graph.walk import Renaming, substitute, topological
+from symgd.compiler.graph.walk import Memo, substitute, topological
+
+Seed = Callable[[Node], Derivative]  # the tangent of an entry of a parameter
 
 
 def directional(
@@ -38,25 +40,18 @@ def free_level(roots: Sequence[Node]) -> int:
 
 
 class Sweep:
-    """What each operation's `push_forward` works on. `seed` gives an entry's tangent."""
+    """What each operation's `push_forward` works on."""
 
-    def __init__(
-        self,
-        roots: Sequence[Node],
-        names: Collection[str],
-        seed: Callable[[Node], Derivative],
-        level: int = 0,
-    ) -> None:
+    def __init__(self, roots: Sequence[Node], names: Collection[str], seed: Seed, level: int = 0):
         self.roots, self.seed = roots, seed
-        self.order = active_nodes(roots, names)
-        self.active = set(self.order)
+        self.active = dict.fromkeys(active_nodes(roots, names))
         self.level = max(level, free_level(roots))
         self.tangents: dict[Node, Derivative] = {}
-        self.memo: dict[tuple[Node, Renaming], Node] = {}
+        self.memo: Memo = {}
 
     def run(self) -> list[Derivative]:
         """The tangents of the roots."""
-        for node in self.order:
+        for node in self.active:
             self.tangents[node] = node.operation.push_forward(node, self)
         return [self.tangents.get(root, {}) for root in self.roots]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from symgd.compiler.differentiate import forward, reverse
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import ROW, load, mul_all, sum_over
-from symgd.compiler.graph.linear import times, total
+from symgd.compiler.graph.linear import times
 from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.tensor import Tensor
@@ -122,13 +122,6 @@ class Calculus:
 def values(outputs: Sequence[Tensor]) -> list[Term]:
     """The outputs themselves."""
     return [Term((Place(block, t.axes),), t.node) for block, t in enumerate(outputs)]
-
-
-def over_rows(term: Term) -> Term:
-    """A term of one row, as a term of the sum over rows."""
-    if any(ROW in place.axes for place in term.places):
-        return term
-    return Term(term.places, total(term.value, [ROW]))
 
 
 def weighted_sum(outputs: Sequence[Tensor], weights: Array) -> Node:

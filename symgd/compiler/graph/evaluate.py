@@ -71,11 +71,3 @@ class Interpreter:
         axes = in_order(node.axes)
         at = tuple(np.asarray(self.aligned(index, axes)).astype(np.intp) for index in indices)
         return np.asarray(array)[at]
-
-
-def constant_value(node: Node) -> float | None:
-    """The value of a node made of constants alone, or None for any other."""
-    if node.op == "const":
-        return as_float(node.attr)
-    closed = not any(part.axes or part.operation.symbol(part) for part in topological([node]))
-    return float(Interpreter({})(node)) if closed else None

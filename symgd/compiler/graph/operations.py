@@ -67,7 +67,7 @@ class Operation:
     inert: bool = False  # no derivative passes through it
     # Facts.
     sign: Sign | Callable[..., Sign] = ANY_SIGN  # as a function, of the operands' signs
-    finite: bool = False  # for all finite operands
+    finite: bool | Callable[..., bool] = False  # for all finite values of its operands
     overflows: bool = False  # it reaches infinity at everyday operands
     underflows: bool = False  # a result of 0 may be a tiny number
     exact: bool = False  # it never rounds
@@ -164,7 +164,7 @@ class Operation:
 
     def is_finite(self, node: Node) -> bool:
         """Whether the node itself is finite for all finite operands."""
-        return self.finite
+        return self.finite(*node.args) if callable(self.finite) else self.finite
 
     def kink(self, node: Node) -> str:
         """Where the node itself may have no derivative, in words; or nothing."""
@@ -173,8 +173,8 @@ class Operation:
         return f"{describe(self.switch(*node.args))} = 0" if self.switch else ""
 
     def label(self, node: Node) -> str:
-        """Its name in messages."""
-        return node.op
+        """Its name in messages. A leaf goes by what it holds."""
+        return node.op if node.args else str(node.attr)
 
     def text(self, node: Node, depth: int, context: int) -> str:
         """The node in a message, bracketed if it binds less tightly than `context`."""

@@ -8,6 +8,7 @@ from symgd.compiler.graph.build import extent, fresh_axis, with_args
 from symgd.compiler.graph.node import Array, Node, make
 
 Renaming = frozenset[tuple[Node, Node]]
+Memo = dict[tuple[Node, Renaming], Node]
 
 
 def topological(roots: Iterable[Node], is_leaf: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -61,21 +62,7 @@ def dependents(roots: Iterable[Node], names: Collection[str]) -> set[Node]:
     return found
 
 
-def users(order: Iterable[Node]) -> dict[Node, list[Node]]:
-    """For each node of a topological order, the nodes that have it as an operand."""
-    found: dict[Node, list[Node]] = {}
-    for node in order:
-        found[node] = []
-        for arg in node.args:
-            found[arg].append(node)
-    return found
-
-
-def substitute(
-    root: Node,
-    indices: Mapping[Node, Node],
-    memo: dict[tuple[Node, Renaming], Node] | None = None,
-) -> Node:
+def substitute(root: Node, indices: Mapping[Node, Node], memo: Memo | None = None) -> Node:
     """Replace free axes by index expressions, renaming any bound axis that would capture one.
 
     A caller that substitutes into a growing graph passes one `memo` to keep the work linear.

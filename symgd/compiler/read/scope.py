@@ -12,7 +12,7 @@ from symgd.compiler.graph.build import load, size
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.indices import always_inside
 from symgd.compiler.graph.node import Array, Node, is_integer
-from symgd.compiler.graph.walk import Renaming, replace, substitute, topological
+from symgd.compiler.graph.walk import Memo, replace, substitute, topological
 from symgd.errors import SymgdError
 
 
@@ -51,7 +51,7 @@ class Scope:
         self.originals: dict[str, Any] = {}
         self.equalities: dict[tuple[Node, Node], None] = {}
         self.entries: dict[tuple[Node, Node], None] = {}
-        self._memo: dict[tuple[Node, Renaming], Node] = {}
+        self._memo: Memo = {}
 
     def substitute(self, node: Node, indices: Mapping[Node, Node]) -> Node:
         """Replace free axes, sharing the work across the whole formula."""
@@ -139,11 +139,8 @@ class Scope:
 
 
 def _portrait(symbol: Any) -> str:
-    facts = [
-        word
-        for word in ("positive", "nonnegative", "integer", "real")
-        if getattr(symbol, "assumptions0", {}).get(word)
-    ]
+    assumed = getattr(symbol, "assumptions0", {})
+    fact = next(filter(assumed.get, ("positive", "nonnegative", "integer", "real")), "plain")
     shape = getattr(symbol, "shape", None)
-    kind = f"{facts[0] if facts else 'plain'} {type(symbol).__name__}"
+    kind = f"{fact} {type(symbol).__name__}"
     return f"a {kind}" + (f" of shape {shape}" if shape else "")

@@ -160,22 +160,16 @@ class SympyReader:
             return list(expr.args) if formula is None else [formula]
         if isinstance(expr, sp.Symbol | sp.Idx | sp.Indexed | sp.MatrixSymbol | sp.IndexedBase):
             return []
-        args = getattr(expr, "args", ())
-        return [
-            arg
-            for arg in args
-            if isinstance(arg, sp.Expr | sp.logic.boolalg.Boolean)
-            and not isinstance(arg, sp.Lambda)
-        ]
+        args = (arg for arg in getattr(expr, "args", ()) if not isinstance(arg, sp.Lambda))
+        return [arg for arg in args if isinstance(arg, sp.Expr | sp.logic.boolalg.Boolean)]
 
     def _lower(self, expr: Any) -> Tensor:
         if getattr(expr, "is_Matrix", False) or isinstance(expr, _OF_MATRICES):
             return self.matrices.lower(expr)
         if isinstance(expr, sp.Sum | sp.Product):
             return self._sum(expr)
-        return Tensor(
-            self._leaf(expr) if expr.is_Atom or isinstance(expr, sp.Idx) else self._compound(expr)
-        )
+        is_leaf = expr.is_Atom or isinstance(expr, sp.Idx)
+        return Tensor(self._leaf(expr) if is_leaf else self._compound(expr))
 
     def _symbol(self, symbol: Any) -> Node:
         name = symbol_name(symbol)
@@ -256,7 +250,7 @@ class SympyReader:
         if formula is not None:
             return self.scalar(formula)
         operands = tuple(as_number(self.scalar(arg)) for arg in expr.args)
-        return make("user", operands, UserFunction.of(type(expr), len(operands)))
+        return make("user", operands, UserFunction(type(expr), len(operands)))
 
     def _sum(self, expr: Any) -> Tensor:
         node = as_number(self.scalar(expr.function))

@@ -9,13 +9,7 @@ from symgd.compiler.graph import build
 from symgd.compiler.graph.build import FALSE, PI, TRUE, as_condition, as_number, call, select
 from symgd.compiler.graph.node import HALF, ZERO, Node, add, const, div, mul
 from symgd.compiler.graph.operations import CALLED
-from symgd.compiler.read.functions import (
-    RELATIONS,
-    apply_function,
-    function_names,
-    is_function,
-    raise_to,
-)
+from symgd.compiler.read.functions import RELATIONS, apply_function, function_names, raise_to
 from symgd.compiler.read.parser import Program, Syntax
 from symgd.compiler.read.scope import Scope
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors, tabulate, whole
@@ -189,7 +183,7 @@ class TextReader:
             if len(operands) != 1:
                 raise SymgdError(f"{name} takes one array.")
             return self._of_array(name, self._numbers(operands[0]))
-        if not is_function(name):
+        if name not in function_names():
             known = [*sorted(function_names()), *array_functions(), "dot", "Piecewise"]
             raise SymgdError(
                 f"the function {name!r} is not supported.{suggestion(name, known)} "
@@ -208,9 +202,8 @@ class TextReader:
         return result
 
     def _extreme(self, array: Tensor, sign: int) -> Tensor:
-        return Tensor(
-            sign * self.arrays.reduce("maximum", Tensor(sign * array.node, array.axes)).node
-        )
+        greatest = self.arrays.reduce("maximum", Tensor(sign * array.node, array.axes))
+        return Tensor(sign * greatest.node)
 
     def _of_array(self, name: str, array: Tensor) -> Tensor:
         arrays, entry = self.arrays, array.node

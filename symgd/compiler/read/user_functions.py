@@ -73,15 +73,12 @@ class UserFunction:
         """The name of its class."""
         return str(self.function.__name__)
 
-    @classmethod
-    def of(cls, function: Any, arity: int) -> "UserFunction":
-        """Wrap a class, if it says how it is computed."""
-        if not _has_values(function):
+    def __post_init__(self) -> None:
+        if not _has_values(self.function):
             raise SymgdError(
-                f"The function {function.__name__} does not say how it is computed. Give it a "
+                f"The function {self.name} does not say how it is computed. Give it a "
                 "formula (_eval_rewrite or doit), or a numeric _imp_ or _eval_evalf."
             )
-        return cls(function, arity)
 
     def compute(self, *operands: Any) -> Any:
         """Its values at arrays of operands: NaN where it has no real value."""

@@ -8,20 +8,14 @@ import math
 from fractions import Fraction
 from functools import reduce
 
+from symgd.compiler.graph import build
 from symgd.compiler.graph.algebra import terms
-from symgd.compiler.graph.build import add_all, call, eq, indicator, lt, ne, reduction, select
+from symgd.compiler.graph.build import add_all, call, either, eq, le, lt, ne, reduction, select
 from symgd.compiler.graph.node import ONE, ZERO, Node, Number, const, is_integer
 from symgd.compiler.stabilise.constants import exact, log_of, number
 from symgd.compiler.stabilise.exponentials import exponent_of
 from symgd.compiler.stabilise.intervals import interval
-from symgd.compiler.stabilise.scaled import (
-    Scaled,
-    choose,
-    is_small,
-    sign_of_determinant,
-    sign_of_gamma,
-    sign_of_logistic,
-)
+from symgd.compiler.stabilise.scaled import Scaled, choose, is_small, is_whole, sign_of_logistic
 from symgd.compiler.stabilise.signs import Fact, is_nonnegative, is_positive
 from symgd.compiler.stabilise.views import Product, multiplicands, summands
 
@@ -147,9 +141,9 @@ def _of_function(op: str, u: Node) -> Scaled:
         case "erfc_hazard":
             return Scaled(const(2 / math.sqrt(math.pi)), -call("log_erfcx", u))
         case "gamma":
-            return Scaled(ONE, call("loggamma", u), sign_of_gamma(u), not is_positive(u))
+            return Scaled(ONE, call("loggamma", u), _sign_of_gamma(u), not is_positive(u))
         case "det":
-            return Scaled(ONE, call("logabsdet", u), sign_of_determinant(u), True)
+            return Scaled(ONE, call("logabsdet", u), _sign_of_determinant(u), True)
         case "sinh":
             return _of_function("expm1", 2 * u) * Scaled(const(0.5), -u)
         case "inverse_expm1":
@@ -160,8 +154,22 @@ def _of_function(op: str, u: Node) -> Scaled:
     return Scaled(flip * call("expm1", flip * u), call("times_or_zero", above, u))
 
 
+def _sign_of_gamma(x: Node) -> Node:
+    """The sign of gamma(x). At a pole it is 1, so that 1/gamma is 0 and not below."""
+    if is_nonnegative(x):
+        return ONE
+    return select(either(le(0, x), either(is_whole(x), is_whole(call("floor", x) / 2))), 1, -1)
+
+
+def _sign_of_determinant(square: Node) -> Node:
+    """The sign of a determinant, read from the sign of the zero if it underflows."""
+    value = call("det", square)
+    underflowed = build.both(lt(1 / value, 0), lt(-math.inf, call("logabsdet", square)))
+    return select(either(lt(value, 0), underflowed), -1, 1)
+
+
 def _switch(condition: Node) -> Node:
-    return call("frozen", indicator(condition))
+    return call("frozen", build.indicator(condition))
 
 
 def _share(node: Node) -> Scaled | None:

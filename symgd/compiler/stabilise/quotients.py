@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from fractions import Fraction
 
 from symgd.compiler.graph.build import call, eq, select
-from symgd.compiler.graph.evaluate import constant_value
+from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import ONE, Node, as_float, const
 from symgd.compiler.graph.special import ROOT_PI
 from symgd.compiler.stabilise.exponentials import exp, exponential
@@ -92,7 +92,7 @@ def _monomial(node: Node) -> tuple[float, dict[Hashable, Fraction]]:
             factor, count = factor.args[0], count * Fraction(factor.args[1].attr)
         terms = summands(factor)
         lead = terms[min(terms, key=lambda term: term.digest)] if terms else Fraction(1)
-        if factor.op in ("const", "named") and (value := constant_value(factor)):
+        if factor.op in ("const", "named") and (value := float(Interpreter({})(factor))):
             scale *= abs(value) ** float(count)
         elif lead > 0 or count.denominator == 1:
             key = frozenset((term, weight / lead) for term, weight in terms.items())

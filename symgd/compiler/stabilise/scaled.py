@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from symgd.compiler.graph.build import both, call, either, eq, le, lt, select
+from symgd.compiler.graph.build import call, eq, lt, select
 from symgd.compiler.graph.node import ONE, ZERO, Node, is_integer
 from symgd.compiler.stabilise.constants import exact, log_of
 from symgd.compiler.stabilise.signs import is_nonnegative, is_positive
@@ -145,28 +145,15 @@ def _sign_of_power(sign: Node, k: Node) -> Node:
         return ONE
     if is_integer(k):
         return sign if k.attr % 2 else sign * sign
-    negative = select(_is_whole(k / 2), 1, select(_is_whole(k), -1, math.nan))
+    negative = select(is_whole(k / 2), 1, select(is_whole(k), -1, math.nan))
     if sign.op == "select" and sign.args[1:] == (-ONE, ONE):
         return select(sign.args[0], negative, ONE)
     return select(lt(sign, 0), negative, sign)
 
 
-def _is_whole(node: Node) -> Node:
+def is_whole(node: Node) -> Node:
+    """The condition that a number is whole."""
     return eq(call("floor", node), node)
-
-
-def sign_of_gamma(x: Node) -> Node:
-    """The sign of gamma(x). At a pole it is 1, so that 1/gamma is 0 and not below."""
-    if is_nonnegative(x):
-        return ONE
-    return select(either(le(0, x), either(_is_whole(x), _is_whole(call("floor", x) / 2))), 1, -1)
-
-
-def sign_of_determinant(square: Node) -> Node:
-    """The sign of a determinant, read from the sign of the zero if it underflows."""
-    value = call("det", square)
-    underflowed = both(lt(1 / value, 0), lt(-math.inf, call("logabsdet", square)))
-    return select(either(lt(value, 0), underflowed), -1, 1)
 
 
 def sign_of_logistic(d: Node, u: Node) -> Node:

@@ -46,11 +46,6 @@ def _written_quotient(depth: int, a: Node, b: Node) -> str:
     return f"{describe(a, depth - 1, _PRODUCT)}/{describe(b, depth - 1, _PRODUCT + 1)}"
 
 
-class _Division(Infix):
-    def is_finite(self, node: Node) -> bool:
-        return all(map(_is_positive_number, factors(node.args[1])))
-
-
 class _Power(Operation):
     def type_of(self, node: Node) -> str:
         return INTEGER if node.args[1] is TWO and node.args[0].type == INTEGER else REAL
@@ -70,10 +65,6 @@ class _Power(Operation):
         exponent = node.args[1]
         odd = exponent.op != "const" or (is_integer(exponent) and exponent.attr % 2)
         return (signs[0][0], 1) if signs[0][0] >= 0 else ANY_SIGN if odd else NONNEGATIVE
-
-    def is_finite(self, node: Node) -> bool:
-        base, exponent = node.args
-        return (is_integer(exponent) and exponent.attr > 0) or _is_positive_number(base)
 
     def text(self, node: Node, depth: int, context: int) -> str:
         if node.args[1] is HALF:
@@ -148,14 +139,16 @@ register(
         precise=lambda mp, a, b: a * b if a and b else mp.zero,  # 0 log 0
         slopes=lambda a, b: (b, a), sign=sign_of_product, **_RING,
     ),
-    _Division(
+    Infix(
         "div", "/", _PRODUCT, _written_quotient, arity=2, build=div, compute=np.divide,
         precise=lambda mp, a, b: a / b if b else a * mp.inf,
         slopes=lambda a, b: (1 / b, -(a / b * (1 / b))), sign=sign_of_product,
+        finite=lambda a, b: all(map(_is_positive_number, factors(b))),
         spelling=lambda s, a, b: s.div(a, b), **_RATIONAL,
     ),
     _Power(
         "pow", arity=2, build=power, compute=np.power, precise=_precise_power, sympy="Pow",
         precise_limit=math.inf, underflows=True, place=_norm_vanishes,
+        finite=lambda base, k: (is_integer(k) and k.attr > 0) or _is_positive_number(base),
     ),
 )  # fmt: skip

@@ -75,9 +75,6 @@ class Truth(Operation):
     def value(self, node: Node, run: Interpreter) -> Any:
         return np.bool_(node.attr)
 
-    def label(self, node: Node) -> str:
-        return str(node.attr)
-
     def spell(self, node: Node, speller: Any, *operands: Any) -> Any:
         return speller("And" if node.attr else "Or")  # of no conditions
 
@@ -87,8 +84,6 @@ class Size(Operation):
 
     def symbol(self, node: Node) -> str:
         return str(node.attr)
-
-    label = symbol
 
     def lengths(self, node: Node) -> list[Node]:
         return [node]

@@ -9,12 +9,7 @@ from symgd.compiler.graph.build import eq, in_order, indicator, reduction, selec
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.facts import ANY_SIGN, RISING
 from symgd.compiler.graph.node import ONE, Node, make
-from symgd.compiler.graph.operations import (
-    OPERATIONS,
-    Operation,
-    numpy_function,
-    register,
-)
+from symgd.compiler.graph.operations import OPERATIONS, Operation, numpy_function, register
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -28,8 +28,8 @@ class _Operand(sp.Symbol):
     """Stands for a matrix inside an element-wise function. Its name is the printed matrix."""
 
 
-def _applied(printer: Any, expr: Any) -> Any:
-    """The function of an element-wise matrix, at that matrix."""
+def _applied(printer: Any, expr: Any, marked: str) -> str:
+    """The function of an element-wise matrix, at that matrix; `marked` unless it is one call."""
     (variable,), body = expr.function.variables, expr.function.expr
     printed = printer._print(expr.expr)
     only_in_calls = all(
@@ -38,7 +38,8 @@ def _applied(printer: Any, expr: Any) -> Any:
     )
     if not (expr.expr.is_symbol or only_in_calls):
         printed = f"({printed})"
-    return body.xreplace({variable: _Operand(printed)})
+    applied = body.xreplace({variable: _Operand(printed)})
+    return ("%s" if isinstance(applied, sp.Function) else marked) % str(printer._print(applied))
 
 
 class TextPrinter(StrPrinter):
@@ -78,10 +79,7 @@ class TextPrinter(StrPrinter):
         return f"{parent}[{self.stringify(_indices(entry), ', ')}]"
 
     def _print_Entrywise(self, expr: Any) -> str:
-        applied = _applied(self, expr)
-        if isinstance(applied, sp.Function):
-            return str(self._print(applied))
-        return f"each({self._print(applied)})"
+        return _applied(self, expr, "each(%s)")
 
     def _print_DiagMatrix(self, expr: Any) -> str:
         return f"diag({self._print(expr.args[0])})"
@@ -134,10 +132,7 @@ class LatexPrinter(_LatexPrinter):
         return f"{{{parent}}}_{{{','.join(map(self._print, _indices(entry)))}}}"
 
     def _print_Entrywise(self, expr: Any) -> str:
-        applied = _applied(self, expr)
-        if isinstance(applied, sp.Function):
-            return str(self._print(applied))
-        return rf"\left[{self._print(applied)}\right]_\circ"
+        return _applied(self, expr, r"\left[%s\right]_\circ")
 
     def _print_DiagMatrix(self, expr: Any) -> str:
         return rf"\operatorname{{diag}}\left({self._print(expr.args[0])}\right)"
