@@ -1,7 +1,6 @@
 """The curvature of an objective at each of a stack of points, as a dense spectrum from LAPACK."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,6 @@ ROUNDING = 1e-13  # in an entry of a matrix with a unit diagonal: what a long su
 UNDERFLOW = 1e-300  # a diagonal entry that is 0, or has too few digits to scale by
 _WELL_CONDITIONED = 1e-6  # a least eigenvalue at which inverting JᵀJ still leaves ten digits
 _INVOLVED = 1e-6  # an entry of a unit eigenvector that is more than its error
-_CHOLESKY_BLOCK = 512  # matrices tried at once: NumPy refuses them all if it refuses one
 
 
 @dataclass
@@ -115,14 +113,23 @@ class Curvature(Stack):
         )
 
 
-def surely_positive(matrices: np.ndarray) -> np.ndarray:
-    """Matrices that Cholesky shows to be positive definite, at a tenth of a spectrum's cost."""
-    sure = np.zeros(len(matrices), bool)
-    for first in range(0, len(matrices), _CHOLESKY_BLOCK):
-        block = slice(first, first + _CHOLESKY_BLOCK)
-        with suppress(np.linalg.LinAlgError):
-            sure[block] = np.linalg.cholesky(matrices[block])[:, -1, -1] > 0
-    return sure
+def is_positive_definite(matrices: np.ndarray) -> np.ndarray:
+    """Which matrices are, by their pivots: that takes a tenth of a spectrum's time."""
+    positive = np.ones(len(matrices), bool)
+    if len(matrices) < matrices[0].size:
+        for number, matrix in enumerate(matrices):
+            try:
+                positive[number] = np.linalg.cholesky(matrix)[-1, -1] > 0
+            except np.linalg.LinAlgError:
+                positive[number] = False
+        return positive
+    # Calls to LAPACK would outweigh the work on many small ones, so eliminate in all at once.
+    rest = np.ascontiguousarray(matrices.T)
+    with np.errstate(all="ignore"):
+        while len(rest):
+            positive &= rest[0, 0] > 0
+            rest = rest[1:, 1:] - rest[1:, :1] * (rest[:1, 1:] / rest[0, 0])
+    return positive
 
 
 def outer(vectors: np.ndarray) -> np.ndarray:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from symgd.errors import SymgdError
+from symgd.fitting.dependence import is_linear
 from symgd.fitting.head_start import head_start
 from symgd.fitting.kinks import smoothed
-from symgd.fitting.linearity import is_linear
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import SAME_LOSS, SLOPING, UNJUDGED, Runs
 from symgd.fitting.status import statuses
@@ -102,7 +102,7 @@ class _Driver:
         """Run to a verdict. With "auto", go on from any lower point that the verdict found."""
         self._settle(plan, runs)
         for _ in range(_MOST_ESCAPES if self.automatic else 0):
-            if not (escaping := np.isfinite(runs.escape[:, 0])).any():
+            if not np.count_nonzero(escaping := np.isfinite(runs.escape[:, 0])):
                 break
             for part in runs.parts(escaping):
                 part.x[:] = part.escape
@@ -111,8 +111,8 @@ class _Driver:
     def _settle(self, plan: Plan, runs: Runs) -> None:
         self._advance(plan, runs)
         # A first-order test is met too soon where the parameters' scales differ, so go on.
-        while self._judge(plan.task, runs):
-            early = (runs.point == SLOPING) & (runs.stop == state.CONVERGED) & (runs.iterations > 0)
+        while self._judge(plan.task, runs) and (sloping := runs.point == SLOPING).any():
+            early = sloping & (runs.stop == state.CONVERGED) & (runs.iterations > 0)
             for part in runs.parts(early):
                 steps = part.iterations.copy()
                 self._advance(plan, part, resumed=True)

@@ -47,6 +47,8 @@ class SharedObjective(Objective):
 
     def by_problem(self, values: np.ndarray, filler: Any) -> np.ndarray:
         """The values of the usable problems, among all."""
+        if len(values) == len(self.usable):
+            return values.copy()
         spread = np.full((len(self.usable), *values.shape[1:]), filler, values.dtype)
         spread[self.usable] = values
         return spread

@@ -9,11 +9,10 @@ import numpy as np
 from symgd.compiler.differentiate.reverse import gradient
 from symgd.compiler.graph.build import mul_all
 from symgd.compiler.graph.node import ZERO
-from symgd.compiler.graph.walk import arrays_in
 from symgd.errors import SymgdError
 from symgd.fitting.curvature import Curvature
+from symgd.fitting.dependence import absent, multiplied, split_l1
 from symgd.fitting.kinks import kink_distance, kink_scale, switches
-from symgd.fitting.linearity import multiplied, split_l1
 from symgd.fitting.not_finite import find_culprit
 from symgd.fitting.options import Options
 from symgd.fitting.runs import Runs
@@ -175,17 +174,11 @@ class Objective:
         return sum(size_value(mul_all(r.shape), self.sizes) for r in self.graphs.residuals)
 
     @cached_property
-    def absent(self) -> list[str]:
-        """The parameters that the formula does not hold."""
-        present = arrays_in(self.problem.graphs.roots)
-        return [name for name in self.shapes if name not in present]
-
-    @cached_property
     def immovable(self) -> list[str]:
         """The parameters, not fixed, that the formula holds only in conditions and steps."""
         if not self.has_switches:
             return []
         graphs, fixed = self.problem.graphs, map(name_of, self.options.fixed or ())
         slopes = gradient(graphs.outputs[0].node + graphs.penalty, self.shapes)
-        others = {*(entry.attr.name for entry in slopes), *self.absent, *fixed}
+        others = {*(entry.attr.name for entry in slopes), *absent(graphs), *fixed}
         return [name for name in self.shapes if name not in others]

@@ -4,6 +4,7 @@ import numpy as np
 
 from symgd.errors import listing
 from symgd.fitting.curvature import ROUNDING
+from symgd.fitting.dependence import absent
 from symgd.fitting.driver import solve
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import SAME_LOSS, Runs
@@ -20,8 +21,8 @@ Minimum = tuple[np.ndarray, float, int]  # a point, its loss, and how many start
 def solve_one(objective: Objective, start: Start) -> tuple[Runs, list[Minimum]]:
     """The best run of all the starts, and the distinct minima."""
     options = objective.options
-    if objective.absent:
-        warn(f"The formula does not hold {listing(objective.absent)}, so the fit cannot move that.")
+    if names := absent(objective.problem.graphs):
+        warn(f"The formula does not hold {listing(names)}, so the fit cannot move that.")
     starts = [objective.first_point(start)]
     if options.starts is not None:
         rng = np.random.default_rng([options.seed, 1])

@@ -8,10 +8,14 @@ from symgd.fitting.stack import Stack
 from symgd.solvers import state
 from symgd.solvers.launch import Outcome
 
-# What a point is. A solver that came to rest on a minimum, degenerate or not, has converged.
+# What a point is.
 UNJUDGED, MINIMUM, DEGENERATE, PLATEAU, SADDLE, MAXIMUM, SLOPING, RUNAWAY = range(8)
 CRITICAL_POINTS = {MINIMUM: "minimum", SADDLE: "saddle", MAXIMUM: "maximum"}
 CRITICAL_POINTS |= dict.fromkeys((DEGENERATE, PLATEAU), "degenerate")
+# By the solver's stop, and by that and the verdict. Without a verdict, the solver's word must do.
+_AT_REST = np.isin(range(state.NO_MEMORY + 1), (state.CONVERGED, state.STALLED))
+_CONVERGED = np.outer(_AT_REST, np.isin(range(RUNAWAY + 1), (MINIMUM, DEGENERATE)))
+_CONVERGED[state.CONVERGED, UNJUDGED] = True
 SAME_LOSS = 1e-9  # losses that differ by less than this share are equal, as far as a fit can tell
 
 
@@ -59,13 +63,12 @@ class Runs(Stack):
     @property
     def at_rest(self) -> np.ndarray:
         """Whether the solver stopped because it could get no lower."""
-        return np.asarray((self.stop == state.CONVERGED) | (self.stop == state.STALLED))
+        return _AT_REST.take(self.stop)
 
     @property
     def converged(self) -> np.ndarray:
-        """Whether the search ended at a minimum. Without a verdict, the solver's word must do."""
-        found = (self.point == MINIMUM) | (self.point == DEGENERATE)
-        return np.where(self.point == UNJUDGED, self.stop == state.CONVERGED, self.at_rest & found)
+        """Whether the search ended at a minimum."""
+        return np.asarray(_CONVERGED[self.stop, self.point])
 
     def record(self, number: int, outcome: Outcome) -> None:
         """Add a solver's run to one search."""

@@ -83,12 +83,13 @@ class Space:
         for span in (self.spans[param.name] for param in params if param.sign):
             self.lower[span] = np.maximum(self.lower[span], 0)
         self.require(self.lower <= self.upper, "has bounds that leave it no value")
-        fixed = points.named_point(options.fixed or {}, params, "fixed")
-        values = points.fill(np.full(self.size, np.nan), fixed, shapes)
-        self.require(
-            ~((values < self.lower) | (values > self.upper) | np.isinf(values)),
-            "is fixed outside its bounds",
-        )
+        if options.fixed:
+            self._fix(points.named_point(options.fixed, params, "fixed"))
+
+    def _fix(self, fixed: dict[str, np.ndarray]) -> None:
+        values = points.fill(np.full(self.size, np.nan), fixed, self.shapes)
+        outside = (values < self.lower) | (values > self.upper) | np.isinf(values)
+        self.require(~outside, "is fixed outside its bounds")
         held = ~np.isnan(values)
         self.lower[held] = self.upper[held] = values[held]
 
@@ -99,9 +100,8 @@ class Space:
             )
         for side, bound in zip((self.lower, self.upper), pair, strict=True):
             if bound is not None:
-                points.fill(
-                    side, {name: points.as_floats(f"a bound of {name}", bound)}, self.shapes
-                )
+                values = points.as_floats(f"a bound of {name}", bound)
+                points.fill(side, {name: values}, self.shapes)
 
     def clip(self, x: np.ndarray) -> np.ndarray:
         """The nearest points within the bounds."""

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from symgd.fitting.curvature import ROUNDING, UNDERFLOW, Curvature, surely_positive
+from symgd.fitting.curvature import ROUNDING, UNDERFLOW, Curvature, is_positive_definite
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import (
     DEGENERATE,
@@ -62,7 +62,7 @@ def judge(objective: Objective, runs: Runs, trusted: np.ndarray) -> None:
     """Give each run its verdict. Where `trusted`, a second-order solver saw the gradient vanish."""
     clear = trusted & ~runs.singular
     if clear.any():
-        clear &= surely_positive(objective.expand("hessian", runs.x, runs.problem)[2])
+        clear &= is_positive_definite(objective.expand("hessian", runs.x, runs.problem)[2])
     runs.point[clear] = MINIMUM
     for part in runs.parts(~clear):
         with np.errstate(all="ignore"):

@@ -116,6 +116,8 @@ def _covariances(
         inverse = inverse @ scores.reshape(inverse.shape) @ inverse
     elif objective.problem.kind == "least squares":  # the inverse is that of 2 JᵀJ
         freedom = rows.astype(int) * objective.residuals_in_a_row - curvature.rank
-        squares = objective.run("normal", x, problems, bare=True)[:, 0]
+        squares = loss / scales
+        if not objective.is_sum_of_squares:
+            squares = objective.run("normal", x, problems, bare=True)[:, 0]
         inverse *= np.where(freedom > 0, 2 * squares / freedom, np.nan)[:, None, None]
     return inverse, curvature.undetermined | runs.named, freedom

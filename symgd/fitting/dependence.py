@@ -1,4 +1,4 @@
-"""What is linear in the parameters, or in their magnitudes, and what multiplies two of them."""
+"""How the parameters enter a formula: linearly, by their magnitudes, multiplied, or not at all."""
 
 import functools
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from symgd.compiler.graph.build import with_args
 from symgd.compiler.graph.node import ZERO, Node
-from symgd.compiler.graph.walk import dependents, topological
+from symgd.compiler.graph.walk import arrays_in, dependents, topological
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.tensor import Tensor
 
@@ -59,6 +59,13 @@ def multiplied(graphs: Graphs) -> frozenset[str]:
         if node.op == "mul" and all(uses[arg] for arg in node.args):
             found |= uses[node]
     return frozenset(found)
+
+
+@functools.lru_cache(maxsize=64)
+def absent(graphs: Graphs) -> tuple[str, ...]:
+    """The parameters that the formula does not hold."""
+    present = arrays_in(graphs.roots)
+    return tuple(param.name for param in graphs.params if param.name not in present)
 
 
 def _is_linear(node: Node, varying: set[Node]) -> bool:
