@@ -36,8 +36,8 @@ def decays(*shape):
 @pytest.fixture(scope="module")
 def large():
     data = classes(400_003)
-    runner = LOGISTIC.bind(data)._bound.evaluator(flat_length=len(AT)).main
-    assert len(runner.plan("value").bounds) > 4, "the rows must make several chunks"
+    evaluator = LOGISTIC.bind(data)._bound.evaluator(flat_length=len(AT))
+    assert len(evaluator.plan("value").bounds) > 4, "the rows must make several chunks"
     return data
 
 

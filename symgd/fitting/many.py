@@ -75,7 +75,7 @@ class SharedObjective(Objective):
     ) -> np.ndarray:
         task, scales = replace(first_plan(self).task, l1=np.zeros_like(self.l1)), self.scales
         if bare:
-            task, scales = replace(task, evaluator=task.evaluator.without_penalty()), scales**0
+            task, scales = replace(task, evaluator=task.evaluator.bare()), scales**0
         batch = Batch(task, self.problems, scales, self.options.threads)
         return batch.evaluate(state.MODES.index(mode), x, problems, v)
 

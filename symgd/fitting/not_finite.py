@@ -16,9 +16,8 @@ from symgd.compiler.graphs import Graphs
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import split
 from symgd.runtime.data.sizes import Sizes
-from symgd.runtime.evaluator import evaluator_for
+from symgd.runtime.evaluator import Evaluator
 from symgd.runtime.problem import Problem
-from symgd.runtime.runner import Runner
 
 # What can turn NaN into a number, and so hide a missing value.
 _HIDES_NAN = (*CONDITIONS, "clip", "pow", "user", "hypot", "times_or_zero")
@@ -49,19 +48,20 @@ def _may_hide_nan(graphs: Graphs, columns: frozenset[str]) -> bool:
 def find_culprit(problem: Problem, sizes: Sizes, x: np.ndarray) -> str:
     """Why the loss or its gradient is not finite at the start, in a sentence."""
     problem.scan()
-    search = functools.partial(_culprit, problem.graphs, sizes, problem.reduction and "sum", x)
+    search = functools.partial(
+        _culprit, problem.graphs, sizes, 1.0 if problem.reduction else None, x
+    )
     overflow = "The loss is not finite at the start: its sum overflows."
     return problem.first_finding(search) or overflow
 
 
 def _culprit(
-    graphs: Graphs, sizes: Sizes, reduction: str | None, x: np.ndarray, dataset: Dataset
+    graphs: Graphs, sizes: Sizes, scale: float | None, x: np.ndarray, dataset: Dataset
 ) -> str | None:
     """A sentence that names the cause, or None if all is finite."""
-    evaluator = evaluator_for(graphs, dataset, sizes, reduction)
-    main, params = evaluator.main, split(x, evaluator.shapes)
-    assert isinstance(main, Runner)
-    row, root, what = _first_bad_row(main, x), graphs.outputs[0].node, "loss"
+    evaluator = Evaluator(graphs, dataset, sizes, scale)
+    params = split(x, evaluator.shapes)
+    row, root, what = _first_bad_row(evaluator, x), graphs.outputs[0].node, "loss"
     if row is None:
         if evaluator.penalty is None or np.isfinite(evaluator.penalty.run("gradient", x)).all():
             return None
@@ -77,11 +77,11 @@ def _culprit(
     return f"The gradient of the {what} is not finite at the start{where}{cause}."
 
 
-def _first_bad_row(runner: Runner, x: np.ndarray) -> int | None:
+def _first_bad_row(evaluator: Evaluator, x: np.ndarray) -> int | None:
     def is_bad(start: int, stop: int) -> bool:
-        return not np.isfinite(runner.run_rows("gradient", x, start, stop)).all()
+        return not np.isfinite(evaluator.run_rows("gradient", x, start, stop)).all()
 
-    start, stop = 0, runner.rows
+    start, stop = 0, evaluator.rows
     while stop - start > 1:
         middle = (start + stop) // 2
         start, stop = (start, middle) if is_bad(start, middle) else (middle, stop)

@@ -22,7 +22,6 @@ from symgd.progress import Progress
 from symgd.runtime.data.sizes import Sizes, size_value
 from symgd.runtime.data.values import name_of
 from symgd.runtime.problem import Problem
-from symgd.runtime.runner import Runner
 from symgd.solvers.launch import launch
 from symgd.solvers.task import Task
 
@@ -95,7 +94,7 @@ class Objective:
         self, mode: str, x: np.ndarray, problems: np.ndarray, v: Any = None, bare: bool = False
     ) -> np.ndarray:
         """A mode's result at each point. A `bare` one is the sum over rows, and nothing else."""
-        run = self.evaluator.main.run if bare else self.evaluator.run
+        run = self.evaluator.bare().run if bare else self.evaluator.run
         results = [run(mode, x[k], None if v is None else v[k]) for k in range(len(x))]
         return results[0][np.newaxis] if len(x) == 1 else np.array(results)
 
@@ -165,8 +164,7 @@ class Objective:
 
     def is_cheap(self, mode: str, parts: int = 1) -> bool:
         """Whether a Hessian or two more would hardly be noticed, going by a mode already in use."""
-        main = self.evaluator.main
-        return isinstance(main, Runner) and main.plan(mode).cost < _CHEAP_COST * parts
+        return self.evaluator.is_local and self.evaluator.plan(mode).cost < _CHEAP_COST * parts
 
     @property
     def residuals_in_a_row(self) -> int:

@@ -1,9 +1,11 @@
 """Look at each iterate: to keep the path, and to stop when the held-out loss stops improving."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from symgd.compiler.graph.node import ZERO
 from symgd.fitting.options import Options
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.problem import Problem
@@ -15,9 +17,9 @@ class Watcher:
     """Watches one run at a time."""
 
     def __init__(self, held_out: Problem | None, sizes: Sizes, options: Options) -> None:
-        self.held_out = (
-            held_out.bind(held_out.graphs, sizes).without_penalty() if held_out else None
-        )
+        self.held_out = None
+        if held_out is not None:
+            self.held_out = held_out.bind(replace(held_out.graphs, penalty=ZERO), sizes)
         self.patience = options.patience if options.tol > 0 else np.inf
         self.keeps_path, self.is_active = options.path, options.path or held_out is not None
         self._seen: list[tuple[float | None, np.ndarray | None]] = []

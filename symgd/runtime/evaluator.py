@@ -1,103 +1,189 @@
 """A function or an objective at fixed data and sizes."""
 
+import copy
 import math
 from dataclasses import replace
-from functools import partial
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from symgd import limits
 from symgd.compiler.graph.node import ZERO
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graphs import Graphs
-from symgd.compiler.modes import Modes
 from symgd.compiler.read.tensor import Tensor
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.sizes import Sizes, shapes_at, size_value
 from symgd.runtime.data.values import is_sparse
-from symgd.runtime.program import Program, program_for
-from symgd.runtime.runner import Runner
+from symgd.runtime.frame import Frame, address_of
+from symgd.runtime.kernel import Kernel
+from symgd.runtime.program import program_for
+from symgd.runtime.threads import run_tasks, thread_count
+
+_CHUNK_COST = 1_500_000  # instructions: enough to repay waking a thread
+_FINE_CHUNKS, _MOST_CHUNKS = 32, 4096
+_LONGEST_CHUNK_COST = 300_000_000  # short enough for Ctrl-C to be seen soon
+_ROW_ALIGNMENT = 32
+_DISJOINT_MODES = ("each_row",)  # each row writes places of its own
 
 
-class Rows(Protocol):
-    """Whatever adds a program's kernels up over rows: here, or on a cluster."""
+class Plan(NamedTuple):
+    """How a mode runs on this data. The chunks depend on sizes alone, never on the threads."""
 
-    program: Program
-    rows: int
+    kernel: Kernel
+    length: int
+    cost: float
+    bounds: list[int]
 
-    def run(self, mode: str, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
-        """A mode's result for all rows."""
+    @property
+    def is_one_call(self) -> bool:
+        """Whether all rows are one chunk."""
+        return len(self.bounds) == 2
 
 
 class Evaluator:
-    """scale * (the main part) + the penalty.
+    """`scale` times a sum over rows, plus the penalty. With no scale, the graphs are a function.
+
+    Rows are cut into fixed chunks whose results are added in order, so any number of threads gives
+    the same bits.
 
     Attributes
     ----------
-    run : `run(mode, x, v=None)` gives a mode's result.
-    size : the length of a flat point.
-    shapes : each parameter's shape, by name.
-    value_shape, outputs : the shape of the value, and its number of entries.
+    size, shapes : the length of a flat point, and each parameter's shape by name.
+    is_local : whether the rows are in this process, so that there is a `frame` for the kernels.
     """
 
-    def __init__(
-        self, main: Rows, graphs: Graphs, dataset: Dataset, sizes: Sizes, scale: float = 1.0
-    ) -> None:
-        self.main, self.graphs, self.dataset, self.sizes, self.scale = (
-            main,
-            graphs,
-            dataset,
-            sizes,
-            scale,
-        )
-        self.shapes = shapes_at(graphs.params, sizes)
-        self.size: int = size_value(main.program.signature.layout.size, sizes)
-        self.is_scalar = main.program.modes.summed or dataset.formula.is_scalar
-        shape = () if self.is_scalar else dataset.formula.shape
-        self.value_shape = tuple(size_value(length, sizes) for length in shape)
-        self.outputs = math.prod(self.value_shape)
-        self.penalty = None
-        if graphs.penalty is not ZERO:
-            program = program_for(Modes(graphs.params, (Tensor(graphs.penalty),)), dataset.backend)
-            self.penalty = Runner(program, replace(dataset, columns={}, rows=1), sizes)
-        self._patterns: dict[Any, Any] = {}
-        # A function of its own, as a bound method would tie the data into a cycle that lives on.
-        whole = scale == 1 and self.penalty is None
-        self.run = main.run if whole else partial(_run_parts, main, scale, self.penalty)
+    is_local = True
 
-    def without_penalty(self) -> "Evaluator":
-        """The main part alone."""
-        return Evaluator(
-            self.main, replace(self.graphs, penalty=ZERO), self.dataset, self.sizes, self.scale
-        )
+    def __init__(
+        self,
+        graphs: Graphs,
+        dataset: Dataset,
+        sizes: Sizes,
+        scale: float | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.graphs, self.dataset, self.sizes, self.threads = graphs, dataset, sizes, threads
+        sparse = frozenset(name for name, value in dataset.columns.items() if is_sparse(value))
+        modes = graphs.over_rows(frozenset(dataset.columns), sparse, scale is not None)
+        self.program, self.rows = program_for(modes, dataset.backend), dataset.rows
+        if self.is_local:
+            self.frame = Frame(modes.signature, dataset, sizes)
+        self.shapes = shapes_at(graphs.params, sizes)
+        self.size = sum(map(math.prod, self.shapes.values()))
+        self.is_scalar = modes.summed or dataset.formula.is_scalar
+        self.scale, self.penalty = 1.0 if scale is None else scale, None
+        if graphs.penalty is not ZERO:
+            alone = Graphs(graphs.params, (Tensor(graphs.penalty),), (), ZERO)
+            self.penalty = Evaluator(alone, replace(dataset, columns={}, rows=1), sizes)
+        self.plans: dict[str, Plan] = {}
+        self._is_bare = self.scale == 1 and self.penalty is None
+        self._patterns: dict[str, Any] = {}
+
+    @cached_property
+    def value_shape(self) -> tuple[int, ...]:
+        """The shape of the value."""
+        shape = () if self.is_scalar else self.dataset.formula.shape
+        return tuple(size_value(length, self.sizes) for length in shape)
+
+    @cached_property
+    def outputs(self) -> int:
+        """The value's number of entries."""
+        return math.prod(self.value_shape)
+
+    def bare(self) -> Self:
+        """The sum over rows, with no scale and no penalty."""
+        other = copy.copy(self)
+        other.scale, other.penalty, other._is_bare = 1.0, None, True
+        return other
+
+    def plan(self, mode: str) -> Plan:
+        """The kernel of a mode, compiled if need be, and its chunks."""
+        if mode not in self.plans:
+            kernel, sizes = self.program.kernel(mode), self.frame.sizes
+            length = size_value(kernel.length, sizes)
+            if length > limits.DENSE_ENTRIES:
+                raise SymgdError(
+                    f"The result would have {length:,} entries; the limit is "
+                    f"{limits.DENSE_ENTRIES:,}. Use sparse=True or products such as hvp."
+                )
+            cost = float(size_value(kernel.row_cost, sizes)) * self.rows
+            fixed = float(size_value(kernel.fixed_cost, sizes))
+            own = 0 if mode in _DISJOINT_MODES else length
+            self.plans[mode] = Plan(kernel, length, cost + fixed, self._chunks(cost, fixed, own))
+        return self.plans[mode]
+
+    def _chunks(self, cost: float, fixed_cost: float, length: int) -> list[int]:
+        """Each chunk repeats the fixed work and has a result of its own, which must stay cheap."""
+        affordable = cost / (_CHUNK_COST + 10 * fixed_cost + 100 * length)
+        count = min(affordable, max(_FINE_CHUNKS, cost / _LONGEST_CHUNK_COST), _MOST_CHUNKS)
+        count = 2 * int(min(count, max(2, 2**24 / max(length, 1))) / 2) or 1
+        step = -(-self.rows // (count * _ROW_ALIGNMENT)) * _ROW_ALIGNMENT
+        return [*range(0, self.rows, step), self.rows]
+
+    def run(self, mode: str, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
+        """A mode's result. `x` and `v` are contiguous float64 arrays of the right length."""
+        kernel, length, _, bounds = self.plans.get(mode) or self.plan(mode)
+        if len(bounds) == 2:
+            out = np.zeros(length)
+            if kernel.on_arrays(self.frame.words, x, x if v is None else v, out):
+                raise out_of_memory()
+        else:
+            out = self._in_chunks(mode, x, v)
+        return out if self._is_bare else self._completed(out, mode, x, v)
+
+    def _completed(self, out: np.ndarray, mode: str, x: np.ndarray, v: Any) -> np.ndarray:
+        out *= self.scale
+        if self.penalty is not None:
+            with np.errstate(all="ignore"):
+                out += self.penalty.run(mode, x, v)
+        return out
+
+    def _in_chunks(self, mode: str, x: np.ndarray, v: np.ndarray | None) -> np.ndarray:
+        kernel, length, _, bounds = self.plans[mode]
+        shared = mode in _DISJOINT_MODES
+        parts = np.zeros((1 if shared else len(bounds) - 1, length))
+        leading = self.frame.address, address_of(x), address_of(x if v is None else v)
+        first, step = address_of(parts), 0 if shared else parts.strides[0]
+
+        def task(k: int, _held: Any = (self, x, v, parts)) -> None:
+            if kernel.on_addresses(*leading, first + k * step, bounds[k], bounds[k + 1], 0, 0):
+                raise out_of_memory()
+
+        run_tasks(task, len(bounds) - 1, thread_count(self.threads))
+        with np.errstate(all="ignore"):
+            return parts[0] if shared else np.add.reduce(parts, axis=0)
+
+    def run_rows(self, mode: str, x: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """A mode's bare result for a range of rows."""
+        kernel, length, *_ = self.plan(mode)
+        out = np.zeros(length)
+        at = address_of(x)
+        if kernel.on_addresses(self.frame.address, at, at, address_of(out), start, stop, 0, 0):
+            raise out_of_memory()
+        return out
 
     def sparse(self, matrix: str, x: np.ndarray, shape: tuple[int, int]) -> Any:
         """The "jacobian" or the "hessian" as a SciPy sparse array."""
         from symgd.runtime.sparse import Pattern
 
-        result = None
-        for part, scale in ((self.main, self.scale), (self.penalty, 1.0)):
-            if part is None:
-                continue
-            if not isinstance(part, Runner):
-                raise SymgdError("sparse=True needs the data in this process, not in Dask.")
-            if (matrix, part) not in self._patterns:
-                self._patterns[matrix, part] = Pattern(part, matrix, x, shape)
-            term = self._patterns[matrix, part].filled(x, scale)
-            result = term if result is None else result + term
-        return result
+        if not self.is_local:
+            raise SymgdError("sparse=True needs the data in this process, not in Dask.")
+        if matrix not in self._patterns:
+            places = self.run_rows(f"sparse_places {matrix}", x, 0, self.rows)
+            self._patterns[matrix] = Pattern(places, shape)
+        values = self.run_rows(f"sparse_values {matrix}", x, 0, self.rows)
+        result = self._patterns[matrix].filled(values, self.scale)
+        return result if self.penalty is None else result + self.penalty.sparse(matrix, x, shape)
 
 
-def _run_parts(
-    main: Rows, scale: float, penalty: Runner | None, mode: str, x: np.ndarray, v: Any = None
-) -> np.ndarray:
-    out = main.run(mode, x, v)
-    out *= scale
-    if penalty is not None:
-        with np.errstate(all="ignore"):
-            out += penalty.run(mode, x, v)
-    return out
+def out_of_memory() -> SymgdError:
+    """The error for a kernel that could not get its working memory."""
+    return SymgdError(
+        "There is not enough memory for the formula's intermediate arrays at these sizes."
+    )
 
 
 def total_weight(dataset: Dataset) -> float:
@@ -114,30 +200,8 @@ def scale_for(reduction: str, weight: float) -> float:
     return 1 / weight if reduction == "mean" else 1.0
 
 
-def modes_over(graphs: Graphs, dataset: Dataset, summed: bool) -> Modes:
-    """The kernels' formulas for data in which these symbols vary by row."""
-    sparse = frozenset(name for name, value in dataset.columns.items() if is_sparse(value))
-    return graphs.over_rows(frozenset(dataset.columns), sparse, summed)
-
-
-def evaluator_for(
-    graphs: Graphs,
-    dataset: Dataset,
-    sizes: Sizes,
-    reduction: str | None,
-    threads: int | None = None,
-) -> Evaluator:
-    """Bind graphs to data in this process. With no `reduction` they are a function, not a loss."""
-    program = program_for(
-        modes_over(graphs, dataset, summed=reduction is not None), dataset.backend
-    )
-    scale = scale_for(reduction, total_weight(dataset)) if reduction else 1.0
-    return Evaluator(Runner(program, dataset, sizes, threads), graphs, dataset, sizes, scale)
-
-
 def each_row(
     graphs: Graphs, dataset: Dataset, sizes: Sizes, x: np.ndarray, threads: int | None = None
 ) -> np.ndarray:
     """Each output's value in every row, flat, one output after the other."""
-    program = program_for(modes_over(graphs, dataset, summed=False), dataset.backend)
-    return Runner(program, dataset, sizes, threads).run("each_row", x)
+    return Evaluator(graphs, dataset, sizes, threads=threads).run("each_row", x)

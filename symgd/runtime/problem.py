@@ -15,9 +15,8 @@ from symgd.runtime.data.index_check import check_indices
 from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.points import Shapes
 from symgd.runtime.data.sizes import Sizes, find_sizes
-from symgd.runtime.evaluator import Evaluator, evaluator_for
+from symgd.runtime.evaluator import Evaluator, scale_for, total_weight
 from symgd.runtime.hoist import hoisted
-from symgd.runtime.runner import Runner
 
 Found = TypeVar("Found")
 
@@ -73,7 +72,8 @@ class Problem:
         dataset = self.dataset
         if hoist:
             graphs, dataset = hoisted(graphs, dataset, sizes, self.threads)
-        return evaluator_for(graphs, dataset, sizes, self.reduction, self.threads)
+        scale = scale_for(self.reduction, total_weight(dataset)) if self.reduction else None
+        return Evaluator(graphs, dataset, sizes, scale, self.threads)
 
     def with_constants(self, values: dict[str, Any]) -> "Problem":
         """The same problem with other, or further, constants."""
@@ -100,9 +100,8 @@ class Problem:
     def sample(self, evaluator: Evaluator, every: int) -> Evaluator:
         """The same objective, estimated from every so many rows."""
         dataset = evaluator.dataset.take(slice(None, None, every))
-        main = Runner(evaluator.main.program, dataset, evaluator.sizes, self.threads)
         scale = evaluator.scale * evaluator.dataset.rows / dataset.rows
-        return Evaluator(main, evaluator.graphs, dataset, evaluator.sizes, scale)
+        return Evaluator(evaluator.graphs, dataset, evaluator.sizes, scale, self.threads)
 
 
 def _refuse_missing(dataset: Dataset) -> None:

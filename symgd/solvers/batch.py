@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from symgd.progress import Progress
-from symgd.runtime.runner import Runner
 from symgd.runtime.threads import run_tasks, thread_count
 from symgd.solvers import state
 from symgd.solvers.interrupt import Interrupts
@@ -56,13 +55,7 @@ class Batch:
     def __init__(
         self, task: Task, problems: Problems, scales: np.ndarray, threads: int | None
     ) -> None:
-        assert isinstance(task.evaluator.main, Runner)
-        self.task, self.problems, self.scales, self.main = (
-            task,
-            problems,
-            scales,
-            task.evaluator.main,
-        )
+        self.task, self.problems, self.scales = task, problems, scales
         self.threads, self.interrupts = thread_count(threads), Interrupts()
 
     def solve(
@@ -78,7 +71,7 @@ class Batch:
         self, mode: int, x: np.ndarray, numbers: np.ndarray, v: np.ndarray | None = None
     ) -> np.ndarray:
         """A mode's result at each point, for its problem."""
-        results = np.empty((len(x), self.main.plan(state.MODES[mode]).length))
+        results = np.empty((len(x), self.task.evaluator.plan(state.MODES[mode]).length))
         x, v = np.ascontiguousarray(x), v if v is None else np.ascontiguousarray(v)
         self._run(mode, (mode,), Progress(False, None, ""), x, numbers, results, directions=v)
         self.interrupts.check()
@@ -95,8 +88,10 @@ class Batch:
         **arrays: np.ndarray | None,
     ) -> None:
         offsets = self.problems.offsets
-        cost = self.main.plan(state.MODES[modes[0]]).cost
-        longest = cost if offsets is None else cost * np.diff(offsets).max() / self.main.rows
+        cost = self.task.evaluator.plan(state.MODES[modes[0]]).cost
+        longest = (
+            cost if offsets is None else cost * np.diff(offsets).max() / self.task.evaluator.rows
+        )
         spans = self._spans(len(x), cost if offsets is None else cost / len(self.scales))
         runs: queue.SimpleQueue[Run] = queue.SimpleQueue()
         for _ in range(min(self.threads, len(spans))):
@@ -130,7 +125,7 @@ class Batch:
         return [(first, min(first + step, count)) for first in range(0, count, step)]
 
     def _prepared(self, modes: tuple[int, ...], cost: float) -> Run:
-        run = Run(self.task, self.main.rows)
+        run = Run(self.task, self.task.evaluator.rows)
         for mode in modes:
             run.link(mode)
         run.fields.order = run.hold(self.problems.order)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgd.progress import Progress
-from symgd.runtime.evaluator import Evaluator
-from symgd.runtime.runner import Runner, out_of_memory
+from symgd.runtime.evaluator import Evaluator, out_of_memory
 from symgd.solvers import state
 from symgd.solvers.interrupt import Interrupts
 from symgd.solvers.methods import LBFGS
@@ -77,7 +76,7 @@ class _Launch:
         self.x, self.history = x.copy(), list[np.ndarray]()
         self.buffer = np.empty(state.HISTORY_LENGTH)
         self.interrupts = Interrupts()
-        self.run = Run(task, task.evaluator.main.rows)
+        self.run = Run(task, task.evaluator.rows)
         self.fields = fields = self.run.fields
         fields.x, fields.history = self.run.hold(self.x), self.run.hold(self.buffer)
         fields.watched, fields.pause_every = watch is not None, _FIRST_PAUSE
@@ -108,8 +107,8 @@ class _Launch:
         )
 
     def _link_if_small(self, mode: int) -> None:
-        main = self.evaluator.main
-        if isinstance(main, Runner) and (plan := main.plan(state.MODES[mode])).is_one_call:
+        evaluator = self.evaluator
+        if evaluator.is_local and (plan := evaluator.plan(state.MODES[mode])).is_one_call:
             self.run.link(mode)
             factoring = len(self.x) ** 3 if mode in (state.HESSIAN, state.NORMAL) else 1
             affordable = int(_PAUSE_COST // (plan.cost + factoring))

@@ -12,8 +12,7 @@ from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, listing
 from symgd.runtime.data.reading import read_dataset
-from symgd.runtime.evaluator import evaluator_for
-from symgd.runtime.runner import Runner
+from symgd.runtime.evaluator import Evaluator
 from symgd.solvers import descent, factors, lbfgs, state, trust_region
 from symgd.solvers.forms import solver_for
 from symgd.solvers.interrupt import Interrupts
@@ -61,7 +60,7 @@ class Run:
         self.settings = structure(module.SETTINGS)()
         self.fields = structure(state.RUN)(
             kernels=address(self.kernels),
-            frame=evaluator.main.frame.address if isinstance(evaluator.main, Runner) else 0,
+            frame=evaluator.frame.address if evaluator.is_local else 0,
             penalty_frame=0 if evaluator.penalty is None else evaluator.penalty.frame.address,
             stop=rows,
             scale=evaluator.scale,
@@ -84,7 +83,7 @@ class Run:
 
     def link(self, mode: int) -> None:
         """Let the solver call a mode's kernels itself."""
-        for row, part in enumerate((self.task.evaluator.main, self.task.evaluator.penalty)):
+        for row, part in enumerate((self.task.evaluator, self.task.evaluator.penalty)):
             if part is not None:
                 self.kernels[row, mode] = part.program.kernel(state.MODES[mode]).address
 
@@ -131,9 +130,9 @@ class Run:
     def _configure_descent(self, method: GD | SGD | Adam, rows: int) -> int:
         own, rate = self.settings, method.lr
         if isinstance(rate, str) or hasattr(rate, "args"):
-            self._held.append(runner := _schedule(rate, self.task.evaluator.dataset.backend))
-            own.schedule = runner.plan("value").kernel.address
-            own.schedule_frame = runner.frame.address
+            self._held.append(schedule := _schedule(rate, self.task.evaluator.dataset.backend))
+            own.schedule = schedule.plan("value").kernel.address
+            own.schedule_frame = schedule.frame.address
         else:
             own.rate = math.nan if rate is None else rate
         if isinstance(method, Adam):
@@ -143,7 +142,7 @@ class Run:
             own.momentum, own.nesterov = method.momentum, bool(method.nesterov)
         if isinstance(method, GD) or method.batch_size is None or method.batch_size >= rows:
             return 0
-        if not isinstance(self.task.evaluator.main, Runner):
+        if not self.task.evaluator.is_local:
             raise SymgdError(
                 f"{type(method).__name__} takes shuffled batches of rows, which Dask data cannot "
                 "give. Use another method, or batch_size=None."
@@ -161,15 +160,14 @@ def _module_of(task: Task) -> ModuleType:
     return lbfgs if isinstance(task.method, LBFGS) else descent
 
 
-def _schedule(formula: Any, backend: str) -> Runner:
+def _schedule(formula: Any, backend: str) -> Evaluator:
     """A learning rate as a compiled function of t."""
     statement = Statement(formula, "t", scalar=True, backend=backend)
     if others := statement.lower().data:
         raise SymgdError(f"The learning rate may hold only t and numbers, not {listing(others)}.")
     dataset = read_dataset(statement, None)
-    runner = evaluator_for(graphs_of(dataset.formula), dataset, {}, None).main
-    assert isinstance(runner, Runner)
-    first = runner.run("value", np.zeros(1))[0]
+    schedule = Evaluator(graphs_of(dataset.formula), dataset, {})
+    first = schedule.run("value", np.zeros(1))[0]
     if not 0 <= first < math.inf:
         raise SymgdError(f"The learning rate {formula} is {first} at the first step, where t = 0.")
-    return runner
+    return schedule

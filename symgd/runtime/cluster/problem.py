@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
+from symgd.compiler.graph.node import ZERO
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.formula import Statement
@@ -22,10 +23,8 @@ from symgd.runtime.data.points import Shapes
 from symgd.runtime.data.reading import check_weights
 from symgd.runtime.data.sizes import Sizes, find_sizes
 from symgd.runtime.data.values import missing_rows
-from symgd.runtime.evaluator import Evaluator, modes_over, scale_for, total_weight
+from symgd.runtime.evaluator import Evaluator, scale_for, total_weight
 from symgd.runtime.problem import Found, Problem
-from symgd.runtime.program import program_for
-from symgd.runtime.runner import Runner
 
 _FAN_IN = 16  # results that one task adds up
 
@@ -130,7 +129,7 @@ class ClusterProblem(Problem):
     def bind(self, graphs: Graphs, sizes: Sizes, hoist: bool = False) -> Evaluator:
         """Any graphs in the same symbols, on the chunks."""
         scale = scale_for(str(self.reduction), self.survey.weight)
-        return Evaluator(ChunkedRows(self, graphs, sizes), graphs, self.dataset, sizes, scale)
+        return ChunkedRows(self, graphs, sizes, scale)
 
     def counted_rows(self) -> int:
         """The rows whose weight is not 0."""
@@ -138,20 +137,18 @@ class ClusterProblem(Problem):
 
     def sample(self, evaluator: Evaluator, every: int) -> Evaluator:
         """The same objective, estimated from every so many rows of each chunk."""
-        rows = ChunkedRows(replace(self, every=every), evaluator.graphs, evaluator.sizes)
-        return Evaluator(
-            rows, evaluator.graphs, self.dataset, evaluator.sizes, evaluator.scale * every
-        )
+        sampled = replace(self, every=every)
+        return ChunkedRows(sampled, evaluator.graphs, evaluator.sizes, evaluator.scale * every)
 
 
-class ChunkedRows:
-    """Adds a program's kernels up over chunks, in a fixed order."""
+class ChunkedRows(Evaluator):
+    """Adds the kernels' results up over Dask's chunks, in a fixed order."""
 
-    def __init__(self, problem: ClusterProblem, graphs: Graphs, sizes: Sizes) -> None:
-        self.problem, self.rows = problem, problem.dataset.rows
-        self.program = program_for(
-            modes_over(graphs, problem.dataset, summed=True), problem.dataset.backend
-        )
+    is_local = False
+
+    def __init__(self, problem: ClusterProblem, graphs: Graphs, sizes: Sizes, scale: float) -> None:
+        super().__init__(graphs, problem.dataset, sizes, scale)
+        self.problem, graphs = problem, replace(graphs, penalty=ZERO)
         # Dask already runs a task on each core.
         self.parcel = problem.parcel(functools.partial(_run, graphs, sizes, problem.threads or 1))
 
@@ -162,7 +159,8 @@ class ChunkedRows:
             parts = [
                 dask.delayed(_added)(*parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)
             ]
-        return np.array(_raised(parts[0].compute(optimize_graph=False)))
+        out = np.array(_raised(parts[0].compute(optimize_graph=False)))
+        return self._completed(out, mode, x, v)
 
 
 def _run(
@@ -174,9 +172,8 @@ def _run(
     v: np.ndarray | None,
     dataset: Dataset,
 ) -> np.ndarray:
-    program = program_for(modes_over(graphs, dataset, summed=True), dataset.backend)
     x, v = np.ascontiguousarray(x), None if v is None else np.ascontiguousarray(v)
-    return Runner(program, dataset, sizes, threads).run(mode, x, v)
+    return Evaluator(graphs, dataset, sizes, 1.0, threads).run(mode, x, v)
 
 
 def _surveyed(scan: bool, dataset: Dataset) -> Survey:
