@@ -19,7 +19,8 @@ from symgd.compiler.loops.signature import (
 
 _NUMBERS = "".join(
     f"    if kind == {kind}:\n"
-    f"        return np.float64(_carray(_pointer(address), index + 1, np.{name})[index])\n"
+    f"        at = _pointer(address + {np.dtype(name).itemsize} * index)\n"
+    f"        return np.float64(_carray(at, 1, np.{name})[0])\n"
     for kind, name in enumerate(TYPES)
 )
 _ENTRY = """
