@@ -37,6 +37,21 @@ descend = jax.jit(lambda w: jax.lax.fori_loop(0, 100, lambda _, w: w - 0.1 * slo
 descend(np.zeros(3)).block_until_ready()
 """,
 }
+DECAY = """
+t = np.linspace(0, 5, 50)
+y = 3 * np.exp(-0.8 * t) + rng.normal(0, 0.05, 50)
+"""
+FIRST_FITS = {
+    "symgd": """
+import symgd as sg
+print(sg.LeastSquares("y - a*exp(-k*t)", "a k").fit({"t": t, "y": y}, {"a": 1, "k": 0.1}).summary())
+""",
+    "curve_fit": """
+from scipy.optimize import curve_fit
+found, covariance = curve_fit(lambda t, a, k: a * np.exp(-k * t), t, y, [1, 0.1])
+print(found, np.sqrt(np.diag(covariance)))
+""",
+}
 MEMORY = f"""
 import symgd as sg
 def peak():
@@ -57,6 +72,16 @@ def python(script, rows=300, columns=3, **settings):
     ).stdout
 
 
+def first_fit():
+    def from_nothing(script):
+        with tempfile.TemporaryDirectory() as empty:
+            python(DECAY + script, SYMGD_CACHE_DIR=empty)
+
+    times = best_times({name: partial(from_nothing, text) for name, text in FIRST_FITS.items()})
+    ratio = f"takes {times['symgd'] / times['curve_fit']:.2f}× the script with `curve_fit`"
+    row("The README's fit, a whole process, empty cache", shown(times["symgd"]), ratio, "1.5×", "")
+
+
 def start_up():
     with tempfile.TemporaryDirectory() as empty:
         cold = seconds(lambda: python(SCRIPTS["text"], SYMGD_CACHE_DIR=empty))
@@ -75,7 +100,7 @@ def start_up():
     data, _ = classes(300, 3)
     LOGISTIC.fit(data)
     first = seconds(lambda: sg.Loss("log(cosh(y - tanh(b + dot(w, x))))", "w b").fit(data))
-    row("A new formula's first fit, solver cached", "", "", "2 s", shown(first))
+    row("A new formula's first fit", "", "", "2 s", shown(first))
     row("A fit of 300×3", shown(best_times({"": lambda: LOGISTIC.fit(data)})[""]), "", "", "")
 
 

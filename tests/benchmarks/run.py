@@ -26,6 +26,7 @@ if __name__ == "__main__":
                 derivatives.large_formulas,
                 derivatives.through_numba,
             ),
+            resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]
         by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
