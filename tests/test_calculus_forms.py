@@ -48,7 +48,7 @@ def test_cross_entropy():
 def test_text_gives_plain_symbols():
     k, t = sp.symbols("k t")
     assert sg.gradient("exp(-k*t) + sqrt(k)", "k")[0] == -t * sp.exp(-k * t) + 1 / (2 * sp.sqrt(k))
-    assert str(sg.gradient("x.T @ A @ x", "x")) == "(A + A.T)*x"
+    assert str(sg.gradient("x.T @ A @ x", "x")) in ("(A + A.T)*x", "(A.T + A)*x")
 
 
 def test_row_parameter_keeps_its_shape():
@@ -140,8 +140,10 @@ def shown(show, text, wrt, **options):
 def test_explanation_names_primitives():
     loss = "p = 1/(1 + exp(-dot(w, x))); -y*log(p) - (1 - y)*log(1 - p)"
     text = shown(explain_derivatives, loss, "w", penalty="lam*dot(w, w)")
-    assert "df/dw = (-y + sigmoid(dot(w, x)))*x" in text
-    assert "penalty = lam*dot(w, w)" in text
+    lines = dict(line.strip().split(" = ") for line in text.splitlines() if " = " in line)
+    # Read back, as SymPy's versions print terms in different orders.
+    assert sp.sympify(lines["df/dw"]) == sp.sympify("(sigmoid(dot(w, x)) - y)*x")
+    assert sp.sympify(lines["penalty"]) == sp.sympify("lam*dot(w, w)")
 
 
 def test_explanation_is_bounded():

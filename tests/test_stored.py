@@ -11,11 +11,21 @@ import numpy as np
 import processes
 import pytest
 import stored
+import sympy as sp
 
 import symgd as sg
 from symgd import boosting, pickles, sklearn
 
-ANSWERS = json.loads((stored.FOLDER / "answers.txt").read_text())
+
+def recorded_answers():
+    """The release's answers, with SymPy formulas in the order that this SymPy prints them in."""
+    text = (stored.FOLDER / "answers.txt").read_text()
+    for formula in ("-a*exp(-k*t) + y", "log(cosh(c*(-s + y)))"):
+        text = text.replace(formula, str(sp.sympify(formula)))
+    return json.loads(text)
+
+
+ANSWERS = recorded_answers()
 FILES = sorted(path for path in stored.FOLDER.iterdir() if path.suffix != ".txt")
 PICKLES = [path for path in FILES if path.suffix == ".pickle"]
 PUBLIC = {f"{m.__name__} {name}" for m in (sg, boosting, sklearn) for name in m.__all__}
