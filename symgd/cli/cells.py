@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from symgd.cli.table import Table, rows_text
+from symgd.cli.records import rows_text
+from symgd.cli.table import Table
 from symgd.errors import SymgdError
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none")

@@ -64,7 +64,7 @@ def _add_reading(group: Any) -> None:
     add("--decimal", choices=(".", ","), metavar="C", help="the decimal mark; default: .")
     add("--thousands", choices=(",", ".", " ", "'"), metavar="C", help="the thousands separator")
     add("--encoding", default="utf-8", metavar="NAME", help="such as cp1252; default: utf-8")
-    add("--header-row", type=values.row, default=1, metavar="N", help="skip the rows above it")
+    add("--header-row", type=values.row, metavar="N", help="skip the rows above it")
     add(
         "--ignore-rows",
         type=values.rows,

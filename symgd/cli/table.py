@@ -1,19 +1,18 @@
 """Read a file into columns of cells, numbered by row as a spreadsheet shows them."""
 
-import csv
 import io
 import re
 import sys
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from symgd.cli.records import ANY_DELIMITER, COMMENT_MARK, DELIMITERS, kept_rows, split_records
 from symgd.errors import SymgdError, import_extra, listing, suggestion
 
-DELIMITERS = ",;\t|"
-_BLANK = re.compile(r'[\s,;|"]*')
+_OPENING_LINES = 60
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -25,12 +24,13 @@ class Table:
     ----------
     cells : a DataFrame whose columns are positions. Its text is stripped, and "" where missing.
     delimiter : None for Parquet.
+    opening : the first lines of the text, where the headers may be if these are not they.
     """
 
     headers: list[str]
     cells: Any
     delimiter: str | None = None
-    header_row: int = 0
+    opening: Sequence[str] = ()
 
     def position(self, name: str, advice: str = "") -> int:
         """The column with this header; failing that, the one that differs in case or spaces."""
@@ -38,6 +38,8 @@ class Table:
         found = exact or [
             k for k, header in enumerate(self.headers) if _fold(header) == _fold(name)
         ]
+        if not found and self.headers and _fold(_unmarked(self.headers[0])) == _fold(name):
+            return 0
         if len(found) > 1:
             twins = " and ".join(f"{self.headers[k]!r} (column {k + 1})" for k in found)
             raise SymgdError(
@@ -58,8 +60,9 @@ class Table:
     def _header_advice(self, name: str) -> str:
         if self.delimiter is None:
             return ""
-        for row, *cells in self.cells.head(30).itertuples():
-            if _fold(name) in map(_fold, re.split(f"[{DELIMITERS}]", "|".join(cells))):
+        parts = ANY_DELIMITER if self.delimiter == " " else re.compile(f"[{DELIMITERS}]")
+        for row, line in enumerate(self.opening, 1):
+            if _fold(name) in (_fold(cell.strip(' "')) for cell in parts.split(_unmarked(line))):
                 return f"If row {row} holds the headers, pass --header-row {row}."
         if all(re.fullmatch(r"[-+\d.,eE]*", header) for header in self.headers):
             return "They look like data: add a first row that names the columns."
@@ -68,32 +71,32 @@ class Table:
         return ""
 
 
+def _unmarked(text: str) -> str:
+    return text[mark.end() :] if (mark := COMMENT_MARK.match(text)) else text
+
+
 def _fold(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def read_table(
-    file: str, encoding: str, delimiter: str | None, header_row: int, ignored: Collection[range]
+    file: str,
+    encoding: str,
+    delimiter: str | None,
+    header_row: int | None,
+    ignored: Collection[range],
 ) -> Table:
     """Read CSV, TSV or Parquet. "-" is standard input."""
     suffix = Path(file).suffix.lower()
     if suffix in _WORKBOOKS:
         raise SymgdError(f"{file} is a workbook. Save its sheet as CSV, and fit that.")
     if suffix in (".parquet", ".pq"):
-        table = _read_parquet(file)
+        table = _read_parquet(file, ignored)
     else:
-        table = _read_delimited(_text_of(file, encoding), delimiter, header_row)
-    rows, cells = table.cells.index, table.cells
-    kept = (cells.notna() & (cells != "")).any(axis=1)
-    for span in ignored:
-        if not len(rows) or span.start > rows[-1]:
-            raise SymgdError(
-                f"--ignore-rows names row {span.start}, which is past the table's end."
-            )
-        kept &= (rows < span.start) | (rows >= span.stop)
-    if not kept.any():
+        table = _read_delimited(_text_of(file, encoding), delimiter, header_row, ignored)
+    if table.cells.empty:
         raise SymgdError(f"{file} has no rows of data under its header.")
-    return Table(table.headers, cells[kept], table.delimiter, table.header_row)
+    return table
 
 
 def _text_of(file: str, encoding: str) -> str:
@@ -113,51 +116,18 @@ def _text_of(file: str, encoding: str) -> str:
     return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))  # ü has two spellings
 
 
-def _read_delimited(text: str, delimiter: str | None, header_row: int) -> Table:
-    pandas, lines = import_extra("pandas", "tables"), text.split("\n")
-    filled = (k for k in range(header_row - 1, len(lines)) if not _BLANK.fullmatch(lines[k]))
-    if (above := next(filled, None)) is None:
-        raise SymgdError(f"The file is empty from row {header_row} on. It needs headers and data.")
-    try:
-        delimiter = delimiter or max(DELIMITERS, key=lambda d: _fields(lines[above], d))
-        frame = pandas.read_csv(
-            io.StringIO("\n" * above + "\n".join(lines[above:])),
-            sep=r"\s+" if delimiter == " " else delimiter,
-            header=None,
-            skiprows=above,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except (ValueError, csv.Error) as error:
-        raise _not_rectangular(str(error), above + 1, delimiter) from None
-    frame = frame.apply(lambda column: column.str.strip())
-    frame.index += above + 1
-    return Table(frame.iloc[0].tolist(), frame.iloc[1:], delimiter, above + 1)
+def _read_delimited(
+    text: str, delimiter: str | None, header_row: int | None, ignored: Collection[range]
+) -> Table:
+    pandas, lines = import_extra("pandas", "tables"), text.removesuffix("\n").split("\n")
+    headers, rows, delimiter = split_records(lines, delimiter, header_row, ignored)
+    frame = pandas.DataFrame(list(rows.values()), list(rows), dtype=object)
+    frame = frame.reindex(columns=range(len(headers)), fill_value="").fillna("").astype(str)
+    cells = frame.apply(lambda column: column.str.strip())
+    return Table(headers, cells, delimiter, lines[:_OPENING_LINES])
 
 
-def _fields(line: str, delimiter: str) -> int:
-    return len(next(csv.reader([line], delimiter=delimiter)))
-
-
-def _not_rectangular(complaint: str, header_row: int, delimiter: str | None) -> SymgdError:
-    counts = re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", complaint)
-    if counts is None:
-        return SymgdError(f"Cannot read the table; look for a quote left open. {complaint.strip()}")
-    expected, row, seen = counts.groups()
-    commas = (
-        " Numbers that hold commas need quotes round them, or another delimiter, and then "
-        "--decimal , or --thousands ,"
-    )
-    return SymgdError(
-        f"Row {row} has {seen} cells, but the header in row {header_row} has {expected}, split at "
-        f"{delimiter!r}. If that row is a title, pass --header-row {row} (or wherever the headers "
-        f"are). --delimiter names another separator.{commas if delimiter == ',' else ''}"
-    )
-
-
-def _read_parquet(file: str) -> Table:
+def _read_parquet(file: str, ignored: Collection[range]) -> Table:
     pandas, arrow = import_extra("pandas", "tables"), import_extra("pyarrow", "tables")
     Path(file).stat()  # pandas would also take a URL
     try:
@@ -167,7 +137,9 @@ def _read_parquet(file: str) -> Table:
         raise SymgdError(f"Cannot read {file} as Parquet: {error!s:.200}") from None
     cells = pandas.DataFrame({k: _typed(frame.iloc[:, k]) for k in range(frame.shape[1])})
     cells.index += 1
-    return Table([str(header).strip() for header in frame.columns], cells)
+    cells = cells.loc[kept_rows(range(1, len(cells) + 1), ignored)] if ignored else cells
+    filled = (cells.notna() & (cells != "")).any(axis=1)
+    return Table([str(header).strip() for header in frame.columns], cells[filled])
 
 
 def _typed(column: Any) -> Any:
@@ -178,8 +150,3 @@ def _typed(column: Any) -> Any:
 def as_text(column: Any) -> Any:
     """A column's cells as stripped text, which is empty where they are missing."""
     return column.astype(object).map(str).astype(str).str.strip().where(column.notna(), "")
-
-
-def rows_text(rows: Iterable[int]) -> str:
-    """Rows, as --ignore-rows takes them."""
-    return ",".join(map(str, rows))
