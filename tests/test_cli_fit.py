@@ -80,12 +80,58 @@ HARMLESS = {
     "a comma in a header": SEMICOLONS.replace("well", "well, or tube"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "an exact header among twins": CLEAN.replace("well", "T"),
+    "a delimiter after the header alone": CLEAN.replace("y\n", "y,\n"),
+    "a delimiter after the rows alone": "\n".join(["well,t,y", *(f"{row}," for row in ROWS)]),
+    "rows that leave off an empty last cell": "well,t,y,note\n" + ",ok\n".join(ROWS),
+    "a line break in a cell": CLEAN.replace("\nA,", '\n"A\nA",'),
+    "a column called #": CLEAN.replace("well", "#").replace(",", "\t"),
+    "labels that begin with #": CLEAN.replace("\nA", "\n#A"),
+    "comments round the table": f"# Run 7, at 20 C\n#\n{CLEAN}# end\n",
 }
 
 
 @pytest.mark.parametrize("name", HARMLESS)
 def test_forms_that_give_the_clean_result(fitted, name):
     assert_fits(fitted(HARMLESS[name]))
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t", ", "])
+@pytest.mark.parametrize("comments", ["# ", "#", "% ", "#\t", ""])
+def test_files_from_savetxt(fitted, comments, delimiter):
+    table = np.column_stack([T, Y, np.sqrt(T + 1)])
+    headers = [delimiter.join(["t", "y", "err"])]
+    headers += ["t y err", "t, y, err", "Run 7 of 9\nt y err\n-------"] * bool(comments)
+    flags = ["--delimiter space"] * (delimiter == " ") + [""] * (bool(comments) or delimiter != " ")
+    for header in headers:
+        footer = "3 rows lost" * comments.endswith(" ")
+        np.savetxt("data.csv", table, "%.18e", delimiter, "\n", header, footer, comments)
+        for flag in flags:
+            assert_fits(fitted(None, f"{DECAY} {flag}"))
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("# t y\n1 3 7\n2 5 8\n3 7 6\n", ""),
+        ("# t y\n1 3 7\n2 5 8\n3 7 6\n", "--delimiter space"),
+        ("# t (s) y err\n1 3 7\n2 5 8\n3 7 6\n", ""),
+        ("t (s) y err\n1 3 7\n2 5 8\n3 7 6\n", "--delimiter space"),
+        ("t y err\n1 3 7\n2   8\n3 7 6\n", "--delimiter space"),
+        (",t,y,err\n1,3,7\n2,5,8\n3,7,6\n", ""),
+        ("site, town,t,y,err\nA,1,3,7\nB,2,5,8\nC,3,7,6\n", ""),
+        ('"t","y"\n"1",1,3\n"2",2,5\n"3",3,7\n', ""),
+    ],
+)
+def test_a_header_that_does_not_line_up_with_the_rows(run, content, flags):
+    code, out, err = run(content, f"{LINE} {flags}")
+    assert (code, out) == (2, "")
+    assert "cells" in err and "the header in row 1 has" in err
+
+
+def test_by_prints_to_the_precision_of_the_errors(run):
+    content = "g,y\nA,2459000.04977\nA,2459000.05017\nB,1\nB,2\n"
+    out = run(content, '--least-squares "y - m" --params m --by g')[1]
+    assert [line.split()[1] for line in out.splitlines()] == ["m", "2459000.04997", "1.5"]
 
 
 GROUPED = "t;y\n" + "\n".join(f"{t};{y:,}" for t, y in zip(T, Y, strict=True))
@@ -103,6 +149,8 @@ MENDED = {
     "subtotals": (CLEAN.replace(ROWS[4], f"A total,3,9\n{ROWS[4]}"), "--ignore-rows 6"),
     "cp1252": (CLEAN.replace("A", "Ä").encode("cp1252"), "--encoding cp1252"),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
+    "units in a comment": ("# " + CLEAN.replace("y\n", "y\n# -,s,mg\n"), "--header-row 1"),
+    "a row that may be a comment": (f"# {CLEAN}#C,1,2\n", "--ignore-rows 14"),
     "spaces": (CLEAN.replace(",", "  "), "--delimiter space"),
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from symgd import plot
-from symgd.cli.results import Grouped, Single, errors_of
+from symgd.cli.results import Grouped, Single, flat_errors
 from symgd.errors import SymgdError, import_extra
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
@@ -70,7 +70,7 @@ def _draw_response(axes: Any, result: Single, y: str, sign: float) -> None:
 
 def _draw_groups(figure: Any, fits: Any, by: str) -> None:
     count, names = len(fits.groups), fits.names[:_MOST_PANELS]
-    errors = np.hstack([np.reshape(e, (count, -1)) for e in errors_of(fits).values()])
+    errors = flat_errors(fits)
     estimates = np.where(np.asarray(fits.converged)[:, None], fits.x, np.nan)
     figure.set_figheight(1.5 + 1.6 * len(names))
     panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]

@@ -12,6 +12,7 @@ import numpy as np
 from symgd.api.losses import Loss
 from symgd.cli.columns import Rows
 from symgd.errors import SymgdError
+from symgd.inference.digits import to_precision
 
 _FORMULA_LIKE = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
@@ -59,7 +60,10 @@ class Grouped:
 
     def text(self, by: str) -> str:
         """What is printed otherwise."""
-        return str(self._frame(by).to_string(index=False, na_rep="-", float_format="{:.7g}".format))
+        frame = self._frame(by)
+        for k, pairs in enumerate(zip(self.fits.x.T, flat_errors(self.fits).T, strict=True)):
+            frame.isetitem(1 + k, list(map(to_precision, *pairs)))
+        return str(frame.to_string(index=False, na_rep="-", float_format="{:.7g}".format))
 
     def save(self, path: Path, by: str) -> None:
         """Write a row of CSV for each group, or the JSON."""
@@ -75,6 +79,11 @@ def errors_of(fit: Any) -> dict[str, Any]:
         return dict(fit.stderr)
     except SymgdError:
         return {name: value * math.nan for name, value in fit.params.items()}
+
+
+def flat_errors(fits: Any) -> np.ndarray:
+    """Standard errors in the shape of `fits.x`."""
+    return np.hstack([np.reshape(e, (len(fits), -1)) for e in errors_of(fits).values()])
 
 
 def _document(fit: Any, rows: Rows) -> dict[str, Any]:

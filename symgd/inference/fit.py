@@ -10,6 +10,7 @@ import numpy as np
 from symgd import pickles
 from symgd.errors import SymgdError, import_extra
 from symgd.inference.covariance import DEFAULT_KIND, Covariance, read_kind
+from symgd.inference.digits import to_precision
 from symgd.runtime.data.points import split
 
 if TYPE_CHECKING:
@@ -287,5 +288,6 @@ class Fit(pickles.Pickled):
 
 def _briefly(value: Any) -> str:
     if np.ndim(value) == 1:
-        return np.array2string(value, max_line_width=200, precision=4, threshold=8)
-    return f"<{'×'.join(map(str, value.shape))}>" if np.ndim(value) else f"{value:.6g}"
+        formats: Any = {"float": to_precision}
+        return np.array2string(value, max_line_width=200, threshold=8, formatter=formats)
+    return f"<{'×'.join(map(str, value.shape))}>" if np.ndim(value) else to_precision(value)

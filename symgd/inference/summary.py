@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from symgd.inference.digits import to_precision
 from symgd.inference.fit import Fit
 
 _MOST_ROWS = 200
+_ESTIMATES = ("estimate", "lower", "upper")
 _TITLES = {
     "loss": "Loss",
     "least squares": "Residual",
@@ -42,17 +44,19 @@ def _heading(fit: Fit) -> list[str]:
     return lines + [f"{len(fit.optima)} minima, by loss (starts): {losses}"] * (len(fit.optima) > 1)
 
 
-def _cell(value: Any) -> str:
+def _cell(title: str, value: Any, error: float) -> str:
     if isinstance(value, str):
         return value
+    if title in _ESTIMATES:
+        return to_precision(value, error)
     return "-" if np.isnan(value) else f"{value:.7g}"
 
 
 def _rows(fit: Fit, columns: dict[str, Any]) -> list[list[str]]:
     columns = {title: values for title, values in columns.items() if title != "note" or any(values)}
-    names = fit.names
+    names, errors = fit.names, columns.get("stderr", np.full(len(fit.x), np.nan))
     rows = [
-        [names[k], *(_cell(c[k]) for c in columns.values())]
+        [names[k], *(_cell(title, c[k], errors[k]) for title, c in columns.items())]
         for k in range(min(len(names), _MOST_ROWS))
     ]
     more = [[f"... {len(names) - _MOST_ROWS:,} more", *[""] * len(columns)]] * (
