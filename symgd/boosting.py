@@ -33,8 +33,9 @@ class Objective(Pickled):
     constants : mapping, optional
         Values for the formula's other symbols.
     newton : bool
-        Whether to use the exact curvature in rounds where every row's is positive. Other rounds
-        use that of reweighted least squares, whose steps cannot run away.
+        Whether to use the exact curvature in rounds where every row's is positive and Newton's
+        steps lower the loss. Other rounds use that of reweighted least squares, whose steps cannot
+        run away.
 
     Examples
     --------

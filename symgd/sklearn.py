@@ -8,9 +8,10 @@ from scipy.special import softmax
 
 from symgd.errors import SymgdError, import_extra
 from symgd.pickles import Pickled
+from symgd.runtime.data.values import name_of
 from symgd.scores import meaning
 from symgd.scores.linear import Coefficients, LinearModel
-from symgd.scores.loss import ScoreLoss
+from symgd.scores.loss import ScoreLoss, named_constants
 
 import_extra("sklearn", "sklearn")
 
@@ -22,12 +23,14 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 __all__ = ["SymbolicClassifier", "SymbolicRegressor"]
 
 _LOGISTIC, _MULTINOMIAL = "log(1 + exp(-y*s))", "logsumexp(s) - s[y]"
+_CONSTANT = "constants__"
 _INPUT = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 class _Linear(Pickled, BaseEstimator):
     """What the two estimators share."""
 
+    constants: Mapping[Any, float] | None
     l1: float
     l2: float
     fit_intercept: bool
@@ -40,6 +43,21 @@ class _Linear(Pickled, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters; with `deep`, also each constant, as ``constants__name``."""
+        constants = self.constants if deep and isinstance(self.constants, Mapping) else {}
+        nested = {_CONSTANT + name_of(key): value for key, value in constants.items()}
+        return {**super().get_params(deep), **nested}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``constants__name`` sets one constant, and keeps the others."""
+        nested = [key for key in params if key.startswith(_CONSTANT)]
+        changed = {key.removeprefix(_CONSTANT): params.pop(key) for key in nested}
+        super().set_params(**params)
+        if changed:
+            self.constants = named_constants(self.constants) | changed
+        return self
 
     def _solve(self, loss: ScoreLoss, X: Any, y: Any, start: Any, weights: Any) -> Coefficients:
         model = LinearModel(loss, self.l1, self.l2, self.fit_intercept)

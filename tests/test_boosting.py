@@ -156,6 +156,29 @@ def test_steps_stay_bounded_where_the_loss_is_almost_flat(formula):
     assert np.mean(abs(predicted - TRUTH)) < np.std(TRUTH) / 2
 
 
+@pytest.mark.parametrize("model", [xgb.XGBRegressor(**XGB), lgb.LGBMRegressor(**LGB)])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "sqrt(1 + (y - s)**2) - 1",
+        "abs(y - s) - log(1 + abs(y - s))",
+        "sqrt(1 + ((y - s)/1e4)**2)",
+        "((y - s)/y)**2",
+    ],
+)
+def test_the_default_learns_large_targets(model, formula):
+    model = clone(model).set_params(n_estimators=40, learning_rate=0.2)
+    predicted = Objective(formula).fit(model, X, 1e4 * Y).predict(X) / 1e4
+    assert np.mean(abs(predicted - TRUTH)) < np.mean(abs(TRUTH - np.median(TRUTH))) / 3
+
+
+def test_lightgbm_with_too_few_rows_for_a_split():
+    objective, median = Objective("abs(y - s)"), np.full(3, np.median(Y[:31]))
+    assert_same(objective.fit(lgb.LGBMRegressor(**LGB), X[:31], Y[:31]).predict(X[:3]), median)
+    booster = objective.train({"verbose": -1}, lgb.Dataset(X[:31], Y[:31]), 3)
+    assert_same(booster.predict(X[:3]), median)
+
+
 @pytest.mark.parametrize("formula", ["(y - sigmoid(s))**2", "max(0, 1 - y*s)"])
 def test_classification_losses_without_positive_curvature(formula):
     scores = Objective(formula).fit(xgb.XGBRegressor(**XGB), X, LABELS).predict(X)
@@ -190,6 +213,7 @@ def test_a_row_of_no_weight_may_have_any_loss():
         (lambda: Objective(SQUARED)([1, np.nan], [0, 0]), "NaN in row 1"),
         (lambda: Objective(SQUARED)([0, 2], np.zeros((2, 3))), "several classes"),
         (lambda: Objective(SQUARED).fit(xgb.XGBRegressor, X, Y), "takes an estimator"),
+        (lambda: Objective(SQUARED).fit(lgb.LGBMRegressor(**LGB), 0 * X, Y), "no feature"),
         (lambda: Objective(SQUARED).train({}, X), "DMatrix or a Dataset"),
         (lambda: Objective(SQUARED).fit(lgb.LGBMRegressor(linear_tree=True), X, Y), "linear"),
     ],

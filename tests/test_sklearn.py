@@ -179,3 +179,20 @@ import symgd.sklearn
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "'sklearn' extra" in result.stderr
+
+
+def test_a_grid_search_over_a_constant():
+    X, y, constants = np.zeros((202, 1)), np.tile(np.arange(101.0), 2), {"q": 0.5, "c": 1.0}
+    pinball = SymbolicRegressor("c*max(q*(y - s), (q - 1)*(y - s))", constants=constants, l2=1.0)
+    search = GridSearchCV(
+        make_pipeline(pinball),
+        {"symbolicregressor__constants__q": [0.1, 0.8]},
+        scoring=lambda model, X, y: model.predict(X).mean(),
+        cv=2,
+    ).fit(X, y)
+    assert search.cv_results_["mean_test_score"] == pytest.approx([10, 80], rel=1e-6)
+    assert search.best_estimator_[0].get_params()["constants__q"] == 0.8
+    assert pinball.set_params(constants__q=0.2).constants == {"q": 0.2, "c": 1.0}
+    assert constants == {"q": 0.5, "c": 1.0}
+    with pytest.raises(SymgdError, match="Did you mean 'q'"):
+        pinball.set_params(constants__Q=0.2).fit(X, y)

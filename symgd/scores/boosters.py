@@ -10,6 +10,9 @@ from scipy.special import expit
 from symgd.errors import SymgdError, import_extra
 from symgd.libraries import libraries_of
 
+# Left on, it drops each feature that has too few rows for a split, which may be all of them.
+_PRE_FILTER = "feature_pre_filter"
+
 
 def library_of(value: Any) -> str | None:
     """ "xgboost" or "lightgbm" for one of their objects."""
@@ -43,10 +46,26 @@ def train_xgboost(
     return import_extra("xgboost", "xgboost").train(params, data, obj=objective, **options)
 
 
+@contextlib.contextmanager
+def _needing_a_feature() -> Iterator[None]:
+    """With a custom objective, LightGBM fails an assertion once it has dropped every feature."""
+    try:
+        yield
+    except import_extra("lightgbm", "lightgbm").basic.LightGBMError as error:
+        if "num_features()" not in str(error):
+            raise
+        raise SymgdError(
+            "LightGBM has no feature that it can split: each is constant, or there are too few "
+            "rows. Give more rows, or lower min_data_in_leaf and min_data_in_bin."
+        ) from None
+
+
+@_needing_a_feature()
 def fit_lightgbm(objective: Any, model: Any, X: Any, y: Any, options: dict[str, Any]) -> Any:
     """Fit an estimator, keeping any start or metric of its own."""
     params = model.get_params()
     model.set_params(objective=objective, metric=params.get("metric", "None"))
+    model.set_params(**{_PRE_FILTER: params.get(_PRE_FILTER, False)})
     options.setdefault("eval_metric", objective.lightgbm_metric)
     if not (_lacks(options, "init_score", "init_model") and _wants_start(params)):
         return model.fit(X, y, **options)
@@ -59,6 +78,7 @@ def fit_lightgbm(objective: Any, model: Any, X: Any, y: Any, options: dict[str, 
     return model
 
 
+@_needing_a_feature()
 def train_lightgbm(
     objective: Any, params: dict[str, Any], data: Any, options: dict[str, Any]
 ) -> Any:
@@ -66,6 +86,8 @@ def train_lightgbm(
     lightgbm = import_extra("lightgbm", "lightgbm")
     params = {"metric": "None", **params, "objective": objective}
     options.setdefault("feval", objective.metric)
+    if getattr(data, "_handle", None) is None:  # one that is built has been filtered already
+        params.setdefault(_PRE_FILTER, (data.params or {}).get(_PRE_FILTER, False))
     if data.label is None:  # a file or a subset, which has its labels once it is built
         data.construct()
     if not (data.init_score is None and _lacks(options, "init_model") and _wants_start(params)):

@@ -63,10 +63,15 @@ class ScoreLoss:
         return np.asarray(self.derivatives(0, s, y)[0])
 
 
-def _checked_constants(constants: Any, needed: list[str]) -> dict[str, float]:
+def named_constants(constants: Any) -> dict[str, Any]:
+    """A copy of the constants, with names for keys."""
     if not isinstance(constants, Mapping | None):
         raise SymgdError(f"constants must map names to numbers, not be {constants!r:.60}.")
-    named = {name_of(key): value for key, value in (constants or {}).items()}
+    return {name_of(key): value for key, value in (constants or {}).items()}
+
+
+def _checked_constants(constants: Any, needed: list[str]) -> dict[str, float]:
+    named = named_constants(constants)
     for name, value in named.items():
         if name not in needed:
             raise SymgdError(

@@ -7,6 +7,9 @@ from symgd.scores.loss import ScoreLoss
 
 _WIDEST_EXPONENT, _BISECTIONS = 64.0, 9
 _SAMPLED_ROWS, _SHORTEST_SEEN = 20_000, 0.02
+_ROUNDING = 1e-12
+_LEARNING_RATE = 0.1  # a usual one, as a booster does not tell its own
+_LEAST_CURVATURE = 0.05  # for which the boosters' default limits make sense; the logistic has 1/4
 
 
 def tree_targets(
@@ -17,8 +20,9 @@ def tree_targets(
     require_finite(table[:2], s, y)
     # A leaf is -Σslope / Σcurvature, which is useless once the curvature gives out.
     sound = ((curvature > 0) & (curvature < np.inf)) | ((curvature == 0) & (slope == 0))
-    if newton and sound.all() and curvature.any():
-        return weights * slope, weights * curvature
+    if newton and sound.all() and curvature.any() and _descends(loss, s, y, weights, table):
+        scaled = weights / _curvature_unit(loss, y, curvature)
+        return scaled * slope, scaled * curvature
     if not slope.any():
         return slope, weights.copy()
     safe = _safe_curvature(loss, s, y, table)
@@ -40,6 +44,33 @@ def require_finite(table: np.ndarray, s: np.ndarray, y: np.ndarray) -> None:
             f"{y[row]:g}. Check the targets, write the loss so that any s is allowed (exp(s) for a "
             "positive mean), or lower the learning rate."
         )
+
+
+def _descends(
+    loss: ScoreLoss, s: np.ndarray, y: np.ndarray, weights: np.ndarray, table: np.ndarray
+) -> bool:
+    """Whether Newton's steps would lower the loss if each row had a leaf to itself.
+
+    Far out on a loss that turns linear, the curvature is so slight that they overshoot.
+    """
+    value, slope, curvature = table
+    with np.errstate(all="ignore"):
+        step = np.where(slope == 0, 0, _LEARNING_RATE * slope / curvature)
+        rise = np.where(step == 0, 0, loss(s - step, y) - value)
+        return bool(weights @ rise <= _ROUNDING * (weights @ abs(value)))
+
+
+def _curvature_unit(loss: ScoreLoss, y: np.ndarray, curvature: np.ndarray) -> float:
+    """1, but for a loss that is flat everywhere, as one in the units of large targets may be.
+
+    The boosters' limits on a leaf's curvature would allow it no split.
+    """
+    if curvature.max() >= _LEAST_CURVATURE:
+        return 1.0
+    # A loss bends most where the score meets the target, or at a classifier's boundary.
+    probed = loss.derivatives(2, np.stack([y, np.zeros_like(y)]), y)[2]
+    peak = probed[np.isfinite(probed)].max(initial=curvature.max())
+    return float(peak) if peak < _LEAST_CURVATURE else 1.0
 
 
 def _safe_curvature(loss: ScoreLoss, s: np.ndarray, y: np.ndarray, table: np.ndarray) -> np.ndarray:
