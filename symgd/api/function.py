@@ -116,8 +116,10 @@ class Function(Model):
             at = at.reshape(-1)
         if last and at.shape == last[1] and (data is last[0] or _same_numbers(data, last[0])):
             return last[2], at
-        evaluator = self._problem(data).evaluator(flat_length=len(at))
-        if data is None or _is_plain_numbers(data):  # arrays may have been changed in place
+        problem = self._problem(data)
+        evaluator = problem.evaluator(flat_length=len(at))
+        # Arrays may be changed in place: those in `data`, and the indices of a bound objective.
+        if _is_plain_numbers(data) or (data is None and not problem.indices.values):
             self._last = data and dict(data), at.shape, evaluator
         return evaluator, at
 

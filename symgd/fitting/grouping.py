@@ -8,7 +8,8 @@ import numpy as np
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, suggestion
-from symgd.runtime.data import frames
+from symgd.runtime.data import categories, frames
+from symgd.runtime.data.alignment import refuse_reordered, row_indices
 from symgd.runtime.data.dataset import Dataset, shown
 from symgd.runtime.data.missing import check_missing, without_missing
 from symgd.runtime.data.reading import read_dataset
@@ -82,13 +83,15 @@ def _keys(dataset: Dataset, by: Any) -> tuple[np.ndarray, list[Any] | None]:
         raise SymgdError(
             f"by needs one value for each of {dataset.rows} rows, not the shape {plain.shape}."
         )
+    used = {n: value for n, value in dataset.given.items() if n in dataset.columns}
+    refuse_reordered(row_indices({**used, name or "by": column}))
     if plain.dtype.kind in "mM":
         labels, keys = np.unique(plain, return_inverse=True)
         return np.where(np.isnat(plain), np.nan, keys), list(labels)
     if plain.dtype.kind in "iuf":
         return as_numbers("by", plain), None
-    levels = frames.levels_of("by", column)
-    return frames.encode("by", column, levels), levels
+    levels = categories.levels_of("by", column)
+    return categories.encode("by", column, levels), levels
 
 
 def _grouped(dataset: Dataset, by: Any, missing: str) -> Problems:

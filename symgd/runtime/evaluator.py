@@ -15,6 +15,7 @@ from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.tensor import Tensor
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.index_check import IndexWatch
 from symgd.runtime.data.sizes import Sizes, shapes_at, size_value
 from symgd.runtime.data.values import is_sparse
 from symgd.runtime.frame import Frame, address_of
@@ -171,11 +172,12 @@ class Evaluator:
 
         if not self.is_local:
             raise SymgdError("sparse=True needs the data in this process, not in Dask.")
-        if matrix not in self._patterns:
+        digest = IndexWatch(self.dataset).digest()  # indices may be changed in place
+        if matrix not in self._patterns or self._patterns[matrix][0] != digest:
             places = self.run_rows(f"sparse_places {matrix}", x, 0, self.rows)
-            self._patterns[matrix] = Pattern(places, shape)
+            self._patterns[matrix] = digest, Pattern(places, shape)
         values = self.run_rows(f"sparse_values {matrix}", x, 0, self.rows)
-        result = self._patterns[matrix].filled(values, self.scale)
+        result = self._patterns[matrix][1].filled(values, self.scale)
         return result if self.penalty is None else result + self.penalty.sparse(matrix, x, shape)
 
 

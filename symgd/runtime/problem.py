@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from symgd.compiler.graphs import Graphs
 from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.runtime.data.dataset import Dataset
-from symgd.runtime.data.index_check import check_indices
+from symgd.runtime.data.index_check import IndexWatch, check_indices
 from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.points import Shapes
 from symgd.runtime.data.sizes import Sizes, find_sizes
@@ -65,7 +66,14 @@ class Problem:
         key = tuple((shapes or {}).items()), flat_length
         if key not in self._evaluators:
             self._evaluators[key] = self.bind(self.graphs, self.sizes(shapes, flat_length))
+        if self.is_local and self.reduction:  # a function's data comes anew with each call
+            self.indices.check(self._evaluators[key].sizes)
         return self._evaluators[key]
+
+    @cached_property
+    def indices(self) -> IndexWatch:
+        """The data that serves as indices."""
+        return IndexWatch(self.dataset)
 
     def bind(self, graphs: Graphs, sizes: Sizes, hoist: bool = False) -> Evaluator:
         """Any graphs in the same symbols, on this data. `hoist` suits many evaluations."""

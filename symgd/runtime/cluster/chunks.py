@@ -12,16 +12,15 @@ from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError
-from symgd.runtime.data import frames
-from symgd.runtime.data.dataset import Dataset, Labels, by_name
-from symgd.runtime.data.levels import shared_levels
+from symgd.runtime.data import alignment, categories, frames
+from symgd.runtime.data.dataset import Dataset, Labels, by_name, shown
+from symgd.runtime.data.levels import in_sorted_order, shared_levels
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.data.values import (
     as_numbers,
     as_sparse_rows,
     dense_rows,
     is_dask,
-    is_missing,
     is_sparse,
 )
 
@@ -43,7 +42,8 @@ def read_collections(
         given[WEIGHT] = given.get(weights, weights) if isinstance(weights, str) else weights
     wanted = {WEIGHT, *statement.open_names, *statement.symbol_names()}
     lazy = {name: value for name, value in given.items() if name in wanted and is_dask(value)}
-    arrays, columns = _as_arrays(lazy, labels)
+    lengths = partition_lengths({name: given[name] for name in given if name in wanted})
+    arrays, columns = _as_arrays(lazy, lengths, labels)
     outline = _outline(statement, given, arrays, labels)
     if constants := {name: arrays.pop(name) for name in outline.constants if name in arrays}:
         outline = _outline(statement, given | dask.compute(constants)[0], arrays, labels)
@@ -57,12 +57,26 @@ def read_collections(
     return outline, _aligned(arrays)
 
 
+def partition_lengths(given: Mapping[str, Any]) -> dict[str, list[int]]:
+    """The rows in each partition of the Dask frames. The same pass compares their indices."""
+    tables = {name: value for name, value in given.items() if hasattr(value, "map_partitions")}
+    each = dask.delayed(alignment.fingerprint)
+    (parts,) = dask.compute(
+        {name: list(map(each, table.index.to_delayed())) for name, table in tables.items()}
+    )
+    local = alignment.row_indices({shown(name): value for name, value in given.items()})
+    alignment.compare_fingerprints(
+        {alignment.index_of(shown(name)): alignment.joined(parts[name]) for name in tables}
+        | {owner: alignment.fingerprint(index) for owner, index in local.items() if tables}
+    )
+    return {name: [part.length for part in parts[name]] for name in tables}
+
+
 def _as_arrays(
-    lazy: Mapping[str, Any], labels: Labels | None
+    lazy: Mapping[str, Any], lengths: Mapping[str, list[int]], labels: Labels | None
 ) -> tuple[dict[str, Any], dict[str, list[str]]]:
     """Arrays with known chunk lengths, and the column names of those that were frames."""
     tables = {name: value for name, value in lazy.items() if hasattr(value, "map_partitions")}
-    (lengths,) = dask.compute({name: table.map_partitions(len) for name, table in tables.items()})
     arrays, columns = {name: value for name, value in lazy.items() if name not in tables}, {}
     for name, table in tables.items():
         if table.ndim == 2:
@@ -74,7 +88,7 @@ def _as_arrays(
             for kind in np.ravel([table.dtypes if table.ndim == 2 else table.dtype])
         )
         arrays[name] = (table.astype(float) if numeric else table.astype(object)).to_dask_array(
-            list(lengths[name])
+            lengths[name]
         )
     for name, array in arrays.items():
         if not hasattr(array, "chunks"):
@@ -109,33 +123,29 @@ def _levels_of_all(
         return {name: levels for name, levels in known.levels.items() if name in formula.data}
     own = {}
     for name in sorted(index_symbols(formula)):
-        if name in lazy and given[name].dtype.kind in "OUST":
+        if name in lazy and given[name].dtype.kind in "OUSTmM":
             own[name] = _levels(given[name])
-        elif name not in lazy and frames.holds_labels(name, given[name]):
-            own[name] = frames.levels_of(name, given[name])
+        elif name not in lazy and categories.holds_labels(name, given[name]):
+            own[name] = categories.levels_of(name, given[name])
     return shared_levels(formula, own)
 
 
 def _levels(column: Any) -> list[Any]:
     """The labels present, which are all that comes back of the column."""
-    present = (
-        column.drop_duplicates().compute()
-        if hasattr(column, "map_partitions")
-        else [
-            label
-            for part in dask.compute(*map(dask.delayed(_present), column.to_delayed().ravel()))
-            for label in part
-        ]
-    )
-    return frames.levels_of("", present)
+    parts = dask.compute(*map(dask.delayed(_present), np.ravel(column.to_delayed())))
+    present = {label for labels, _ in parts for label in labels}
+    orders = [order for labels, order in parts if labels]
+    # Partitions that were made categorical one by one each know only their own labels.
+    declared = orders[0] if all(order == orders[0] for order in orders) and orders else None
+    return [level for level in declared or () if level in present] or in_sorted_order(present)
 
 
-def _present(block: np.ndarray) -> list[Any]:
-    return [label for label in set(block.ravel().tolist()) if not is_missing(label)]
+def _present(block: Any) -> tuple[list[Any], list[Any] | None]:
+    return categories.levels_of("", block), categories.declared_order(block)
 
 
 def _encoded(block: np.ndarray, name: str, levels: list[Any]) -> np.ndarray:
-    return frames.encode(name, block, levels)
+    return categories.encode(name, block, levels)
 
 
 def _column(name: str, array: Any, outlined: Any) -> Any:

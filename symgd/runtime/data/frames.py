@@ -1,4 +1,4 @@
-"""DataFrames and Series of any library, through narwhals; and columns of labels."""
+"""DataFrames and Series of any library, through narwhals."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,7 @@ import numpy as np
 
 from symgd.errors import SymgdError, listing
 from symgd.libraries import libraries_of
-from symgd.runtime.data.levels import in_sorted_order
-from symgd.runtime.data.values import Table, as_array, as_numbers, is_missing
+from symgd.runtime.data.values import Table, as_numbers
 
 _LIBRARIES = ("pandas", "polars", "pyarrow", "modin", "cudf", "narwhals")
 
@@ -16,10 +15,11 @@ _LIBRARIES = ("pandas", "polars", "pyarrow", "modin", "cudf", "narwhals")
 def is_tabular(value: Any) -> bool:
     """Whether a value is a DataFrame or a Series, without importing anything to ask."""
     roots = set(libraries_of(value))
-    return not roots.isdisjoint(_LIBRARIES) and _wrapped(value) is not None
+    return not roots.isdisjoint(_LIBRARIES) and wrapped(value) is not None
 
 
-def _wrapped(value: Any) -> Any:
+def wrapped(value: Any) -> Any:
+    """A DataFrame or a Series in narwhals' wrapper, or None for anything else."""
     import narwhals as nw
 
     if type(value).__module__.startswith("pyarrow") and hasattr(value, "buffers"):
@@ -27,20 +27,20 @@ def _wrapped(value: Any) -> Any:
 
         value = pyarrow.chunked_array([value])
     try:
-        wrapped = nw.from_native(value, allow_series=True, pass_through=True)
+        found = nw.from_native(value, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise SymgdError(f"The table has a column name twice. Rename one. {error}") from None
-    if isinstance(wrapped, nw.LazyFrame):
+    if isinstance(found, nw.LazyFrame):
         raise SymgdError("The table is lazy. Call .collect() on it first.")
-    return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
+    return found if isinstance(found, nw.DataFrame | nw.Series) else None
 
 
 def columns_of(frame: Any) -> dict[str, Any] | None:
     """A DataFrame's columns by name, or None for anything else."""
-    wrapped = _wrapped(frame) if is_tabular(frame) else None
-    if wrapped is None or not hasattr(wrapped, "columns"):
+    table = wrapped(frame) if is_tabular(frame) else None
+    if table is None or not hasattr(table, "columns"):
         return None
-    return {str(name): wrapped.get_column(name) for name in wrapped.columns}
+    return {str(name): table.get_column(name) for name in table.columns}
 
 
 def series_values(value: Any) -> Any:
@@ -49,7 +49,7 @@ def series_values(value: Any) -> Any:
         return value
     import narwhals as nw
 
-    series = _wrapped(value)
+    series = wrapped(value)
     if isinstance(series, nw.DataFrame):
         return series.to_numpy()
     if series.dtype.is_integer() and 0 < series.null_count() < len(series):
@@ -82,55 +82,3 @@ def as_table(name: str, columns: dict[str, Any], labels: Sequence[str]) -> Table
     return Table(
         [as_numbers(f"{name}[{label}]", series_values(columns[label])) for label in labels]
     )
-
-
-def holds_labels(name: str, value: Any) -> bool:
-    """Whether a column is categorical or text."""
-    return _categories(value) is not None or any(
-        isinstance(entry, str | bytes) for entry in _objects(as_array(name, series_values(value)))
-    )
-
-
-def _objects(array: np.ndarray) -> Any:
-    return array.flat if array.dtype.kind in "OT" else ()
-
-
-def _categories(value: Any) -> list[Any] | None:
-    """The declared order of a categorical column; empty where its order means nothing."""
-    if hasattr(value, "categories"):
-        return list(value.categories)
-    if not is_tabular(value):
-        return None
-    import narwhals as nw
-
-    series = _wrapped(value)
-    if series.dtype == nw.Enum:
-        return list(series.dtype.categories)
-    if series.dtype != nw.Categorical:
-        return None
-    return list(series.to_native().cat.categories) if series.implementation.is_pandas_like() else []
-
-
-def levels_of(name: str, value: Any) -> list[Any]:
-    """The labels that are present: in their declared order, or sorted."""
-    entries = set(as_array(name, series_values(value)).ravel().tolist())
-    present = {entry for entry in entries if not is_missing(entry)}
-    return [level for level in _categories(value) or () if level in present] or in_sorted_order(
-        present
-    )
-
-
-def encode(name: str, value: Any, levels: Sequence[Any]) -> np.ndarray:
-    """Labels as their positions among the levels; NaN where missing."""
-    array = as_array(name, series_values(value))
-    entries = array.ravel().tolist()
-    numbers = {level: float(number) for number, level in enumerate(levels)}
-    # A saved fit holds as text the levels that JSON has no type for, such as intervals.
-    others = (entry for entry in set(entries) if not isinstance(entry, str | int | float))
-    numbers.update({entry: numbers[str(entry)] for entry in others if str(entry) in numbers})
-    if unseen := {entry for entry in set(entries).difference(numbers) if not is_missing(entry)}:
-        raise SymgdError(
-            f"{name!r} holds {listing(sorted(unseen, key=str))}, which the fit never saw, so there "
-            f"is no effect for it. Its levels are {listing(levels)}."
-        )
-    return np.array([numbers.get(entry, np.nan) for entry in entries]).reshape(array.shape)

@@ -1,5 +1,6 @@
 """Refuse any index that falls outside its array, before a kernel runs."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -26,7 +27,9 @@ from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.structure import structure, where_used
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.sizes import Sizes, size_value
+from symgd.runtime.data.values import dense_rows
 
 _ROWS_AT_ONCE = 1 << 14
 
@@ -43,6 +46,44 @@ def check_indices(dataset: Dataset, sizes: Sizes) -> None:
             )
         if size_value(length, sizes) == 0 or not _plainly_inside(index, length, dataset, sizes):
             _check_closely(index, length, entry, dataset, sizes)
+
+
+class IndexWatch:
+    """Checks again the indices that are read in place, as their owner may change them."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        read = arrays_in([index for index, _, _ in structure(dataset.formula).entries])
+        self.dataset = dataset
+        self.values = {  # labels were encoded into arrays of our own
+            name: value
+            for name, value in (dataset.constants | dataset.columns).items()
+            if name in read and name not in dataset.labels.levels
+        }
+        self._passed: dict[Any, int] = {}
+
+    def digest(self) -> int:
+        """A checksum of the indices as they are."""
+        total = 0
+        for value in self.values.values():
+            if isinstance(value, np.ndarray) and value.flags.c_contiguous:
+                total = zlib.crc32(value.data, total)
+                continue
+            for first in range(0, value.shape[0], _ROWS_AT_ONCE):
+                block = dense_rows(value, slice(first, first + _ROWS_AT_ONCE))
+                total = zlib.crc32(block.tobytes(), total)
+        return total
+
+    def check(self, sizes: Sizes) -> None:
+        """Raise if a change has put an index outside its array."""
+        dataset, key = self.dataset, tuple(sizes.items())
+        entries = structure(dataset.formula).entries
+        if not self.values or all(_plainly_inside(i, n, dataset, sizes) for i, n, _ in entries):
+            return
+        if (digest := self.digest()) != self._passed.get(key):
+            columns = {n: value for n, value in dataset.columns.items() if n in self.values}
+            without_missing(replace(dataset, columns=columns), "refuse")
+            check_indices(dataset, sizes)
+            self._passed[key] = digest
 
 
 def _plainly_inside(index: Node, length: Node, dataset: Dataset, sizes: Sizes) -> bool:

@@ -11,7 +11,8 @@ from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError, listing, suggestion
-from symgd.runtime.data import frames
+from symgd.runtime.data import categories, frames
+from symgd.runtime.data.alignment import check_alignment
 from symgd.runtime.data.dataset import Dataset, Labels, by_name, shown
 from symgd.runtime.data.levels import shared_levels
 from symgd.runtime.data.values import (
@@ -54,6 +55,8 @@ def read_dataset(
     stacked = frozenset(name for name in columns if extra[name] == 2)
     rows = _count_rows(columns, stacked)
     _refuse_whole_columns(formula, constants, columns, rows)
+    originals = {**given, WEIGHT: given[weights] if isinstance(weights, str) else weights}
+    check_alignment(*({shown(n): originals[n] for n in part} for part in (columns, constants)))
     return Dataset(formula, constants, columns, rows, given, found, stacked, statement.backend)
 
 
@@ -135,17 +138,17 @@ def _levels(formula: Formula, given: Mapping[str, Any], known: Labels | None) ->
     """The levels of each index that holds labels: a fit's, or those present."""
     fitted = {n: v for n, v in known.levels.items() if n in formula.data} if known else {}
     indices = sorted(index_symbols(formula).intersection(formula.data).difference(fitted))
-    labelled = [name for name in indices if frames.holds_labels(name, given[name])]
+    labelled = [name for name in indices if categories.holds_labels(name, given[name])]
     if known is not None and labelled:
         raise SymgdError(f"{labelled[0]!r} holds labels, but the fit has no levels of that name.")
-    own = fitted | {name: frames.levels_of(name, given[name]) for name in labelled}
+    own = fitted | {name: categories.levels_of(name, given[name]) for name in labelled}
     return shared_levels(formula, own) if own else {}
 
 
 def _value(name: str, value: Any, found: Labels, wanted: list[str] | None) -> Any:
     """One symbol's value as numbers. A frame's column names are noted in `found`."""
     if name in found.levels:
-        return frames.encode(name, value, found.levels[name])
+        return categories.encode(name, value, found.levels[name])
     if isinstance(value, float | int | np.ndarray):
         return as_numbers(name, value)
     if is_sparse(value):

@@ -14,13 +14,17 @@ from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.indices import index_range
 from symgd.compiler.graph.node import Array, Node, const
-from symgd.compiler.graph.walk import replace, topological
+from symgd.compiler.graph.walk import arrays_in, replace, topological
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.structure import Structure, size_names, structure
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
 
 Sizes = dict[str, int]
+
+# An index that asks for this many entries, and touches under this share of them, holds identifiers.
+_MANY_ENTRIES, _LEAST_TOUCHED = 10**6, 0.1
+_MANY_PENALISED = 2**24  # a penalty settles the other entries, as hashed features rely on
 
 
 def size_value(node: Node, sizes: Mapping[str, int]) -> Any:
@@ -121,10 +125,12 @@ def _least_lengths(
 ) -> Iterator[_Fact]:
     """An array of open length is as long as its indices need; a sum to n - 1 covers its array."""
     needs: dict[Node, list[Node]] = {}
-    for index, length, _ in known.entries:
+    for index, length, entry in known.entries:
         if bounds := index_range(index):
             needs.setdefault(length, []).append(tidy_index(bounds[1] + 1))
-        elif not size_names(length) <= sizes.keys() and (top := _top(dataset, index, greatest)):
+        elif not size_names(length) <= sizes.keys() and (
+            top := _top(dataset, index, entry, greatest)
+        ):
             needs.setdefault(length, []).append(top)
     for length, reaches in needs.items():
         reaches = [reach for reach in reaches if reach is not length]
@@ -134,7 +140,9 @@ def _least_lengths(
             yield from (_Fact(length, r, "the indices") for r in reaches if r.op == "size")
 
 
-def _top(dataset: Dataset, index: Node, greatest: Mapping[str, float] | None) -> Node | None:
+def _top(
+    dataset: Dataset, index: Node, entry: Node | None, greatest: Mapping[str, float] | None
+) -> Node | None:
     """One more than the greatest value of an index that is a column, shifted or not."""
     columns = [part for part in topological([index], lambda n: n.op == "load") if part.op == "load"]
     values = {**dataset.constants, **dataset.columns}
@@ -143,11 +151,27 @@ def _top(dataset: Dataset, index: Node, greatest: Mapping[str, float] | None) ->
     name = columns[0].attr.name
     most = greatest[name] if greatest and name in greatest else float(np.nanmax(values[name][...]))
     top = replace([index], {columns[0]: const(most)})[0]
-    return (
-        const(max(math.floor(top.attr) + 1, 1))
-        if top.op == "const" and math.isfinite(most)
-        else None
-    )
+    if top.op != "const" or not math.isfinite(most):
+        return None
+    length = max(math.floor(top.attr) + 1, 1)
+    if length > _MANY_ENTRIES and entry and entry.op == "load":
+        at_hand = not (greatest and name in greatest)
+        touched = len(np.unique(values[name][...])) if at_hand else dataset.rows
+        _refuse_identifiers(dataset.formula, name, entry.attr.name, length, touched)
+    return const(length)
+
+
+def _refuse_identifiers(
+    formula: Formula, index: str, array: str, length: int, touched: int
+) -> None:
+    many = _MANY_PENALISED if array in arrays_in([formula.penalty]) else _MANY_ENTRIES
+    if length > many and touched < _LEAST_TOUCHED * length:
+        raise SymgdError(
+            f"The numbers in {index!r} are positions, so {array!r} would need {length:,} entries, "
+            f"of which at most {touched:,} are used. If they are identifiers, give them as "
+            f"categories, as with pandas.Categorical({index}), or as text. If all those entries "
+            f"are meant, declare the length, as in '{array}[{length}]'."
+        )
 
 
 class _Solver:

@@ -1,0 +1,104 @@
+"""Columns of labels: text, categories and dates, from any library."""
+
+import datetime
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgd.errors import SymgdError, listing
+from symgd.runtime.data.frames import is_tabular, series_values, wrapped
+from symgd.runtime.data.levels import in_sorted_order
+from symgd.runtime.data.values import as_array, is_missing
+
+_LABEL_TYPES = (str, bytes, datetime.date, datetime.time, datetime.timedelta)
+_PANDAS_LABELS = ("Period", "Interval")
+
+
+def holds_labels(name: str, value: Any) -> bool:
+    """Whether a column is categorical, text or dates."""
+    if declared_order(value) is not None:
+        return True
+    array = as_array(name, series_values(value))
+    objects = array.flat if array.dtype.kind in "OT" else ()
+    return array.dtype.kind in "mM" or any(map(_is_label, objects))
+
+
+def _is_label(entry: Any) -> bool:
+    is_typed = isinstance(entry, _LABEL_TYPES) or type(entry).__name__ in _PANDAS_LABELS
+    return is_typed and not is_missing(entry)
+
+
+def declared_order(value: Any) -> list[Any] | None:
+    """The categories of a categorical column; empty where their order means nothing."""
+    if hasattr(value, "categories"):
+        return list(value.categories)
+    if not is_tabular(value):
+        return None
+    import narwhals as nw
+
+    series = wrapped(value)
+    if series.dtype == nw.Enum:
+        return list(series.dtype.categories)
+    if series.dtype != nw.Categorical:
+        return None
+    # An Arrow dictionary, in pandas or not, lists its values as they first appear.
+    return list(getattr(getattr(series.to_native(), "dtype", None), "categories", ()))
+
+
+def _entries(name: str, value: Any) -> np.ndarray:
+    """A column as Python objects. NumPy would make integers of times in nanoseconds."""
+    if is_tabular(value) and getattr(getattr(wrapped(value), "dtype", None), "time_zone", None):
+        return np.array(wrapped(value).to_list(), dtype=object)
+    array = as_array(name, series_values(value))
+    if array.dtype.kind not in "mM" or np.datetime_data(array.dtype)[0] != "ns":
+        return array.astype(object)
+    coarse = array.astype(f"{array.dtype.kind}8[us]")
+    if ((coarse == array) | np.isnat(array)).all():
+        return coarse.astype(object)
+    return np.where(np.isnat(array), np.nan, array.astype(str).astype(object))
+
+
+def levels_of(name: str, value: Any) -> list[Any]:
+    """The labels that are present: in their declared order, or sorted."""
+    present = {entry: entry for entry in set(_entries(name, value).flat) if not is_missing(entry)}
+    declared = [present[level] for level in declared_order(value) or () if level in present]
+    return declared or in_sorted_order(set(present))
+
+
+def encode(name: str, value: Any, levels: Sequence[Any]) -> np.ndarray:
+    """Labels as their positions among the levels; NaN where missing."""
+    array = _entries(name, value)
+    entries = array.ravel().tolist()
+    numbers = {level: float(number) for number, level in enumerate(levels)}
+    unseen = {entry for entry in set(entries).difference(numbers) if not is_missing(entry)}
+    spelt = {s: n for level, n in numbers.items() for s in _spellings(level)} if unseen else {}
+    for entry in unseen:
+        if (known := next((s for s in _spellings(entry) if s in spelt), None)) is not None:
+            numbers[entry] = spelt[known]
+    if unseen := unseen.difference(numbers):
+        raise SymgdError(
+            f"{name!r} holds {listing(sorted(map(_shown, unseen), key=str))}, which the fit never "
+            f"saw, so there is no effect for it. Its levels are {listing(map(_shown, levels))}."
+        )
+    return np.array([numbers.get(entry, np.nan) for entry in entries]).reshape(array.shape)
+
+
+def _shown(label: Any) -> Any:
+    return label if isinstance(label, str | int | float) else str(label)
+
+
+def _spellings(label: Any) -> Iterator[Any]:
+    """What else stands for a label.
+
+    A saved fit holds as text the levels that JSON has no type for, or times as their nanoseconds.
+    A day is also its midnight.
+    """
+    yield _shown(label)
+    if isinstance(label, datetime.timedelta):
+        span = np.timedelta64(label, "us")
+        yield from (str(span.item()), int(span.astype(np.int64)) * 1000)
+    elif isinstance(label, datetime.date) and not getattr(label, "tzinfo", None):
+        moment = np.datetime64(label, "us")
+        yield from (str(moment.item()), str(moment.item()).removesuffix(" 00:00:00"))
+        yield int(moment.astype(np.int64)) * 1000
