@@ -78,11 +78,12 @@ def fit_many(
 ) -> Fits:
     """Fit all the problems, wherever their data lies, and say once how many failed."""
     if uses_dask(data):
-        from symgd.fitting.many_in_dask import fit_groups
+        from symgd.fitting.many_in_dask import fit_groups, group_order
 
         options = replace(options, threads=options.threads or 1, progress=False)
         each = partial(_fit_all, model, start, by, weights, options, whole=False)
-        fits = Fits.joined(fit_groups(each, model.statement, data, start, by, weights))
+        parts = fit_groups(each, model.statement, data, start, by, weights)
+        fits = Fits.joined(parts, group_order(data, by))
     else:
         fits = _fit_all(model, start, by, weights, options, data, whole=True)
     if len(failed := np.flatnonzero(~fits.converged & (fits.status != "steps done"))):

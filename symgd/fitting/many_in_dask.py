@@ -9,6 +9,7 @@ import numpy as np
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, suggestion
 from symgd.fitting.space import Start
+from symgd.runtime.cluster.chunks import lazy_levels, partition_lengths
 from symgd.runtime.data.dataset import by_name
 from symgd.runtime.data.values import is_dask
 
@@ -38,6 +39,13 @@ def fit_groups(
     return [part for part in parts if part is not None]
 
 
+def group_order(data: Any, by: str) -> list[Any] | None:
+    """The groups in the order that they would have in memory, unless that is by value."""
+    column = by_name(data)[by]
+    categories = getattr(column.dtype, "categories", None)
+    return None if categories is None or categories.dtype.kind in "iufmM" else lazy_levels(column)
+
+
 def _as_frame(data: Any, columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """One DataFrame, and for each symbol its column there, or for a vector its columns by label."""
     import dask.dataframe as dd
@@ -45,10 +53,8 @@ def _as_frame(data: Any, columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     if hasattr(data, "map_partitions"):
         layout = {str(label): label for label in data.columns if str(label) in columns}
         return data[list(layout.values())], layout
-    arrays = {
-        n: v.to_dask_array(lengths=True) if hasattr(v, "map_partitions") else v
-        for n, v in columns.items()
-    }
+    rows = partition_lengths(columns)
+    arrays = {n: _plain(v).to_dask_array(rows[n]) if n in rows else v for n, v in columns.items()}
     lengths, pieces, layout = next(iter(arrays.values())).chunks[0], [], {}
     for number, (name, array) in enumerate(arrays.items()):
         if array.ndim > 2 or array.shape[0] != sum(lengths):
@@ -68,6 +74,11 @@ def _as_frame(data: Any, columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
             )
         )
     return dd.concat(pieces, axis=1), layout
+
+
+def _plain(table: Any) -> Any:
+    """An array has no categories, and Dask warns if it is left to drop them."""
+    return table.astype(object) if table.ndim == 1 and table.dtype == "category" else table
 
 
 def _fit_partition(frame: Any, shared: Any) -> Any:

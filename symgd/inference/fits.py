@@ -9,6 +9,7 @@ import numpy as np
 
 from symgd import pickles
 from symgd.errors import SymgdError, import_extra
+from symgd.runtime.data.categories import encode
 from symgd.runtime.data.points import split
 
 
@@ -74,13 +75,14 @@ class Fits:
         return vars(self.detached())
 
     @staticmethod
-    def joined(parts: Sequence["Fits"]) -> "Fits":
-        """The fits of disjoint groups, as one."""
+    def joined(parts: Sequence["Fits"], levels: Sequence[Any] | None = None) -> "Fits":
+        """The fits of disjoint groups, as one: sorted, or in the order of these `levels`."""
         if not parts or any(part.names != parts[0].names for part in parts):
             raise SymgdError(
                 "The groups have no rows, or differ in their parameters. Declare the shapes."
             )
-        order = np.argsort(np.concatenate([part.groups for part in parts]), kind="stable")
+        groups = np.concatenate([part.groups for part in parts])
+        order = np.argsort(encode("by", groups, levels) if levels else groups, kind="stable")
         errors: list[Any] = [part._settled() for part in parts]
         refusal = next((error for error in errors if isinstance(error, SymgdError)), None)
         names = ("x", "loss", "iterations", "status", "groups")

@@ -124,13 +124,13 @@ def _levels_of_all(
     own = {}
     for name in sorted(index_symbols(formula)):
         if name in lazy and given[name].dtype.kind in "OUSTmM":
-            own[name] = _levels(given[name])
+            own[name] = lazy_levels(given[name])
         elif name not in lazy and categories.holds_labels(name, given[name]):
             own[name] = categories.levels_of(name, given[name])
     return shared_levels(formula, own)
 
 
-def _levels(column: Any) -> list[Any]:
+def lazy_levels(column: Any) -> list[Any]:
     """The labels present, which are all that comes back of the column."""
     parts = dask.compute(*map(dask.delayed(_present), np.ravel(column.to_delayed())))
     present = {label for labels, _ in parts for label in labels}
