@@ -1,5 +1,7 @@
 """The formulas that come back: what a person would write, and usable in SymPy."""
 
+import pickle
+
 import numpy as np
 import oracle
 import pytest
@@ -125,6 +127,29 @@ def test_deep_shared_formula_is_not_expanded():
     at = {"r": 1.3, "x": 0.4}
     written = oracle.floats(oracle.evaluate(sg.hessian(RECURRENCE, "r x")[0, 0], at))
     close(written, sg.compile(RECURRENCE, "r x").hessian(at)[0, 0])
+
+
+def test_a_deep_shared_formula_prints_in_steps():
+    recurrence, at = "x = a;" + "x = r*x*(1 - x);" * 30 + "x", {"r": 3.5, "a": 0.4}
+    gradient, f = sg.gradient(recurrence, "r a"), sg.compile(recurrence, "r a")
+    for show in (str, repr, sp.latex, sp.pretty):
+        assert len(show(gradient)) < 100_000
+    value, _, steps = str(pickle.loads(pickle.dumps(gradient[0])))[1:-1].partition(" where ")
+    close(sg.compile(f"{steps}; {value}", "r a")(at), f.gradient(at)[0])
+
+
+def test_a_recurrence_of_vectors_prints_in_steps():
+    text = str(sg.gradient("x = a;" + "x = x + sin(x)/sum(x);" * 9 + "sum(x)", "a[n]"))
+    assert " where t1" in text and len(text) < 100_000
+
+
+@pytest.mark.parametrize(
+    "term", ["+x*{}", "-x*{}", "+sin(x)*x"], ids=["sums", "differences", "calls"]
+)
+def test_too_many_operations_are_refused_before_parsing(term, monkeypatch):
+    monkeypatch.delattr("symgd.compiler.read.parser._Parser")
+    with pytest.raises(sg.SymgdError, match="more than 500,000 operations"):
+        sg.compile("x" + "".join(map(term.format, range(170_000))), "x")
 
 
 def test_hessian_needs_a_scalar():

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from symgd import limits
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import as_number, mul_all
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, const
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
-from symgd.compiler.read.parser import Program, parse
+from symgd.compiler.read.parser import Program, check_operations, parse
 from symgd.compiler.read.ranks import array_operands, rank_candidates
 from symgd.compiler.read.scope import Scope, open_size_names
 from symgd.compiler.read.tensor import ShapeError, Tensor
@@ -171,11 +170,7 @@ class Statement:
             if not scope.learnt:
                 break
             scope.begin()
-        if len(topological(formula.roots)) > limits.GRAPH_NODES:
-            raise SymgdError(
-                f"The formula has more than {limits.GRAPH_NODES:,} operations, which is the limit. "
-                "Use arrays and data in place of repeated terms."
-            )
+        check_operations(len(topological(formula.roots)))
         return formula
 
     def _read(self, scope: Scope, ranks: Mapping[str, int]) -> Formula:

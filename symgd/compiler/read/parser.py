@@ -5,6 +5,7 @@ of stack on a sum of a few thousand terms.
 """
 
 import re
+from collections import Counter
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,9 +14,11 @@ from symgd import limits
 from symgd.errors import SymgdError
 
 NAME = r"`[^`]+`|[^\W\d]\w*"
+_NUMBER = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_COUNTED = re.compile(rf"\#[^\n]*|({_NUMBER}|(?:{NAME})\(?|\*\*|//|[<>=!]=|[-+*/^@%<>&|])")
 _TOKEN = re.compile(
     rf"""(?P<space>[^\S\n]+|\#[^\n]*|\\\r?\n)
-    |(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    |(?P<number>{_NUMBER})
     |(?P<name>{NAME})
     |(?P<sign>\*\*|[<>=!]=|//|\.T\b|[-+*/^@%<>=&|~(),;:\[\]\n])
     |(?P<stray>.)""",
@@ -82,7 +85,29 @@ def parse(text: str) -> Program:
             f"The formula has {len(text):,} characters; the limit is {limits.TEXT_LENGTH:,}. "
             "Use arrays and data in place of repeated terms."
         )
+    if len(text) > limits.GRAPH_NODES // 2:  # a character is at most two operations
+        check_operations(_typed_operations(text))
     return _Parser(text).program()
+
+
+def check_operations(count: int) -> None:
+    """Refuse a formula of so many operations, if that is too many."""
+    if count > limits.GRAPH_NODES:
+        raise SymgdError(
+            f"The formula has more than {limits.GRAPH_NODES:,} operations, which is the limit. "
+            "Use arrays and data in place of repeated terms."
+        )
+
+
+def _typed_operations(text: str) -> int:
+    """The operators and calls, and the distinct names and numbers, without parsing.
+
+    That is about the size of the graph, which would take a hundred times as long to build.
+    """
+    words = Counter(_COUNTED.findall(text.translate(_TYPOGRAPHY)))
+    del words[""]
+    typed = sum(n if w in _STRENGTH or w.endswith("(") else 1 for w, n in words.items())
+    return typed + words["-"]  # a subtraction is a negation and a sum
 
 
 class _Parser:

@@ -20,6 +20,7 @@ from symgd.compiler.graph import build
 from symgd.compiler.graph.build import add_all, as_condition, as_number, call, mul_all, select
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const, make
 from symgd.compiler.read.functions import RELATIONS, apply_function, is_function, raise_to
+from symgd.compiler.read.parser import check_operations
 from symgd.compiler.read.scope import Scope
 from symgd.compiler.read.sums import bind_index, close_sum
 from symgd.compiler.read.symbolic_matrices import MatrixReader, Maximum
@@ -76,8 +77,7 @@ class SympyReader:
                 stack.pop()
                 if id(top) not in self.done:
                     self.done[id(top)] = top, self._lower(top)
-            if len(self.done) + len(stack) > 2 * limits.GRAPH_NODES:
-                raise SymgdError(f"The formula has more than {limits.GRAPH_NODES:,} operations.")
+            check_operations((len(self.done) + len(stack)) // 2)
         return self.done[id(expr)][1]
 
     def formula(self, expr: Any) -> Tensor:
@@ -123,9 +123,13 @@ class SympyReader:
         return self.scope.substitute(body, dict(zip(places, operands, strict=True)))
 
     def _find_bound_symbols(self, expr: Any) -> None:
-        seen, stack = {id(expr): expr}, [expr]
+        """This first walk also counts the operations, long before they would all be lowered."""
+        seen, stack, operations = {id(expr): expr}, [expr], 0
         while stack:
             top = stack.pop()
+            if isinstance(top, sp.Add | sp.Mul | sp.Pow | sp.Function):
+                operations += max(len(top.args) - 1, 1)
+                check_operations(operations)
             if isinstance(top, sp.Sum | sp.Product | sp.Lambda):
                 for symbol in top.variables:
                     self._placeholder(symbol)

@@ -10,6 +10,7 @@ from symgd.compiler.graph.build import extent
 from symgd.compiler.graph.node import ONE, ZERO, Node
 from symgd.compiler.graph.walk import substitute
 from symgd.compiler.read.tensor import Tensor
+from symgd.compiler.targets.sympy.abridged import MOST_WRITTEN_OUT, abridged
 from symgd.compiler.targets.sympy.forms import FunctionMatrix, is_small
 from symgd.compiler.targets.sympy.matrices import MatrixWriter
 from symgd.compiler.targets.sympy.scalars import MOST_EVALUATED
@@ -53,7 +54,8 @@ class Block:
                 length = writer.scalar(extent(index))
                 indices[index], position = sp.Mod(position, length), sp.floor(position / length)
             indices.update(dict.fromkeys(side[:1], position))
-        return writer.scalar(self.node, indices)
+        entry = writer.scalar(self.node, indices)
+        return abridged(entry) if writer.measure(self.node) > MOST_WRITTEN_OUT else entry
 
     def written(self, writer: MatrixWriter) -> Any:
         """The block in matrix notation, or else by its entries."""
@@ -84,7 +86,8 @@ def _by_entries(grid: Sequence[Sequence[Block]], writer: MatrixWriter) -> Any:
     if len(grid) == len(grid[0]) == 1 and is_small(tops[1], lefts[1]):
         return sp.ImmutableMatrix(tops[1], lefts[1], lambda i, j: grid[0][0].entry(writer, i, j))
     i, j = writer.index("ij", 0), writer.index("ij", 1)
-    spell = Speller(all(writer.measure(b.node) <= MOST_EVALUATED for row in grid for b in row))
+    longest = max(writer.measure(block.node) for row in grid for block in row)
+    spell = Speller(longest <= MOST_EVALUATED)
     rows = []
     for top, row, height in zip(tops, grid, _steps(tops), strict=False):
         entries = [
@@ -92,7 +95,9 @@ def _by_entries(grid: Sequence[Sequence[Block]], writer: MatrixWriter) -> Any:
             for left, block, width in zip(lefts, row, _steps(lefts), strict=False)
         ]
         rows.append(_pick(j, lefts, entries, spell))
-    return FunctionMatrix(tops[-1], lefts[-1], sp.Lambda((i, j), _pick(i, tops, rows, spell)))
+    general = _pick(i, tops, rows, spell)
+    general = abridged(general) if longest > MOST_WRITTEN_OUT else general
+    return FunctionMatrix(tops[-1], lefts[-1], sp.Lambda((i, j), general))
 
 
 def _steps(starts: list[Any]) -> list[Any]:

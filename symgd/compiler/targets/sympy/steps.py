@@ -29,14 +29,18 @@ def name_steps(
     for node in order:
         done[node] = with_args(node, tuple(done[arg] for arg in node.args))
         lengths[node] = 1 if node.op == "load" else 1 + sum(lengths[arg] for arg in node.args)
-        limit = _SHORTEST_SHARED if uses[node] > 1 else _LONGEST_LINE
-        if lengths[node] >= limit and node.type in (REAL, INTEGER):
+        if deserves_a_name(lengths[node], uses[node]) and node.type in (REAL, INTEGER):
             axes = in_order(done[node].axes)
             step = _standard(done[node], axes)
             if step not in arrays:
                 arrays[step] = Array(next(names), step.shape)
             done[node], lengths[node] = load(arrays[step], *axes), 1
     return {array.name: step for step, array in arrays.items()}, [done[root] for root in roots]
+
+
+def deserves_a_name(length: int, uses: int) -> bool:
+    """Whether a part of this written length is better shown as a step."""
+    return length >= (_SHORTEST_SHARED if uses > 1 else _LONGEST_LINE)
 
 
 def _standard(node: Node, axes: tuple[Node, ...]) -> Tensor:
