@@ -59,6 +59,14 @@ def test_other_series_are_paired_by_position(data, slope):
     assert SLOPE.fit(data).x == pytest.approx([slope])
 
 
+def test_predict_holds_a_series_against_the_columns_of_the_fit():
+    c, x = pd.Series({"t": 1.0, "y": 0.0}), FRAME[["t", "y"]]
+    fit = LINEAR.fit({"x": x, "y": FRAME.y, "c": c})
+    assert fit.predict("a*dot(c, x)", {"x": x[["y", "t"]], "c": c}) == pytest.approx(FRAME.y)
+    with pytest.raises(sg.SymgdError, match="the columns of 'x'"):
+        fit.predict("a*dot(c, x)", {"x": x[["y", "t"]], "c": c[::-1]})
+
+
 def test_an_arrow_dictionary_in_pandas():
     frame = pa.table({"g": pa.array(list("baba")).dictionary_encode(), "y": Y})
     frame = frame.to_pandas(types_mapper=pd.ArrowDtype)

@@ -19,10 +19,10 @@ class Fingerprint(NamedTuple):
     order: int
 
 
-def axes_of(value: Any) -> list[Any]:
-    """The index of a pandas Series, or the index and the columns of a DataFrame."""
+def _index(value: Any) -> Any:
+    """The index of a pandas Series or DataFrame, or None."""
     native = value.to_native() if hasattr(type(value), "to_native") else value
-    return list(native.axes) if hasattr(native, "iloc") and not is_dask(native) else []
+    return native.index if hasattr(native, "iloc") and not is_dask(native) else None
 
 
 def fingerprint(index: Any) -> Fingerprint:
@@ -69,7 +69,8 @@ def compare_fingerprints(prints: Mapping[str, Fingerprint]) -> None:
 
 def row_indices(columns: Mapping[str, Any]) -> dict[str, Any]:
     """The index of each value that has one, by the words for it."""
-    return {index_of(name): axes[0] for name, value in columns.items() if (axes := axes_of(value))}
+    found = {index_of(name): _index(value) for name, value in columns.items()}
+    return {owner: index for owner, index in found.items() if index is not None}
 
 
 def index_of(name: str) -> str:
@@ -77,13 +78,15 @@ def index_of(name: str) -> str:
     return f"the index of {name!r}"
 
 
-def check_alignment(columns: Mapping[str, Any], constants: Mapping[str, Any]) -> None:
-    """Hold rows against rows, and constant vectors against each other and against column names."""
+def check_alignment(
+    columns: Mapping[str, Any], constants: Mapping[str, Any], headers: Mapping[str, list[str]]
+) -> None:
+    """Hold rows against rows, and constants against each other and the frames' columns as read."""
     refuse_reordered(row_indices(columns))
-    vectors = row_indices(constants)
-    tables = [(name, axes_of(value)) for name, value in {**columns, **constants}.items()]
-    refuse_reordered(vectors)
-    for name, axes in tables:
-        if len(axes) == 2:
-            others = {owner: index for owner, index in vectors.items() if owner != index_of(name)}
-            refuse_reordered({**others, f"the columns of {name!r}": axes[1]})
+    refuse_reordered(vectors := row_indices(constants))
+    for name, labels in headers.items():
+        others = {owner: ix.map(str) for owner, ix in vectors.items() if owner != index_of(name)}
+        if others:
+            from pandas import Index
+
+            refuse_reordered({**others, f"the columns of {name!r}": Index(labels)})

@@ -56,7 +56,8 @@ def read_dataset(
     rows = _count_rows(columns, stacked)
     _refuse_whole_columns(formula, constants, columns, rows)
     originals = {**given, WEIGHT: given[weights] if isinstance(weights, str) else weights}
-    check_alignment(*({shown(n): originals[n] for n in part} for part in (columns, constants)))
+    by_row, whole = ({shown(n): originals[n] for n in part} for part in (columns, constants))
+    check_alignment(by_row, whole, found.columns)
     return Dataset(formula, constants, columns, rows, given, found, stacked, statement.backend)
 
 
