@@ -91,7 +91,8 @@ class Function(Model):
         if binding is None:
             return Function(Statement(**restated(statement)))
         kind = binding["kind"]
-        stated = Statement(**restated(statement), per_row=True, scalar=kind != "least squares")
+        scalar = kind != "least squares"
+        stated = Statement(**restated(statement), per_row=True, scalar=scalar, kind=kind)
         dataset = read_dataset(stated, binding["data"], weights=binding["weights"])
         dataset = replace(dataset, labels=Labels(*binding["labels"]), dropped=binding["dropped"])
         problem = Problem(stated, kind, binding["reduction"], dataset, binding["threads"])

@@ -60,6 +60,7 @@ class Loss(Model, Pickled):
             per_row=True,
             scalar=scalar,
             backend=backend,
+            kind=self._kind,
         )
         super().__init__(statement, self._kind, reduction)
 
@@ -209,7 +210,7 @@ class LeastSquares(Loss):
     Parameters
     ----------
     formula : str, SymPy expression, or a list of them
-        One row's residual, or residuals.
+        One row's residual, or residuals. Text may end in ``y ~ model``, for ``y - model``.
     params, penalty, reduction, backend
         As for `Loss`.
     """
@@ -223,7 +224,7 @@ class Likelihood(Loss):
     Parameters
     ----------
     formula : str or SymPy expression
-        One row's log-density.
+        One row's log-density. Text may end in ``y ~ normal(m, s)``, or another density.
     params, penalty, reduction, backend
         As for `Loss`.
     """

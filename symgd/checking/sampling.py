@@ -126,6 +126,8 @@ class Sampler:
             value = value * rng.choice([-1, 1, 1]) * 10 ** (rng.uniform(-1, 1) * attempt / 60)
         if len(shape) == 2 and shape[0] == shape[1] and attempt % 3 == 1:
             value = value / 2 + np.eye(shape[0])  # a positive determinant
+        if attempt % 2 and self.formula.demands.requirements and array.name in self.formula.data:
+            value = np.floor(np.abs(value) + 0.5)  # a density may take only counts
         return np.abs(value) if array.sign else value
 
     def _faults(self, sample: Sample) -> float:

@@ -20,13 +20,17 @@ from symgd.runtime.data.levels import only_picks_effects
 
 @dataclass(frozen=True)
 class Rows:
-    """What a fit needs from the table. `headers` names the columns of each symbol."""
+    """What a fit needs from the table. `headers` names the columns of each symbol.
+
+    `numbers` are those of the rows that were kept, as a spreadsheet shows them.
+    """
 
     data: dict[str, Any]
     headers: dict[str, list[str]]
     weights: np.ndarray | None
     groups: Any
     dropped: int
+    numbers: Any
 
 
 def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Rows:
@@ -63,6 +67,7 @@ def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Row
         weights,
         pandas.Series(_categories(labels[by[0]][kept])) if by else None,
         int((~kept).sum()),
+        table.cells.index[kept],
     )
 
 

@@ -1,7 +1,7 @@
 """Fit a formula to the columns of a CSV, TSV or Parquet file.
 
 examples:
-  symgd fit decay.csv --least-squares "y - a*exp(-k*t)" --params a,k --start a=1,k=0.1
+  symgd fit decay.csv --least-squares "y ~ a*exp(-k*t)" --params a,k --start a=1,k=0.1
   symgd fit decay.csv --least-squares "y - a*exp(-k*t)" --params a,k --by well --save wells.csv
   symgd fit people.csv --likelihood "s = dot(w, x) + b; y*s - log(1 + exp(s))" --params w,b \\
       --columns x=age,height --columns y=insured --json
@@ -34,9 +34,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _add_model(group: Any) -> None:
     kind = group.add_mutually_exclusive_group(required=True).add_argument
-    kind("--least-squares", metavar="FORMULA", help="one row's residual")
+    kind("--least-squares", metavar="FORMULA", help="'y ~ model', or one row's residual")
     kind("--loss", metavar="FORMULA", help="one row's loss")
-    kind("--likelihood", metavar="FORMULA", help="one row's log-density")
+    kind("--likelihood", metavar="FORMULA", help="'y ~ normal(m, s)', or one row's log-density")
     add = group.add_argument
     add("--params", required=True, metavar="NAMES", help="what is fitted, such as a,k")
     _add_pairs(group, "--columns", values.column, "x=A,B", "a symbol's column, or a vector's")
@@ -87,6 +87,7 @@ def run(options: argparse.Namespace) -> int:
     from symgd.cli import picture, results
     from symgd.cli.columns import rows_for
     from symgd.cli.table import read_table
+    from symgd.runtime.data.support import OutsideSupport
 
     _check(options)
     figure = picture.blank(options.plot) if options.plot else None
@@ -99,7 +100,11 @@ def run(options: argparse.Namespace) -> int:
     settings = {
         name: value for name in names if (value := getattr(options, name)) not in ({}, None)
     }
-    result = (results.Grouped if options.by else results.Single)(loss, rows, settings)
+    try:
+        result = (results.Grouped if options.by else results.Single)(loss, rows, settings)
+    except OutsideSupport as error:
+        where = "" if error.row is None else f" in row {rows.numbers[error.row]}"
+        raise SymgdError(error.told(where)) from None
     _show(results.as_json(result.document()) if options.json else result.text(options.by))
     if options.save:
         result.save(options.save, options.by)

@@ -13,6 +13,7 @@ from symgd.runtime.data.alignment import refuse_reordered, row_indices
 from symgd.runtime.data.dataset import Dataset, shown
 from symgd.runtime.data.missing import check_missing, without_missing
 from symgd.runtime.data.reading import read_dataset
+from symgd.runtime.data.support import check_support
 from symgd.runtime.data.values import as_numbers, missing_rows, name_of
 from symgd.solvers.batch import Problems
 
@@ -23,6 +24,7 @@ def divide(
     """Read the data, and find each problem's rows."""
     check_missing(missing)
     dataset = read_dataset(statement, data, weights=weights, stacks=by is None)
+    check_support(dataset)
     return _stacked(dataset, missing) if by is None else (dataset, _grouped(dataset, by, missing))
 
 

@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from symgd.compiler.graph.node import Array
+from symgd.compiler.graph.build import in_order
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.indices import reads_data
+from symgd.compiler.graph.node import Array, Node
 from symgd.errors import SymgdError
 from symgd.fitting.labels import entry_names
 from symgd.fitting.options import Options
@@ -82,9 +85,25 @@ class Space:
             self._bound(name, pair)
         for span in (self.spans[param.name] for param in params if param.sign):
             self.lower[span] = np.maximum(self.lower[span], 0)
+        for entry, pair in dataset.formula.demands.bounds.items():
+            self._narrow(entry, pair, sizes)
         self.require(self.lower <= self.upper, "has bounds that leave it no value")
         if options.fixed:
             self._fix(points.named_point(options.fixed, params, "fixed"))
+
+    def _narrow(self, entry: Node, pair: tuple[float, float], sizes: Sizes) -> None:
+        """Bound what a density takes bare. An index from the data may pick any entry."""
+        name, run = entry.attr.name, Interpreter(sizes)
+        axes = in_order(entry.axes)
+        at = tuple(
+            slice(None) if reads_data(index) else np.asarray(run.aligned(index, axes), int)
+            for index in entry.args
+        )
+        held = np.zeros(self.shapes[name], bool)
+        held[at] = True
+        flat = self.spans[name].start + np.flatnonzero(held)
+        self.lower[flat] = np.maximum(self.lower[flat], pair[0])
+        self.upper[flat] = np.minimum(self.upper[flat], pair[1])
 
     def _fix(self, fixed: dict[str, np.ndarray]) -> None:
         values = points.fill(np.full(self.size, np.nan), fixed, self.shapes)

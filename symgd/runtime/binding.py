@@ -6,6 +6,7 @@ from symgd.compiler.read.formula import Statement
 from symgd.runtime.data.dataset import Labels, by_name
 from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.reading import read_dataset
+from symgd.runtime.data.support import check_support
 from symgd.runtime.data.values import is_dask
 from symgd.runtime.problem import Problem
 
@@ -32,6 +33,7 @@ def bind_loss(
 
         return bind_collections(statement, kind, reduction, data, weights, missing, labels, threads)
     dataset = read_dataset(statement, data, weights=weights, labels=labels)
+    check_support(dataset)
     if missing is not None:
         dataset = without_missing(dataset, missing)
     return Problem(statement, kind, reduction, dataset, threads, unscanned=missing is None)

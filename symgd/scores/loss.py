@@ -17,7 +17,7 @@ from symgd.runtime.pointwise import pointwise
 
 @functools.lru_cache(maxsize=64)
 def _remembered(formula: Any) -> Statement:
-    return Statement(formula, None, per_row=True, scalar=True)
+    return Statement(formula, None, per_row=True, scalar=True, kind="loss")
 
 
 def statement_of(formula: Any) -> Statement:

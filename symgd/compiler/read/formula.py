@@ -3,7 +3,7 @@
 import functools
 import numbers
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
@@ -15,8 +15,9 @@ from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
 from symgd.compiler.read.parser import Program, check_operations, parse
 from symgd.compiler.read.ranks import array_operands, rank_candidates
+from symgd.compiler.read.relations import Demands, relation_of
 from symgd.compiler.read.scope import Scope, open_size_names
-from symgd.compiler.read.tensor import ShapeError, Tensor
+from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.compiler.read.text import TextReader
 from symgd.errors import SymgdError, listing, suggestion
 
@@ -37,6 +38,7 @@ class Formula:
     equalities : pairs of lengths that must be equal, each aliased size among them.
     entries : pairs of an index and the length that it must stay under.
     originals : the user's own SymPy object for each name that has one.
+    demands : what a density asks of the data and of the parameters.
     """
 
     outputs: tuple[Tensor, ...]
@@ -47,6 +49,7 @@ class Formula:
     equalities: tuple[tuple[Node, Node], ...]
     entries: tuple[tuple[Node, Node], ...]
     originals: Mapping[str, Any]
+    demands: Demands = field(default_factory=Demands)
 
     @property
     def is_scalar(self) -> bool:
@@ -83,6 +86,11 @@ class Statement:
     per_row : whether this is one row's loss, where `X @ w` most likely means a dot product.
     scalar : whether the value must be one number.
     backend : what compiles its kernels; one of `BACKENDS`.
+    kind : "function", "loss", "least squares" or "likelihood", which says what `~` may mean.
+
+    Attributes
+    ----------
+    relation : where the formula is one text that ends in `y ~ ...`, its two sides; else None.
     """
 
     def __init__(
@@ -94,6 +102,7 @@ class Statement:
         per_row: bool = False,
         scalar: bool = False,
         backend: str = "auto",
+        kind: str = "function",
     ) -> None:
         if not (isinstance(backend, str) and backend in BACKENDS):
             raise SymgdError(
@@ -101,7 +110,7 @@ class Statement:
                 f"{suggestion(str(backend), BACKENDS)}"
             )
         self.formula, self.penalty, self.backend = formula, penalty, backend
-        self.per_row, self.scalar = per_row, scalar
+        self.per_row, self.scalar, self.kind = per_row, scalar, kind
         self.declared = [] if params is None else declarations(params)
         items = _items(formula)
         self._listed = items is not None
@@ -109,6 +118,11 @@ class Statement:
         self._sources.append(_source(0 if penalty is None else penalty))
         self._lowered: dict[frozenset[tuple[str, int]], Formula] = {}
         self._programs = [source for source in self._sources if isinstance(source, Program)]
+        self._relations = [
+            relation_of(source, kind) if isinstance(source, Program) else None
+            for source in self._sources[:-1]
+        ]
+        self.relation = None if self._listed else self._relations[0]
         pieces = [piece for program in self._programs for piece in program.pieces]
         # The names in text whose number of axes data may tell.
         self.open_names = {piece.text for piece in pieces if piece.kind == "name"}.difference(
@@ -119,7 +133,11 @@ class Statement:
 
     def __reduce__(self) -> tuple[Any, ...]:
         restate = functools.partial(
-            Statement, per_row=self.per_row, scalar=self.scalar, backend=self.backend
+            Statement,
+            per_row=self.per_row,
+            scalar=self.scalar,
+            backend=self.backend,
+            kind=self.kind,
         )
         return restate, (self.formula, self.declared or None, self.penalty)
 
@@ -175,7 +193,11 @@ class Statement:
 
     def _read(self, scope: Scope, ranks: Mapping[str, int]) -> Formula:
         results = self._read_sources(scope, ranks)
-        penalty = results.pop()
+        names = {declaration.name for declaration in self.declared}
+        penalty, demands = results.pop(), Demands(names)
+        for position, (relation, parts) in enumerate(zip(self._relations, results, strict=True)):
+            if relation and isinstance(parts, list):
+                results[position] = relation.lower(parts, Tensors(scope), demands)
         if isinstance(penalty, list) or penalty.rank:
             raise ShapeError(
                 "The penalty must be one number. Sum it, as in sum(w**2) or dot(w, w)."
@@ -190,7 +212,6 @@ class Statement:
                 "LeastSquares for a list of residuals."
             )
         params = tuple(_parameter(scope, d.name, ranks.get(d.name, 0)) for d in self.declared)
-        names = {param.name for param in params}
         return Formula(
             outputs=tuple(Tensor(as_number(t.node), t.axes) for t in outputs),
             listed=listed,
@@ -200,6 +221,7 @@ class Statement:
             equalities=(*scope.aliases.items(), *scope.equalities),
             entries=tuple(scope.entries),
             originals=scope.originals,
+            demands=demands,
         )
 
     def _read_sources(self, scope: Scope, ranks: Mapping[str, int]) -> list[Tensor | list[Tensor]]:

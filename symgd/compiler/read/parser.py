@@ -32,6 +32,10 @@ _STRENGTH = {
     "-": 8, "*": 9, "/": 9, "//": 9, "%": 9, "@": 9, "**": 11, "^": 11,
 }  # fmt: skip
 _PREFIX_STRENGTH = {"not": 4, "-": 10, "+": 10, "~": 10}
+_HINTS = {
+    "=": "; state a model with ~, or write an equation as one side minus the other",
+    "~": "; only the last line may state a model with ~, and only once",
+}
 
 
 class Token(NamedTuple):
@@ -159,7 +163,7 @@ class _Parser:
 
     def _unexpected(self, wanted: str) -> SymgdError:
         found = repr(self.next.text) if self.next.text else "the end"
-        hint = {"=": "; write an equation as one side minus the other"}.get(self.next.kind, "")
+        hint = _HINTS.get(self.next.kind, "")
         if self.next.kind in _STRENGTH and self.tokens[self.position - 1].text == "\n":
             hint = "; put brackets round an expression that runs over several lines"
         if self.next.kind in ("name", "number", "("):
@@ -182,10 +186,16 @@ class _Parser:
             self._piece("step", unquoted(name.text), [self._run()], name.start)
             self._expect(";", "end")
         if self.next.kind == "end":
-            raise self._error("it must end with an expression", self.next.start)
+            hint = "; state a model with ~, as in y ~ a*t" * bool(self.result.pieces)
+            raise self._error(f"it must end with an expression{hint}", self.next.start)
         if self.next.kind == "+" and self.result.pieces:  # meant to continue the last step
             raise self._unexpected("the result")
-        self._run()
+        start, result = self.next.start, self._run()
+        if self._take("~"):  # `relations.py` gives the pair its meaning
+            self._piece("list", "~", [result, self._run()], start)
+            if any(token.kind not in (";", "end") for token in self.tokens[self.position :]):
+                self._expect(";")
+                raise self._error("only the last line may state a model with ~", start)
         while self._take(";"):
             pass
         self._expect("end")

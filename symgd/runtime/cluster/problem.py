@@ -22,6 +22,7 @@ from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.points import Shapes
 from symgd.runtime.data.reading import check_weights
 from symgd.runtime.data.sizes import Sizes, find_sizes
+from symgd.runtime.data.support import check_support
 from symgd.runtime.data.values import missing_rows
 from symgd.runtime.evaluator import Evaluator, scale_for, total_weight
 from symgd.runtime.problem import Found, Problem
@@ -214,6 +215,8 @@ def bind_collections(
         drops=missing == "drop",
         survey=survey,
     )
+    if outline.formula.demands.requirements:
+        replace(problem, drops=False).findings(check_support)
     if missing is None and WEIGHT not in outline.columns and not index_symbols(outline.formula):
         return problem
     parts = problem.findings(functools.partial(_surveyed, missing != "drop"))

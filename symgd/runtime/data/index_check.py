@@ -110,7 +110,7 @@ def _check_closely(
         fault = where_used(fault, entry, dataset.formula)
     fault, by_row = by_rows(clip_indices([fault, index]), dataset.columns)
     needed = arrays_in([fault, by_row])
-    for first, values in _blocks(dataset, needed):
+    for first, values in blocks(dataset, needed):
         interpreter = Interpreter({**values, **sizes})
         rows = np.flatnonzero(_by_row(interpreter, fault).any(axis=1))
         if len(rows):
@@ -125,7 +125,8 @@ def _by_row(interpreter: Interpreter, node: Node) -> np.ndarray:
     return np.asarray(values.reshape(len(values), -1))
 
 
-def _blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+def blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The named symbols' values for the interpreter, a few rows at a time, with the first row."""
     columns = {name: value for name, value in dataset.columns.items() if name in needed}
     problems = max((len(columns[name]) for name in dataset.stacked & columns.keys()), default=1)
     for problem in range(problems):
