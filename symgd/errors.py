@@ -5,6 +5,10 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+# The share of letters that a near match has in common. One wrong or swapped letter of three is
+# near, but "re" is not near "relu".
+_NEAR, _NEAR_AT_ONE_LENGTH = 0.75, 0.65
+
 
 class SymgdError(ValueError):
     """A refusal. The message names the cause and the way out."""
@@ -21,8 +25,11 @@ class ConvergenceWarning(UserWarning):
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" for the known name nearest to a misspelt one, or nothing."""
     by_folded = {other.strip().casefold(): other for other in known if other != name}
-    nearest = difflib.get_close_matches(name.strip().casefold(), by_folded, n=1)
-    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+    typed = name.strip().casefold()
+    for nearest in difflib.get_close_matches(typed, by_folded, cutoff=_NEAR_AT_ONE_LENGTH):
+        if len(nearest) == len(typed) or difflib.get_close_matches(typed, [nearest], cutoff=_NEAR):
+            return f" Did you mean {by_folded[nearest]!r}?"
+    return ""
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -11,8 +11,8 @@ from agreement import all_agree, close
 from formulas import A, B, M, X, a, b, case, g, i, j, m, n, p, v, w, x, y
 
 import symgd as sg
+from symgd.compiler.read.array_functions import array_functions
 from symgd.compiler.read.functions import function_names
-from symgd.compiler.read.text import array_functions
 
 U, V = sp.MatrixSymbol("U", m, 2), sp.MatrixSymbol("V", n, 2)
 H = sp.MatrixSymbol("H", m, m)

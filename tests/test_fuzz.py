@@ -10,8 +10,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import symgd as sg
+from symgd.compiler.read.array_functions import array_functions
 from symgd.compiler.read.functions import function_names
-from symgd.compiler.read.text import array_functions
 
 MANY = settings(max_examples=max(150, settings().max_examples))
 ATOMS = [

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from symgd.inference.fit import Fit
     from symgd.inference.fits import Fits
 
+_OF_DATA = ("weights", "missing")  # the options that say how the data is read
+
 
 class Loss(Model, Pickled):
     """A loss that is the mean, or the sum, of a formula over rows.
@@ -162,7 +164,7 @@ class Loss(Model, Pickled):
         from symgd.fitting.tuning import with_tuned_constants
 
         column = weights if isinstance(weights, str) else None
-        checked = replace(read_options(options), weights=column, missing=missing)
+        checked = replace(read_options(options, taken=_OF_DATA), weights=column, missing=missing)
         scan = None if missing == "refuse" else missing
         if checked.tune:  # a constant that is tuned needs no value of its own
             data = with_tuned_constants(data, checked.tune)
@@ -200,7 +202,8 @@ class Loss(Model, Pickled):
         from symgd.api.fitting import fit_many
         from symgd.fitting.options import read_options
 
-        checked = read_options(options, ("validation", "patience", "tune", "starts", "path"))
+        without = ("validation", "patience", "tune", "starts", "path")
+        checked = read_options(options, without, ("by", *_OF_DATA))
         return fit_many(self, data, start, by, weights, replace(checked, missing=missing))
 
 

@@ -35,15 +35,21 @@ class Options:
     missing: str = "refuse"
 
 
-def read_options(given: Mapping[str, Any], without: Collection[str] = ()) -> Options:
-    """Check options. None means the default; those named in `without` do not apply."""
+def read_options(
+    given: Mapping[str, Any], without: Collection[str] = (), taken: Collection[str] = ()
+) -> Options:
+    """Check options. None means the default.
+
+    Those named in `without` do not apply, and the caller has `taken` some for itself.
+    """
     known = [f.name for f in fields(Options) if f.name not in (*without, "weights", "missing")]
     given = {name: value for name, value in given.items() if value is not None}
     for name in sorted(given.keys() - set(known)):
         hint = " Put it in the method, as in method=sg.GD(lr=0.1)." * (name in ("lr", "momentum"))
+        every = [*known, *taken]
         raise SymgdError(
-            f"There is no option {name!r} here.{hint or suggestion(name, known)} "
-            f"The options are {listing(known, len(known))}."
+            f"There is no option {name!r} here.{hint or suggestion(name, every)} "
+            f"The options are {listing(every, len(every))}."
         )
     for name, least in (("max_iter", 0), ("seed", 0), ("patience", 1)):
         if name in given:

@@ -10,6 +10,7 @@ from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Statement
 from symgd.compiler.read.parser import parse
+from symgd.compiler.read.syntax import names_in
 from symgd.errors import SymgdError
 from symgd.inference.fit import Fit
 from symgd.runtime.binding import uses_dask
@@ -56,9 +57,8 @@ def _with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
         return [_with_steps(item, steps) for item in formula]
     if not isinstance(formula, str):
         return formula
-    pieces = parse(formula).pieces
-    own = {piece.text for piece in pieces if piece.kind == "step"}
-    needed = {piece.text for piece in pieces if piece.kind == "name"} - own
+    program = parse(formula)
+    needed = set(names_in(program.pieces)).difference(step.name for step in program.steps)
     chosen: list[str] = []
     for name, (text, names) in reversed(list(steps.items())):
         if name.rstrip("`") in needed:

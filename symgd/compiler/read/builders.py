@@ -9,11 +9,21 @@ from symgd.compiler.read.scope import open_size_names
 from symgd.errors import SymgdError
 
 
+class _NoSuchEntry(SymgdError, IndexError):
+    """A refusal that also ends a loop over the entries."""
+
+
 class Vector(sp.MatrixSymbol):
     """A column that takes one index, symbolic or not."""
 
     def __getitem__(self, key: Any) -> Any:
-        return super().__getitem__(key if isinstance(key, tuple) else (key, 0))
+        try:
+            return super().__getitem__(key if isinstance(key, tuple) else (key, 0))
+        except IndexError:
+            raise _NoSuchEntry(
+                f"{self.name}[{key}] is outside the vector, which has {self.rows} entries. "
+                f"Indices count from 0, so the last is {self.name}[{self.rows - 1}]."
+            ) from None
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return vector, (self.name, self.rows)

@@ -13,10 +13,12 @@ from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, const
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
-from symgd.compiler.read.parser import Program, check_operations, parse
+from symgd.compiler.read.inline import inlined
+from symgd.compiler.read.parser import check_operations, parse
 from symgd.compiler.read.ranks import array_operands, rank_candidates
 from symgd.compiler.read.relations import Demands, relation_of
 from symgd.compiler.read.scope import Scope, open_size_names
+from symgd.compiler.read.syntax import Program
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.compiler.read.text import TextReader
 from symgd.errors import SymgdError, listing, suggestion
@@ -124,12 +126,16 @@ class Statement:
         ]
         self.relation = None if self._listed else self._relations[0]
         pieces = [piece for program in self._programs for piece in program.pieces]
+        stepped = (text for program in self._programs for text in program.declarations)
+        everything = [*self.declared, *(each for text in stepped for each in declarations(text))]
+        self._shaped = [each for each in everything if each.lengths is not None]
         # The names in text whose number of axes data may tell.
-        self.open_names = {piece.text for piece in pieces if piece.kind == "name"}.difference(
+        names = [*(p.text for p in pieces if p.kind == "name"), *(d.name for d in self._shaped)]
+        self.open_names = set(names).difference(
             (piece.text for piece in pieces if piece.kind == "step"),
             (declaration.name for declaration in self.declared),
         )
-        self.needs_arrays = any(map(array_operands, pieces))
+        self.needs_arrays = any(array_operands(p) or p.kind == "transpose" for p in pieces)
 
     def __reduce__(self) -> tuple[Any, ...]:
         restate = functools.partial(
@@ -153,15 +159,11 @@ class Statement:
 
     def steps(self) -> dict[str, tuple[str, list[str]]]:
         """Each named step of the text: as it was typed, and the names that it uses."""
-        found, names = dict[str, tuple[str, list[str]]](), list[str]()
-        for program in self._programs:
-            for piece in program.pieces:
-                names += [piece.text] * (piece.kind == "name")
-                if piece.kind == "step":
-                    key = piece.text
-                    while key in found:  # a name that is assigned again; no name holds a backtick
-                        key += "`"
-                    found[key], names = (program.text[piece.start : piece.end], names), []
+        found: dict[str, tuple[str, list[str]]] = {}
+        for key, text, uses in (step for program in self._programs for step in program.steps):
+            while key in found:  # a name that is assigned again; no name holds a backtick
+                key += "`"
+            found[key] = text, uses
         return found
 
     def lower(self, ranks: Mapping[str, int] | None = None) -> Formula:
@@ -172,7 +174,7 @@ class Statement:
         return self._lowered[key]
 
     def _first_that_fits(self, known: dict[str, int]) -> Formula:
-        known |= {d.name: len(d.lengths) for d in self.declared if d.lengths is not None}
+        known |= {each.name: len(each.lengths or ()) for each in self._shaped}
         errors = []
         for ranks in rank_candidates(self._programs, known, capitals_are_matrices=not self.per_row):
             try:
@@ -226,9 +228,8 @@ class Statement:
 
     def _read_sources(self, scope: Scope, ranks: Mapping[str, int]) -> list[Tensor | list[Tensor]]:
         """SymPy goes first, as it knows shapes that text leaves open."""
-        for declaration in self.declared:
-            if declaration.lengths is not None:
-                _declare_from_text(scope, declaration)
+        for declaration in self._shaped:
+            _declare_from_text(scope, declaration)
         results: dict[int, Tensor | list[Tensor]] = {}
         symbols = [d.symbol for d in self.declared if d.symbol is not None]
         if symbols or any(map(is_sympy, self._sources)):
@@ -263,7 +264,7 @@ def _items(formula: Any) -> list[Any] | None:
 
 def _source(item: Any) -> Any:
     if isinstance(item, str):
-        return parse(item)
+        return inlined(parse(item))
     if is_sympy(item) and hasattr(item, "args"):
         return item
     if isinstance(item, numbers.Real):

@@ -7,10 +7,10 @@ of stack on a sum of a few thousand terms.
 import re
 from collections import Counter
 from collections.abc import Generator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from symgd import limits
+from symgd.compiler.read.syntax import Program, Step, Syntax, names_in
 from symgd.errors import SymgdError
 
 NAME = r"`[^`]+`|[^\W\d]\w*"
@@ -44,34 +44,6 @@ class Token(NamedTuple):
     kind: str
     text: str
     start: int
-
-
-@dataclass(eq=False)
-class Syntax:
-    """A piece of a formula.
-
-    `kind` is "number", "name", "truth", "operator", "prefix", "compare", "if", "call", "index",
-    "slice", "transpose", "list", "step" or "omitted" (a missing end of a slice).
-    """
-
-    kind: str
-    text: str
-    children: list["Syntax"]
-    start: int
-    end: int
-
-
-@dataclass
-class Program:
-    """A parsed text: its pieces with operands first, so the last is the result."""
-
-    text: str
-    pieces: list[Syntax] = field(default_factory=list)
-
-    def quote(self, piece: Syntax) -> str:
-        """The piece as the user typed it, shortened for a message."""
-        typed = self.text[piece.start : piece.end]
-        return repr(typed if len(typed) <= 60 else f"{typed[:40]} ... {typed[-15:]}")
 
 
 Parsing = Generator["Parsing", Syntax, Syntax]
@@ -121,6 +93,7 @@ class _Parser:
         self.result = Program(text)
         self.tokens = self._tokenise(text)
         self.position = 0
+        self.depths: dict[Syntax, int] = {}  # how many indices each comprehension nests
 
     def _tokenise(self, text: str) -> list[Token]:
         tokens: list[Token] = []
@@ -171,24 +144,45 @@ class _Parser:
         return self._error(f"expected {wanted} but found {found}{hint}", self.next.start)
 
     def _piece(self, kind: str, text: str, children: list[Syntax], start: int) -> Syntax:
-        last = self.tokens[self.position - 1]
-        self.result.pieces.append(Syntax(kind, text, children, start, last.start + len(last.text)))
+        self.result.pieces.append(Syntax(kind, text, children, start, self._last_end()))
         return self.result.pieces[-1]
+
+    def _last_end(self) -> int:
+        last = self.tokens[self.position - 1]
+        return last.start + len(last.text)
+
+    def _take_word(self, word: str) -> Token | None:
+        """Take a word that is a keyword in this place alone, and a name in any other."""
+        return self._take("name") if self.next.text == word else None
+
+    def _follows(self, *kinds: str) -> bool:
+        ahead = self.tokens[self.position : self.position + len(kinds)]
+        return tuple(token.kind for token in ahead) == kinds
+
+    def _after(self, position: int, *kinds: str) -> int:
+        """The position of the first token from here on that is of another kind."""
+        while self.tokens[position].kind in kinds:
+            position += 1
+        return position
+
+    def _bind(self, binder: Syntax, pieces: list[Syntax]) -> None:
+        """Make the binder's name stand for it, in some pieces."""
+        if binder.text == "pi":
+            raise self._error("pi is reserved, so choose another name", binder.start)
+        for piece in pieces:
+            if piece.kind == "name" and piece.text == binder.text:
+                piece.kind, piece.children = "bound", [binder]
 
     def program(self) -> Program:
         while True:
-            while self._take(";"):
-                pass
-            name = self.next
-            if name.kind != "name" or self.tokens[self.position + 1].kind != "=":
+            self.position = self._after(self.position, ";")
+            if not (self._step() or self._declaration()):
                 break
-            self.position += 2
-            self._piece("step", unquoted(name.text), [self._run()], name.start)
             self._expect(";", "end")
         if self.next.kind == "end":
             hint = "; state a model with ~, as in y ~ a*t" * bool(self.result.pieces)
             raise self._error(f"it must end with an expression{hint}", self.next.start)
-        if self.next.kind == "+" and self.result.pieces:  # meant to continue the last step
+        if self.next.kind == "+" and self.result.steps:  # meant to continue the last step
             raise self._unexpected("the result")
         start, result = self.next.start, self._run()
         if self._take("~"):  # `relations.py` gives the pair its meaning
@@ -200,6 +194,61 @@ class _Parser:
             pass
         self._expect("end")
         return self.result
+
+    def _step(self) -> bool:
+        """Parse `name = value` or `name(u, v) = value`, if that comes next."""
+        name, first = self.next, len(self.result.pieces)
+        if self._follows("name", "="):
+            self.position += 2
+            step = self._piece("step", unquoted(name.text), [self._run()], name.start)
+        elif self._follows("name", "(", "name") and self._is_definition():
+            step = self._function()
+        else:
+            return False
+        typed, uses = self.result.text[step.start : step.end], names_in(self.result.pieces[first:])
+        self.result.steps.append(Step(step.text, typed, uses))
+        return True
+
+    def _is_definition(self) -> bool:
+        close = self._after(self.position + 2, "name", ",")
+        return [token.kind for token in self.tokens[close : close + 2]] == [")", "="]
+
+    def _function(self) -> Syntax:
+        name, arguments = self._expect("name"), dict[str, Syntax]()
+        while self._take("(", ",") and (token := self._take("name")):
+            word = unquoted(token.text)
+            if word in arguments or word == "pi":
+                raise self._error(f"the name {word!r} is taken, so choose another", token.start)
+            arguments[word] = self._piece("argument", word, [], token.start)
+        self._expect(")")
+        self._expect("=")
+        first, body = len(self.result.pieces), self._run()
+        for piece in self.result.pieces[first:]:
+            if piece.kind == "name" and piece.text in arguments:
+                self._bind(arguments[piece.text], [piece])
+        return self._piece("function", unquoted(name.text), [*arguments.values(), body], name.start)
+
+    def _declaration(self) -> bool:
+        """Parse a step such as `y[n]` or `X[n, p], y[n]`, if that comes next."""
+        position, found = self.position, []
+        while self.tokens[position].kind == "name" and self.tokens[position + 1].kind == "[":
+            close = self._after(position + 2, "name", "number", ":", ",")
+            if self.tokens[close].kind != "]":
+                return False
+            found.append(self.tokens[position : close + 1])
+            position = self._after(close + 1, ",")
+        rest = self.tokens[self._after(position, ";")]
+        if not found or self.tokens[position].kind != ";" or rest.kind == "end":
+            return False
+        if self.tokens[position].text == "\n" and self.result.text.startswith("- ", rest.start):
+            self.position = self._after(position, ";")  # meant to continue an entry such as v[0]
+            raise self._unexpected("the result")
+        for words in found:
+            typed = words[0].text + " ".join(word.text for word in words[1:])
+            self.result.declarations.append(typed)
+            self.result.steps.append(Step(unquoted(words[0].text), typed, []))
+        self.position = position
+        return True
 
     def _run(self) -> Syntax:
         stack = [self._expression(0)]
@@ -260,36 +309,90 @@ class _Parser:
             if suffix.kind == ".T":
                 piece = self._piece("transpose", "", [piece], start)
             else:
-                piece = self._piece("index", "", [piece, *(yield from self._items("]"))], start)
+                indices = yield from self._items("]")
+                self._mark_new_axes(indices)
+                piece = self._piece("index", "", [piece, *indices], start)
         return piece
+
+    def _mark_new_axes(self, indices: list[Syntax]) -> None:
+        """Beside a slice `None` is a new axis. Anywhere else it is a name."""
+        if any(index.kind == "slice" for index in indices):
+            for index in indices:
+                if index.kind == "name" and self.result.text[index.start : index.end] == "None":
+                    index.kind = "new axis"
 
     def _atom(self) -> Parsing:
         token = self._take("number", "name", "True", "False", "(", "[")
         if token is None:
             raise self._unexpected("a name, a number or '('")
         if token.kind == "name" and self._take("("):
-            return self._piece("call", token.text, (yield from self._items(")")), token.start)
+            operands = yield from self._items(")", keywords=True)
+            return self._piece("call", unquoted(token.text), operands, token.start)
         if token.kind not in ("(", "["):
             kind = "truth" if token.kind in _KEYWORDS else token.kind
             return self._piece(kind, unquoted(token.text), [], token.start)
         items = yield from self._items(")" if token.kind == "(" else "]")
         if token.kind == "(" and len(items) == 1:
             return items[0]
+        if len(items) == 1 and items[0].kind == "comprehension" and not items[0].text:
+            items[0].text, items[0].start, items[0].end = "[", token.start, self._last_end()
+            return items[0]
         return self._piece("list", "", items, token.start)
 
-    def _items(self, closer: str) -> Generator[Parsing, Syntax, list[Syntax]]:
-        items = [(yield from self._item())]
-        while self._take(",") and self.next.kind != closer:
-            items.append((yield from self._item()))
+    def _items(
+        self, closer: str, keywords: bool = False
+    ) -> Generator[Parsing, Syntax, list[Syntax]]:
+        items: list[Syntax] = []
+        while not items or (self._take(",") and self.next.kind != closer):
+            if keywords and self._follows("name", "="):
+                name, _ = self._expect("name"), self._expect("=")
+                value = yield self._expression(0)
+                items.append(self._piece("keyword", name.text, [value], name.start))
+            elif items and items[-1].kind == "keyword":
+                raise self._error(f"put {items[-1].text}= after the operands", self.next.start)
+            else:
+                items.append((yield from self._item()))
         self._expect(closer)
         return items
 
     def _item(self) -> Parsing:
-        start = self.next.start
+        start, begun = self.next.start, len(self.result.pieces)
         first = yield from self._unless(":")
+        if self.next.text == "for":
+            return (yield from self._comprehension(first, begun, start))
         if not self._take(":"):
             return first
         return self._piece("slice", "", [first, (yield from self._unless(",", "]"))], start)
+
+    def _comprehension(self, term: Syntax, begun: int, start: int) -> Parsing:
+        """The clauses that follow a term. Their pieces go before its own, as it depends on them."""
+        pieces, clauses = self.result.pieces, list[Syntax]()
+        held, pieces[begun:] = pieces[begun:], []
+        scopes: list[tuple[Syntax, int]] = []
+        while word := self._take_word("for") or self._take("if"):
+            if word.kind == "if":
+                clauses.append((yield self._expression(_STRENGTH["if"])))
+            else:
+                clauses.append((yield from self._loop(word.start)))
+                scopes.append((clauses[-1], len(pieces)))
+        pieces += held
+        depth = len(scopes) + max(self.depths.get(piece, 0) for piece in pieces[begun:])
+        if depth > limits.AXES:
+            raise self._error(f"it nests more than {limits.AXES} indices", start)
+        for loop, first in reversed(scopes):
+            self._bind(loop, pieces[first:])
+        comprehension = self._piece("comprehension", "", [*clauses, term], start)
+        self.depths[comprehension] = depth
+        return comprehension
+
+    def _loop(self, start: int) -> Parsing:
+        name = self._take("name")
+        if not (name and self._take_word("in")):
+            raise self._error("write a loop as 'for i in range(n)'", start)
+        if self._follows("name", "(") and self._take_word("range") and self._take("("):
+            return self._piece("range", unquoted(name.text), (yield from self._items(")")), start)
+        array = yield self._expression(_STRENGTH["if"])
+        return self._piece("each", unquoted(name.text), [array], start)
 
     def _unless(self, *kinds: str) -> Parsing:
         if self.next.kind in kinds:

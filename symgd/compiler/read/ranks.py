@@ -1,12 +1,13 @@
 """Which names in a text are vectors, and which are matrices."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice
 
-from symgd.compiler.read.parser import Program, Syntax
-from symgd.compiler.read.text import array_functions
+from symgd.compiler.read.array_functions import array_functions
+from symgd.compiler.read.syntax import Program, Syntax
 
 _MOST_PIECES_TRIED = 50_000
+_SEVERAL = {"`", "``"}  # no names, and more than one: what holds these says nothing of any name
 
 
 def rank_candidates(
@@ -15,6 +16,7 @@ def rank_candidates(
     """Yield readings of the names, the likeliest first, until the caller finds one that fits.
 
     An operand of `@` or `dot` may be a vector or a matrix, and only the rest of the formula tells.
+    Failing those, a name that is indexed may have one more axis than it has indices.
     """
     programs = list(programs)
     ranks: dict[str, int] = {}
@@ -22,13 +24,19 @@ def rank_candidates(
     for program in programs:
         _gather(program, ranks, doubtful)
     open_names = [name for name in doubtful if name not in known and ranks[name] == 1]
+    others = [name for name in ranks if name not in known and name not in open_names]
     if capitals_are_matrices:
         ranks.update({name: 2 for name in open_names if name[0].isupper()})
     ranks.update(known)
-    flips = chain.from_iterable(combinations(open_names, k) for k in range(len(open_names) + 1))
-    pieces = sum(len(program.pieces) for program in programs)
-    for flipped in islice(flips, 2 + _MOST_PIECES_TRIED // max(pieces, 100)):
-        yield ranks | {name: 3 - ranks[name] for name in flipped}
+    changed = {name: 3 - ranks[name] for name in open_names} | {n: ranks[n] + 1 for n in others}
+    wider = (some for some in _subsets(list(changed)) if not set(some).isdisjoint(others))
+    tries = 2 + _MOST_PIECES_TRIED // max(sum(len(program.pieces) for program in programs), 100)
+    for some in islice(chain(_subsets(open_names), wider if others else ()), tries):
+        yield ranks | {name: changed[name] for name in some}
+
+
+def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    return chain.from_iterable(combinations(names, k) for k in range(len(names) + 1))
 
 
 def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) -> None:
@@ -39,6 +47,10 @@ def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) 
         names = set().union(*(sole_names[child] for child in piece.children))
         if piece.kind == "name" and piece.text != "pi":
             names = steps.get(piece.text, {piece.text})
+        elif piece.kind in ("range", "keyword"):
+            names = set()
+        elif names and _makes_an_array(piece):
+            names = _SEVERAL
         sole_names[piece] = set(islice(names, 2))
         if piece.kind == "step":
             steps[piece.text] = sole_names[piece]
@@ -55,13 +67,29 @@ def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) 
                 doubtful[name] = None
 
 
+def _makes_an_array(piece: Syntax) -> bool:
+    """Whether the piece is an array even if all the names in it are numbers."""
+    of_a_length = piece.kind == "call" and array_functions().get(piece.text) == (0,)
+    return of_a_length or piece.kind in ("list", "comprehension")
+
+
 def array_operands(piece: Syntax) -> list[tuple[Syntax, int, bool]]:
     """The operands that must be arrays, each with its least rank and whether it may have more."""
     if piece.kind == "index":
-        return [(piece.children[0], len(piece.children) - 1, False)]
+        count = sum(index.kind != "new axis" for index in piece.children[1:])
+        return [(piece.children[0], count, False)]
+    if piece.kind == "each":
+        return [(piece.children[0], 1, False)]
     if (piece.kind, piece.text) in (("operator", "@"), ("call", "dot")):
         return [(child, 1, True) for child in piece.children]
-    if piece.kind == "call" and len(piece.children) == 1:
-        rank = 1 if piece.text in ("max", "min") else array_functions().get(piece.text)
-        return [(piece.children[0], rank, piece.text == "diag")] if rank else []
-    return []
+    if piece.kind != "call":
+        return []
+    operands = [child for child in piece.children if child.kind != "keyword"]
+    ranks = array_functions().get(piece.text, ())
+    if len(operands) != len(ranks):
+        return []
+    axes = [c.children[0] for c in piece.children if (c.kind, c.text) == ("keyword", "axis")]
+    if any(axis.kind == "list" or axis.text == "1" for axis in axes):
+        ranks = (2,)
+    is_doubtful = piece.text in ("diag", "solve") or bool(axes)
+    return [(each, rank, is_doubtful) for each, rank in zip(operands, ranks, strict=False) if rank]

@@ -11,7 +11,7 @@ from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import load, size
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.indices import always_inside
-from symgd.compiler.graph.node import Array, Node, is_integer
+from symgd.compiler.graph.node import ZERO, Array, Node, is_integer
 from symgd.compiler.graph.walk import Memo, replace, substitute, topological
 from symgd.errors import SymgdError
 
@@ -133,7 +133,8 @@ class Scope:
 
     def inside(self, index: Node, length: Node) -> None:
         """Note an index to be checked, even if the entry it picks does not depend on it."""
-        settled = all(isinstance(axis.attr[1], int) for axis in index.axes)
+        # An index of SymPy's has no length until its sum is reached.
+        settled = all(isinstance(a.attr[1], int) or a.attr[0] is not ZERO for a in index.axes)
         if settled and not always_inside(index, length):
             self.entries[index, length] = None
 

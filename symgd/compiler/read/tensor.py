@@ -1,18 +1,22 @@
 """Array notation lowered to entries: an array is the formula of its general entry."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import cast
 
 from symgd.compiler.graph import build
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import axes_for, call, extent, fresh_axis, lt, reduction, select
+from symgd.compiler.graph.families.reductions import Reduction
 from symgd.compiler.graph.indices import indexed_lengths
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const
 from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.scope import Scope
 from symgd.errors import SymgdError
+
+_MOST_UNROLLED = 8  # entries of a literal; in a loop, every turn would compute them all
 
 
 class ShapeError(SymgdError):
@@ -21,10 +25,14 @@ class ShapeError(SymgdError):
 
 @dataclass(frozen=True)
 class Tensor:
-    """An array whose entry at `axes` is `node`. A scalar has no axes."""
+    """An array whose entry at `axes` is `node`. A scalar has no axes.
+
+    The `loose` axes are those that `None` made: they have one entry, and stretch to any length.
+    """
 
     node: Node
     axes: tuple[Node, ...] = ()
+    loose: frozenset[Node] = frozenset()
 
     @property
     def shape(self) -> tuple[Node, ...]:
@@ -43,7 +51,11 @@ class Tensor:
 
     def transposed(self) -> "Tensor":
         """The axes in reverse order."""
-        return Tensor(self.node, self.axes[::-1])
+        return Tensor(self.node, self.axes[::-1], self.loose)
+
+    def loosened(self, places: Iterable[int]) -> "Tensor":
+        """The same array, with the axes at some places loose."""
+        return Tensor(self.node, self.axes, frozenset(self.axes[place] for place in places))
 
 
 def tabulate(shape: Sequence[Node], entry: Callable[..., Node]) -> Tensor:
@@ -72,16 +84,23 @@ class Tensors:
 
     def elementwise(self, function: Callable[..., Node], *operands: Tensor) -> Tensor:
         """Apply a function entry by entry, with shapes lined up from the right as in NumPy."""
-        shape = max((operand.shape for operand in operands), key=len)
-        if not shape:
+        rank = max(operand.rank for operand in operands)
+        if not rank:
             return Tensor(function(*(operand.node for operand in operands)))
-        for operand in operands:
-            for a, b in zip(operand.shape[::-1], shape[::-1], strict=False):
-                self.scope.equal(a, b)
+        widest_first = sorted(operands, key=lambda operand: -operand.rank)
+        lengths = [self._common_length(widest_first, back) for back in range(-1, -rank - 1, -1)]
         return tabulate(
-            shape,
+            [length or ONE for length in reversed(lengths)],
             lambda *at: function(*(self.at(t, *at[len(at) - t.rank :]) for t in operands)),
-        )
+        ).loosened(-1 - k for k, length in enumerate(lengths) if length is None)
+
+    def _common_length(self, operands: Sequence[Tensor], back: int) -> Node | None:
+        """The length that operands share at a place from the end, or None if all are loose."""
+        axes = ((t.axes[back], t.loose) for t in operands if t.rank >= -back)
+        lengths = [extent(index) for index, loose in axes if index not in loose]
+        for length in lengths[1:]:
+            self.scope.equal(length, lengths[0])
+        return lengths[0] if lengths else None
 
     def matmul(self, left: Tensor, right: Tensor) -> Tensor:
         """The product of vectors and matrices, as NumPy's `@`."""
@@ -94,15 +113,28 @@ class Tensors:
             taken = {*at, *self._outer_axes(left), *self._outer_axes(right)}
             k = ZERO if left.shape[-1] is ONE else fresh_axis(left.shape[-1], taken)
             term = self.at(left, *rows, k) * self.at(right, k, *columns)
-            return term if k is ZERO else reduction("sum", term, k)
+            return term if k is ZERO else self.fold("sum", term, k)
 
-        return tabulate(left.shape[:-1] + right.shape[1:], entry)
+        outer = [(left, index) for index in left.axes[:-1]] + [(right, i) for i in right.axes[1:]]
+        product = tabulate([extent(index) for _, index in outer], entry)
+        return product.loosened(k for k, (side, index) in enumerate(outer) if index in side.loose)
 
-    def reduce(self, op: str, tensor: Tensor) -> Tensor:
-        """The sum, product or maximum of all entries."""
+    def reduce(self, op: str, tensor: Tensor, along: Sequence[Node] | None = None) -> Tensor:
+        """The sum, product or maximum along some of the axes, or of all entries."""
         if not tensor.rank:
             raise ShapeError("needs an array")
-        return Tensor(reduce(partial(reduction, op), reversed(tensor.axes), tensor.node))
+        along = tensor.axes if along is None else along
+        kept = tuple(index for index in tensor.axes if index not in along)
+        node = reduce(partial(self.fold, op), reversed(along), tensor.node)
+        return Tensor(node, kept, tensor.loose.intersection(kept))
+
+    def fold(self, op: str, term: Node, index: Node) -> Node:
+        """A reduction over one axis. Over a short literal, it is written out term by term."""
+        length = extent(index)
+        if not (length.op == "const" and 0 < length.attr <= _MOST_UNROLLED and _picks(term, index)):
+            return reduction(op, term, index)
+        terms = (self.scope.substitute(term, {index: const(k)}) for k in range(int(length.attr)))
+        return reduce(partial(call, cast(Reduction, OPERATIONS[op]).combine), terms)
 
     def trace(self, tensor: Tensor) -> Tensor:
         """The sum of the diagonal."""
@@ -167,6 +199,12 @@ def _is_checked_by_a_load(entry: Node, index: Node) -> bool:
     """Whether an axis indexes a symbol of its own length, whose check also heeds branches."""
     parts = topological([entry], lambda node: index not in node.axes or node.op == "select")
     return any((index, extent(index)) in indexed_lengths(node) for node in parts)
+
+
+def _picks(entry: Node, index: Node) -> bool:
+    """Whether an axis chooses among the entries of a literal."""
+    parts = topological([entry], lambda node: index not in node.axes)
+    return any(n.op == "lt" and n.args[0] is index and n.args[1].op == "const" for n in parts)
 
 
 def _choose(index: Node, options: Sequence[Node], first: int) -> Node:

@@ -1,18 +1,27 @@
 """Syntax to graph. Text does not pass through SymPy, so it suffers none of its rewriting."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
 
+from symgd import limits
 from symgd.compiler.graph import build
 from symgd.compiler.graph.build import FALSE, PI, TRUE, as_condition, as_number, call, select
-from symgd.compiler.graph.node import HALF, ZERO, Node, add, const, div, mul
-from symgd.compiler.graph.operations import CALLED
+from symgd.compiler.graph.node import HALF, Node, add, const, div, mul
+from symgd.compiler.read.array_functions import (
+    REDUCTIONS,
+    array_functions,
+    of_arrays,
+    over_indices,
+)
+from symgd.compiler.read.comprehensions import Comprehension, Loop, loop_over
 from symgd.compiler.read.functions import RELATIONS, apply_function, function_names, raise_to
-from symgd.compiler.read.parser import Program, Syntax
+from symgd.compiler.read.indexing import Index, Span, indexed
+from symgd.compiler.read.inline import defined_names
 from symgd.compiler.read.scope import Scope
-from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors, tabulate, whole
+from symgd.compiler.read.syntax import Program, Syntax
+from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors, whole
 from symgd.errors import SymgdError, suggestion
 
 _ARITHMETIC: dict[str, Callable[..., Node]] = {
@@ -29,16 +38,8 @@ _ARITHMETIC: dict[str, Callable[..., Node]] = {
 _LOGIC = {"and": build.both, "&": build.both, "or": build.either, "|": build.either}
 _RELATIONS = {"Eq": "==", "Ne": "!=", "Lt": "<", "Le": "<=", "Gt": ">", "Ge": ">="}
 _CONNECTIVES = {"And": "and", "Or": "or"}
-# Functions of one array that are formulas in those of the table, with the least rank of each.
-_OF_ARRAYS = {
-    **dict.fromkeys(("norm1", "norm", "mean", "logsumexp", "softmax", "diag", "len"), 1),
-    **dict.fromkeys(("trace", "Trace", "logdet"), 2),
-}
-
-
-def array_functions() -> dict[str, int]:
-    """The least rank that each function of one array takes, by its name."""
-    return _OF_ARRAYS | {name: entry.rank for name, entry in CALLED.items() if entry.rank}
+_MATRIX_PRODUCT = "Write a matrix product with @, as in x.T @ A @ x"
+_LAZY = ("list", "comprehension", "slice", "omitted", "new axis", "keyword")  # read by their users
 
 
 def _number(text: str) -> Node:
@@ -57,12 +58,14 @@ class TextReader:
         self.arrays = Tensors(scope)
         self.steps: dict[str, Tensor] = {}
         self.done: dict[Syntax, Tensor] = {}
+        self.rows: set[Syntax] = set()  # transposes that change nothing, and their multiples
+        self.loops: dict[Syntax, Loop] = {}
 
     def read(self) -> list[Tensor] | Tensor:
         """The result: a list where the text ends in one."""
         result = self.program.pieces[-1]
         for piece in self.program.pieces:
-            if piece.kind not in ("list", "slice", "omitted"):
+            if piece.kind not in _LAZY:
                 self._lower(piece)
         if result.kind == "list":
             return [self._value(child) for child in result.children]
@@ -70,22 +73,58 @@ class TextReader:
 
     def _lower(self, piece: Syntax) -> None:
         try:
-            self.done[piece] = getattr(self, f"_{piece.kind}")(piece)
+            value = self.done[piece] = getattr(self, f"_{piece.kind}")(piece)
+            if max(value.rank, len(value.node.axes)) > limits.AXES:
+                raise SymgdError(f"there are more than {limits.AXES} axes, which is the limit.")
         except ShapeError as error:
             raise ShapeError(
-                f"{self.program.quote(piece)} {error}. Declare an array parameter with its "
-                "shape, as in 'w[n]' or 'W[k,p]'."
+                f"{self.program.quote(piece)} {error}. Declare an array with its shape, as in "
+                "'w[n]' or 'W[k,p]': among the parameters, or as a step of its own."
             ) from None
         except SymgdError as error:
             raise SymgdError(f"In {self.program.quote(piece)}: {error}") from None
 
     def _value(self, piece: Syntax, depth: int = 0) -> Tensor:
         """A list is lowered only when used as an array, as Piecewise's pairs are not."""
-        if piece.kind == "list" and depth < 2:
-            return self.arrays.stack([self._value(child, depth + 1) for child in piece.children])
-        if piece not in self.done:
-            raise SymgdError(f"{self.program.quote(piece)} is not a number, vector or matrix.")
-        return self.done[piece]
+        if piece in self.done:
+            return self.done[piece]
+        if piece.kind == "list" and depth < limits.AXES:
+            items = [self._value(child, depth + 1) for child in piece.children]
+            items = [self.arrays.elementwise(as_number, item) for item in items]
+            return self.done.setdefault(piece, self.arrays.stack(items))
+        if piece.kind == "comprehension" and depth < limits.AXES:
+            return self.done.setdefault(piece, self._comprehension(piece, depth + 1).array())
+        raise SymgdError(f"{self.program.quote(piece)} is not a number, vector or matrix.")
+
+    def _comprehension(self, piece: Syntax, depth: int = 0) -> Comprehension:
+        *clauses, term = piece.children
+        loops: list[Loop] = []
+        for clause in clauses:
+            if clause in self.loops:
+                loops.append(self.loops[clause])
+            else:
+                loops[-1] = loops[-1].only_if(as_condition(self._scalar(clause)))
+        return Comprehension(self.arrays, loops, self._value(term, depth))
+
+    def _scalar(self, piece: Syntax) -> Node:
+        if (value := self._value(piece)).rank:
+            raise ShapeError(f"needs one number for {self.program.quote(piece)}")
+        return value.node
+
+    def _range(self, piece: Syntax) -> Tensor:
+        return Tensor(self._loop(piece, [as_number(self._scalar(end)) for end in piece.children]))
+
+    def _each(self, piece: Syntax) -> Tensor:
+        if not (array := self._value(piece.children[0])).rank:
+            raise ShapeError("needs an array or a range")
+        return self.arrays.part(array, [self._loop(piece, array.shape[:1])])
+
+    def _loop(self, piece: Syntax, ends: Sequence[Node]) -> Node:
+        self.loops[piece] = loop_over(self.scope, f"{piece.text}#text{len(self.loops)}", ends)
+        return self.loops[piece].value
+
+    def _bound(self, piece: Syntax) -> Tensor:
+        return self._value(piece.children[0])
 
     def _map(self, function: Callable[..., Node], pieces: list[Syntax]) -> Tensor:
         return self.arrays.elementwise(function, *map(self._value, pieces))
@@ -115,6 +154,8 @@ class TextReader:
         return self.steps[piece.text]
 
     def _prefix(self, piece: Syntax) -> Tensor:
+        if piece.children[0] in self.rows:
+            self.rows.add(piece)
         if piece.text in ("not", "~"):
             return self._map(lambda x: build.negate(as_condition(x)), piece.children)
         return self._map(lambda x: as_number(x) * (-1 if piece.text == "-" else 1), piece.children)
@@ -125,11 +166,21 @@ class TextReader:
             raise SymgdError(f"{piece.text} takes two operands.")
         if sign == "@":
             return self.arrays.matmul(*map(self._numbers, piece.children))
+        if sign == "*":
+            self._refuse_a_row_times(piece)
         if sign in _LOGIC:
             return self._map(lambda *x: _LOGIC[sign](*map(as_condition, x)), piece.children)
         return self._map(lambda *x: _ARITHMETIC[sign](*map(as_number, x)), piece.children)
 
     _compare = _operator
+
+    def _refuse_a_row_times(self, product: Syntax) -> None:
+        """`.T` does nothing to a number or a vector, so a matrix product must have been meant."""
+        left, right = product.children
+        if left in self.rows and self._value(left).rank <= self._value(right).rank:
+            raise ShapeError(f"multiplies entry by entry. {_MATRIX_PRODUCT}")
+        if left in self.rows or (right in self.rows and not self._value(left).rank):
+            self.rows.add(product)
 
     def _numbers(self, piece: Syntax) -> Tensor:
         return self._map(as_number, [piece])
@@ -138,58 +189,70 @@ class TextReader:
         return self._map(_branch, piece.children)
 
     def _transpose(self, piece: Syntax) -> Tensor:
-        return self._value(piece.children[0]).transposed()
+        array = self._value(piece.children[0])
+        if not array.rank and piece.children[0].kind == "name":
+            raise ShapeError(f"transposes what is otherwise a number. {_MATRIX_PRODUCT}")
+        if array.rank < 2:
+            self.rows.add(piece)
+        return array.transposed()
 
     def _index(self, piece: Syntax) -> Tensor:
-        array, indices = self._value(piece.children[0]), piece.children[1:]
-        if len(indices) > array.rank:
-            raise ShapeError(f"has {len(indices)} indices for {array.rank} axes")
-        if len(indices) == 1 and indices[0].kind != "slice" and self._value(indices[0]).rank:
-            if array.rank != 1:
-                raise ShapeError("indexes a matrix by an array")
-            return self._map(lambda at: self.arrays.entry(array, as_number(at)), indices)
-        spans = [self._span(*pair) for pair in zip(indices, array.shape, strict=False)]
-        return self.arrays.part(array, spans)
+        array, *indices = piece.children
+        return indexed(self.arrays, self._value(array), list(map(self._one_index, indices)))
 
-    def _span(self, piece: Syntax, length: Node) -> Node | tuple[Node, Node]:
+    def _one_index(self, piece: Syntax) -> Index:
         if piece.kind != "slice":
-            return self._position(piece, length)
-        start, stop = (
-            default if end.kind == "omitted" else self.scope.length(self._position(end, length))
-            for end, default in zip(piece.children, (ZERO, length), strict=True)
-        )
-        return start, stop
-
-    def _position(self, piece: Syntax, length: Node) -> Node:
-        index = self._numbers(piece)
-        if index.rank:
-            raise ShapeError("has an array among several indices")
-        from_end = index.node.op == "const" and index.node.attr < 0
-        return length + index.node if from_end else index.node
+            return None if piece.kind == "new axis" else self._numbers(piece)
+        ends = piece.children
+        return Span(*(None if e.kind == "omitted" else as_number(self._scalar(e)) for e in ends))
 
     def _call(self, piece: Syntax) -> Tensor:
-        name, operands = piece.text, piece.children
+        name, operands = piece.text, [each for each in piece.children if each.kind != "keyword"]
+        is_extreme = name in ("max", "min", "Max", "Min")
+        of_several = len(operands) > 1 and (is_extreme or name == "logsumexp")
+        if (is_extreme or name in array_functions()) and not of_several:
+            return self._of_arrays(name.lower() if is_extreme else name, piece, operands)
+        others = (*_RELATIONS, *_CONNECTIVES, "dot", "Piecewise", "where", "logsumexp")
+        if name not in others and name not in function_names():
+            known = [*sorted(function_names()), *array_functions(), *defined_names(), *others]
+            raise SymgdError(
+                f"the function {name!r} is not supported.{suggestion(name, known)} The manual's "
+                f"calculus page lists the functions. Define your own in an earlier step, as in "
+                f"'{name}(u) = ...'; and write a product with *."
+            )
+        self._keywords(piece)
         if name in _RELATIONS or name in _CONNECTIVES or name == "dot":
             return self._operator(piece, {**_RELATIONS, **_CONNECTIVES, "dot": "@"}[name])
         if name == "Piecewise":
             return self._piecewise(operands)
-        if name == "where" and len(operands) == 3:
+        if name == "where":
+            if len(operands) != 3:
+                raise SymgdError("where takes (condition, if true, if false).")
             return self._if(piece)
-        if name == "logsumexp" and len(operands) > 1:
-            return self._map(_logsumexp, operands)
-        if name in ("max", "min", "Max", "Min") and len(operands) == 1:
-            return self._extreme(self._numbers(operands[0]), 1 if name.lower() == "max" else -1)
-        if name in array_functions():
-            if len(operands) != 1:
-                raise SymgdError(f"{name} takes one array.")
-            return self._of_array(name, self._numbers(operands[0]))
-        if name not in function_names():
-            known = [*sorted(function_names()), *array_functions(), "dot", "Piecewise"]
-            raise SymgdError(
-                f"the function {name!r} is not supported.{suggestion(name, known)} "
-                "The manual's calculus page lists the functions; write a product with *."
-            )
-        return self._map(partial(apply_function, name), operands)
+        return self._map(
+            _logsumexp if name == "logsumexp" else partial(apply_function, name), operands
+        )
+
+    def _keywords(self, call: Syntax, *allowed: str) -> dict[str, Syntax]:
+        """The operands of a call that are given by name."""
+        found: dict[str, Syntax] = {}
+        for keyword in (each for each in call.children if each.kind == "keyword"):
+            if keyword.text in found:
+                raise SymgdError(f"{keyword.text}= is given twice.")
+            if keyword.text not in allowed:
+                hint = suggestion(keyword.text, allowed)
+                raise SymgdError(f"{call.text} takes no {keyword.text}= here.{hint}")
+            found[keyword.text] = keyword.children[0]
+        return found
+
+    def _of_arrays(self, name: str, call: Syntax, operands: list[Syntax]) -> Tensor:
+        axis = self._keywords(call, *["axis"] * (name in (*REDUCTIONS, "softmax"))).get("axis")
+        if axis is None and name in REDUCTIONS and [e.kind for e in operands] == ["comprehension"]:
+            over = self._comprehension(operands[0])
+            return over_indices(name, over, all_entries=operands[0].text == "[")
+        places = axis and (axis.children if axis.kind == "list" else [axis])
+        along = [self._scalar(place) for place in places] if places else None
+        return of_arrays(self.arrays, name, list(map(self._numbers, operands)), along)
 
     def _piecewise(self, pairs: list[Syntax]) -> Tensor:
         result = Tensor(const(math.nan))
@@ -199,41 +262,6 @@ class TextReader:
             result = self.arrays.elementwise(
                 _branch, *map(self._value, pair.children[::-1]), result
             )
-        return result
-
-    def _extreme(self, array: Tensor, sign: int) -> Tensor:
-        greatest = self.arrays.reduce("maximum", Tensor(sign * array.node, array.axes))
-        return Tensor(sign * greatest.node)
-
-    def _of_array(self, name: str, array: Tensor) -> Tensor:
-        arrays, entry = self.arrays, array.node
-
-        def total(node: Node) -> Node:
-            return arrays.reduce("sum", Tensor(node, array.axes)).node
-
-        def softmax(*at: Node) -> Node:
-            return call("exp", arrays.entry(array, *at)) / total(call("exp", entry))
-
-        match name:
-            case "mean":
-                return Tensor(total(entry) / total(const(1)))
-            case "len":
-                return Tensor(array.shape[0] if array.rank else total(entry))
-            case "norm1":
-                return Tensor(total(call("abs", entry)))
-            case "norm":
-                return Tensor(total(entry**2) ** HALF)
-            case "logsumexp":
-                return Tensor(call("log", total(call("exp", entry))))
-            case "softmax":
-                return tabulate(array.shape, softmax)
-            case "trace" | "Trace":
-                return arrays.trace(array)
-            case "logdet":
-                return Tensor(call("log", arrays.of_square("det", array).node))
-            case "diag":
-                return arrays.diagonal_matrix(array) if array.rank == 1 else arrays.diagonal(array)
-        result: Tensor = CALLED[name].of_array(arrays, array)
         return result
 
 

@@ -128,10 +128,11 @@ def _require(formula: Formula, given: Mapping[str, Any]) -> None:
     if absent:
         params = [param.name for param in formula.params]
         unused = [name for name in (*given, *params) if name not in formula.data]
+        hint = " For a power of Euler's number, write exp(...)." * bool({"e", "E"} & {*absent})
         raise SymgdError(
             f"The formula uses {listing(absent)}, which the data lacks."
-            f"{suggestion(absent[0], unused)} Give it a value, or name it among the parameters. "
-            f"The data has {listing(given) or 'nothing'}."
+            f"{hint or suggestion(absent[0], unused)} Give it a value, or name it among the "
+            f"parameters. The data has {listing(given) or 'nothing'}."
         )
 
 
