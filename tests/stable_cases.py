@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 SCORE, WIDE, TAIL = (-1000, 1000), (-400, 400), (-30, 30)
 UNIT, SCALE, LARGE, ANY = (0.001, 0.999), (0.1, 10), (0.01, 2000), (-5, 5)
+HUGE, FAR = (0.1, 1e13), (1e10, 1e10 + 50)
 COUNT = range(1000)
 CDF = "(1 + erf({}/sqrt(2)))/2"
 PDF = "exp(-(({} - {})/{})**2/2)/({}*sqrt(2*pi))"
@@ -64,6 +65,21 @@ CASES = [
     case("cosh(u) - 1", "cosh(x) - 1", x=WIDE),
     case("sqrt(1 + u)", "sqrt(1 + r**2) - 1", r=(-100, 100)),
     case("(1 + u)**k", "1 - (1 - p)**n", p=(1e-12, 0.999), n=(0.5, 100)),
+    case(
+        "1 - (p if c",
+        "1 - Piecewise((1/(1 + exp(-s)), y > 0), (1 - 1/(1 + exp(-s)), True))",
+        s=SCORE,
+        y=range(2),
+    ),
+    case("1 - w*sigmoid", "1 - w/(1 + exp(-a)) - (1 - w)/(1 + exp(-b))", w=UNIT, a=WIDE, b=WIDE),
+    # Differences of near values.
+    case("loggamma(a + d)", "loggamma(a + d) - loggamma(a)", 1e-15, a=HUGE, d=SCALE),
+    case("log(exp(a) + exp(b)) - a", "log(exp(a) + exp(b) + exp(c)) - c", a=FAR, b=FAR, c=FAR),
+    case("(a + d)*b", "1/r - 1/(r + h)", r=HUGE, h=SCALE),
+    case("sqrt(a**2 + d)", "sqrt(x**2 + c) - x", x=(-1e12, 1e12), c=SCALE),
+    case("f(a + d)", "log(x + d) - log(x)", x=HUGE, d=SCALE),
+    case("(m + log(s))", "log(exp(a) + exp(b)) - c", 1e-15, a=FAR, b=FAR, c=FAR),
+    case("F(a) - F(b)", "erf(a) - erf(b)", a=(-25, 25), b=(-25, 25)),
     # Logarithms.
     case("log(1 - exp(u))", "log(1 - exp(-exp(s)))", s=(-1000, 20)),
     case("log(a/(a + b))", "r*log(r/(r + m))", r=(0.1, 1e12), m=SCALE),

@@ -23,10 +23,10 @@ from symgd.compiler.targets.sympy.scalars import ScalarWriter
 from symgd.compiler.targets.sympy.symbols import Symbols
 
 a, b, c = sp.symbols("a b c", real=True)
-POINTS = [(0.4, 0.7, -0.3), (1.6, 0.9, 1.2), (-0.6, 1.3, 0.8), (-0.2, -1.7, 2.5)]
+POINTS = [(0.4, 0.7, -0.3), (1.6, 0.9, 1.2), (-0.6, 1.3, 0.8), (-0.2, -1.7, 2.5), (0.9, 0.057, 0.3)]
 # Operands that are whole numbers, by position.
 WHOLE = {"lambertw": {1: 0}} | {
-    name: {0: 2} for name in ("polygamma", "sinc_derivative", "erfcx_derivative")
+    name: {0: 2} for name in ("polygamma", "sinc_derivative", "erfcx_derivative", "log1p_remainder")
 }
 # SymPy has no slope for these, so they are held against differences of SymPy's values.
 STEPS = ("sign", "floor", "mod")

@@ -15,8 +15,13 @@ from stable_cases import CASES
 import symgd as sg
 from symgd.compiler.read.formula import Statement
 from symgd.compiler.stabilise import PHASES, stabilise
+from symgd.compiler.stabilise.near import Search
 
-IDENTITIES = [rule.identity for rules in PHASES.values() for rule in rules]
+IDENTITIES = [
+    identity
+    for phase in PHASES.values()
+    for identity in (phase.identities if isinstance(phase, Search) else (r.identity for r in phase))
+]
 UNDERFLOW = 1e-300
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.text[:60])
 

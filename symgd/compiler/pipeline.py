@@ -38,7 +38,7 @@ FILES = {"numba": "numba.file:NumbaFile", "numpy": "numpy.file:NumpyFile", "c": 
 @functools.lru_cache(maxsize=64)
 def stabilised(formula: Formula) -> tuple[list[Node], list[str]]:
     """The formula's roots in stable form, and the identities that were used."""
-    return stabilise(formula.roots)
+    return stabilise(formula.roots, {param.name for param in formula.params})
 
 
 @functools.lru_cache(maxsize=64)

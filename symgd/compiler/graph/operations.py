@@ -65,9 +65,13 @@ class Operation:
     # Derivatives. A slope of None marks an operand that must not depend on the parameters.
     slopes: Callable[..., Node | Sequence[Node | None]] | None = None
     inert: bool = False  # no derivative passes through it
+    # Of a and d, the change f(a + d) - f(a) as the last operand moves, with a small d's digits.
+    difference: Callable[[Node, Node], Node] | None = None
+    integrable: bool = False  # its slope is smooth and no wave, so quadrature gives that change
     # Facts.
     sign: Sign | Callable[..., Sign] = ANY_SIGN  # as a function, of the operands' signs
     finite: bool | Callable[..., bool] = False  # for all finite values of its operands
+    parity: int = 0  # 1 if it is even, and -1 if it is odd
     overflows: bool = False  # it reaches infinity at everyday operands
     underflows: bool = False  # a result of 0 may be a tiny number
     exact: bool = False  # it never rounds

@@ -1,19 +1,25 @@
 """Graph in; an equal graph out, in primitives whose values and derivatives keep their digits."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from symgd.compiler.graph.node import Node
 from symgd.compiler.stabilise import (
     complements,
+    differences,
     exponentials,
+    intervals,
     logarithms,
     logistic,
     norms,
+    offsets,
     quotients,
+    stirling,
 )
+from symgd.compiler.stabilise.near import Search
 from symgd.compiler.stabilise.rule import Rule, run_phase
 
-PHASES: dict[str, list[Rule]] = {
+PHASES: dict[str, list[Rule] | Search] = {
+    "expand large gammas": stirling.SEARCH,
     "gather exponentials": [
         exponentials.square_of_root,
         logistic.power_of_logistic,
@@ -29,18 +35,26 @@ PHASES: dict[str, list[Rule]] = {
         logistic.to_inverse_expm1,
         logistic.power_of_sigmoid,
         *complements.RULES,
+        complements.of_branch,
         exponentials.hyperbolic,
     ],
+    "cancel shared parts": differences.SEARCH,
     "guard logarithms": [logarithms.zero_log_zero],
     "move into log space": [*logarithms.RULES, logistic.remove_false_kink],
     "keep in range": [*quotients.RULES, norms.hypot, norms.norm],
+    "cancel what is left": [offsets.shift_first, intervals.smaller_tail],
 }
 
 
-def stabilise(roots: Sequence[Node]) -> tuple[list[Node], list[str]]:
+def stabilise(
+    roots: Sequence[Node], params: Collection[str] | None = None
+) -> tuple[list[Node], list[str]]:
     """Return the rewritten roots, and the identity of each rule that was used."""
     used: dict[str, None] = {}
     result = list(roots)
     for rules in PHASES.values():
-        result = run_phase(result, rules, used)
+        if isinstance(rules, Search):
+            result = rules.run(result, params, used)
+        else:
+            result = run_phase(result, rules, used)
     return result, list(used)

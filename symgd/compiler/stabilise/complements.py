@@ -4,15 +4,18 @@ import functools
 from collections.abc import Callable
 from fractions import Fraction
 
-from symgd.compiler.graph.build import call
+from symgd.compiler.graph.build import TRUE, add_all, call, select
 from symgd.compiler.graph.node import HALF, ONE, TWO, Node
 from symgd.compiler.stabilise.constants import number
-from symgd.compiler.stabilise.rule import SUMS, Rule
+from symgd.compiler.stabilise.near import Context, Near, is_better
+from symgd.compiler.stabilise.rule import SUMS, Rule, rule
 from symgd.compiler.stabilise.scaled import is_small, one_plus
 from symgd.compiler.stabilise.signs import is_nonnegative
-from symgd.compiler.stabilise.views import Terms, multiplicands, oriented, summands, total
+from symgd.compiler.stabilise.views import Terms, in_order, multiplicands, oriented, summands, total
 
 Excess = Callable[[Node], Node | None]
+MIXTURE = "1 - w*sigmoid(u) - (1 - w)*sigmoid(v) = w*sigmoid(-u) + (1 - w)*sigmoid(-v)"
+_MOST_BRANCHES = 3  # within one another, in which a function is looked for
 
 
 def _complement(identity: str, limit: Fraction | int, excess: Excess) -> Rule:
@@ -108,3 +111,39 @@ _TABLE: list[tuple[str, Fraction | int, Excess]] = [
     ("(1 + u)**k - 1 = pow1pm1(u, k)", 1, _compound),
 ]
 RULES = [_complement(*row) for row in _TABLE]
+
+
+@rule("1 - (p if c else q) = (1 - p if c else 1 - q), where that is a complement", *SUMS)
+def of_branch(node: Node) -> Node | None:
+    return _in_branches(node, _MOST_BRANCHES)
+
+
+def _in_branches(node: Node, depth: int) -> Node | None:
+    terms = summands(node)
+    branches = [term for term in terms if term.op == "select"]
+    if not depth or len(terms) != 2 or ONE not in terms or not branches:
+        return None
+    condition, *sides = branches[0].args
+    sums = [total(terms, *branches) + number(terms[branches[0]]) * side for side in sides]
+    a, b = found = [_complemented(side) or _in_branches(side, depth - 1) for side in sums]
+    return select(condition, a or sums[0], b or sums[1]) if any(found) else None
+
+
+def _complemented(node: Node) -> Node | None:
+    return next(filter(None, (each.apply(node) for each in RULES)), None)
+
+
+def of_mixture(node: Node, context: Context) -> list[Near]:
+    """Where the mixture is far from 1, only the typed form keeps the slope in a weight."""
+    terms, parts = summands(node), []
+    for term in in_order(terms.keys() - {ONE}) if ONE in terms else ():
+        product = multiplicands(term)
+        found = product.calls("sigmoid")
+        if list(found.values()) != [1]:
+            return []
+        parts.append((number(terms[term]) * product.without(*found), *next(iter(found)).args))
+    if not parts or summands(add_all(weight for weight, _ in parts)) != {ONE: -terms[ONE]}:
+        return []
+    value = -add_all(weight * call("sigmoid", -u) for weight, u in parts)
+    has_slope = any(context.varies(weight) for weight, _ in parts)
+    return [Near(is_better(call("abs", value), terms) if has_slope else TRUE, value, (MIXTURE,))]

@@ -17,7 +17,7 @@ from symgd.compiler.stabilise.exponentials import exponent_of
 from symgd.compiler.stabilise.intervals import interval
 from symgd.compiler.stabilise.scaled import Scaled, choose, is_small, is_whole, sign_of_logistic
 from symgd.compiler.stabilise.signs import Fact, is_nonnegative, is_positive
-from symgd.compiler.stabilise.views import Product, multiplicands, summands
+from symgd.compiler.stabilise.views import Product, in_order, multiplicands, summands
 
 # How fast a node can leave the range of floats. A sum is worth shifting only with a STEEP term.
 FLAT, MILD, STEEP = range(3)
@@ -76,6 +76,27 @@ def scaled(node: Node) -> Scaled:
     return _scaled(node) if steepness(node) else Scaled(node)
 
 
+def summand(node: Node) -> Scaled:
+    """The same for a term of a sum, where a factor of 0 must be a weight to keep its slope."""
+    if not scaled(node).singular:
+        return scaled(node)
+    coefficient, powers = multiplicands(node)
+    parts = (_with_zero_as_weight(factor, powers[factor]) for factor in in_order(powers))
+    return reduce(Scaled.__mul__, parts, Scaled(number(coefficient)))
+
+
+def _with_zero_as_weight(factor: Node, count: int) -> Scaled:
+    if factor.op == "logistic_share":
+        d, u = factor.args
+        return (Scaled(d) * scaled(call("logistic", d, ONE, -u))) ** const(count)
+    whole = scaled(factor) ** const(count)
+    base, k = (factor.args[0], count * factor.args[1]) if factor.op == "pow" else (factor, count)
+    if not whole.singular or steepness(base):
+        return whole
+    at_zero = build.both(eq(base, 0), either(eq(k, 1), le(2, k)))
+    return choose(at_zero, Scaled(select(eq(k, 1), base, select(eq(k, 2), base**2, 0))), whole)
+
+
 def _terms(node: Node) -> dict[Node, Number]:
     """Only the brackets round steep terms are opened, so that 1 - q keeps its digits.
 
@@ -105,7 +126,7 @@ def _derive(node: Node) -> Scaled:
         case "add", _:
             return _of_interval(node) or _of_sum(node)
         case "sum", (body,):
-            return _over_axis(scaled(body), node.attr[0])
+            return _over_axis(summand(body), node.attr[0])
         case "product", (body,):
             flat, index = scaled(body).unweighted(), node.attr[0]
             exponent = reduction("sum", flat.exponent, index)
@@ -193,7 +214,7 @@ def _share(node: Node) -> Scaled | None:
 def _of_sum(node: Node) -> Scaled:
     weights = _terms(node)
     order = sorted(weights, key=lambda term: term.digest)
-    steep = [Scaled(const(weights[t])) * scaled(t) for t in order if steepness(t) == STEEP]
+    steep = [Scaled(const(weights[t])) * summand(t) for t in order if steepness(t) == STEEP]
     rest = add_all(const(weights[t]) * t for t in order if steepness(t) != STEEP)
     if not steep or rest is ZERO:
         return _mixture(steep) if steep else Scaled(rest)
@@ -215,12 +236,12 @@ def _mixture(parts: list[Scaled]) -> Scaled:
         return parts[0]
     if len(parts) == 2 and all(map(_is_exponential, parts)):
         return Scaled(ONE, call("logaddexp", *(part.log() for part in parts)))
-    shift = _shift(reduce(lambda a, b: call("max", a, b), map(_counted, parts)))
+    shift = shift_of(reduce(lambda a, b: call("max", a, b), map(_counted, parts)))
     return Scaled(add_all(_shifted(part, shift) for part in parts), shift)
 
 
 def _over_axis(body: Scaled, index: Node) -> Scaled:
-    shift = _shift(reduction("maximum", _counted(body), index))
+    shift = shift_of(reduction("maximum", _counted(body), index))
     return Scaled(reduction("sum", _shifted(body, shift), index), shift)
 
 
@@ -231,7 +252,8 @@ def _counted(part: Scaled) -> Node:
     return select(ne(part.weight, 0), part.exponent, -math.inf)
 
 
-def _shift(largest: Node) -> Node:
+def shift_of(largest: Node) -> Node:
+    """What to take out of the exponents of a sum, given the largest."""
     return call("frozen", select(lt(call("abs", largest), math.inf), largest, 0))
 
 
@@ -254,10 +276,10 @@ def _of_interval(node: Node) -> Scaled | None:
     if found is None:
         return None
     scale, tail, a, b = found
-    flip = 1 - 2 * _switch(lt(-b, a) if tail == "sigmoid" else lt(a, -b))
+    flip = found.flip
     ends = [_of_function(tail, flip * _finite(a)), -_of_function(tail, flip * _finite(b))]
     tails = Scaled(number(scale) * flip) * _mixture(ends)
     if not any(term.op == "erf" for term in summands(node)):
         return tails
-    central = ne(_switch(lt(call("abs", a) + call("abs", b), 1)), 0)  # where erf has more digits
-    return choose(central, Scaled(number(scale) * (call("erf", b) - call("erf", a))), tails)
+    middle = number(scale) * flip * (call("erf", flip * b) - call("erf", flip * a))
+    return choose(ne(_switch(found.is_central), 0), Scaled(middle), tails)

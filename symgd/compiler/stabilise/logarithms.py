@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from symgd.compiler.graph.build import call
+from symgd.compiler.graph.build import call, select
 from symgd.compiler.graph.node import ONE, Node
 from symgd.compiler.stabilise.constants import exact, log_of
 from symgd.compiler.stabilise.exponentials import exponential
-from symgd.compiler.stabilise.log_space import STEEP, scaled, steepness
+from symgd.compiler.stabilise.log_space import STEEP, scaled, steepness, summand
 from symgd.compiler.stabilise.rule import Rule, rule
 from symgd.compiler.stabilise.scaled import log, one_plus, sign_of_logistic, times
 from symgd.compiler.stabilise.signs import is_nonnegative, is_positive
@@ -69,6 +69,16 @@ def log_sigmoid(y: Node) -> Node | None:
 
 @_of_logarithm("log(1 - exp(u)) = log1mexp(u)")
 def log_one_minus_exp(y: Node) -> Node | None:
+    if y.op != "select":
+        return _log_of_expm1(y)
+    condition, *sides = y.args
+    a, b = found = list(map(_log_of_expm1, sides))
+    if not any(found):
+        return None
+    return select(condition, a or scaled(sides[0]).log(), b or scaled(sides[1]).log())
+
+
+def _log_of_expm1(y: Node) -> Node | None:
     terms = summands(y)
     if len(terms) != 1:
         return None
@@ -92,7 +102,7 @@ def log_one_plus_scaled(y: Node) -> Node | None:
     u = one_plus(y)
     if u is None or steepness(u) != STEEP:
         return None
-    part = scaled(u)
+    part = summand(u)
     if part.singular:
         return None
     d = part.signed_weight

@@ -6,11 +6,12 @@ above the line, and then becomes a sigmoid where c and d are positive constants.
 
 from fractions import Fraction
 
-from symgd.compiler.graph.build import call
+from symgd.compiler.graph.build import call, select
 from symgd.compiler.graph.node import ONE, ZERO, Node, is_integer
 from symgd.compiler.graph.special import LOG_TWO
 from symgd.compiler.stabilise.constants import exact, log_of, number
 from symgd.compiler.stabilise.exponentials import exp, exponent_of, exponential
+from symgd.compiler.stabilise.polynomials import shared_gap
 from symgd.compiler.stabilise.rule import PRODUCTS, SUMS, rule
 from symgd.compiler.stabilise.views import multiplicands, ratio, summands, total
 
@@ -45,9 +46,15 @@ def share_of_two(node: Node) -> Node | None:
             for (c, a), (d, b) in (pairs, pairs[::-1]):
                 if ratio(above.args[0], a) == 1:
                     # Both shares of one pair then have the same score, up to its sign.
-                    share = call("logistic", c, d, b - a if a.digest < b.digest else -(a - b))
+                    share = call(
+                        "logistic", c, d, _gap(b, a) if a.digest < b.digest else -_gap(a, b)
+                    )
                     return product.times((above, -1), (below, 1), (share, 1))
     return None
+
+
+def _gap(a: Node, b: Node) -> Node:
+    return shared_gap(a, b) or a - b
 
 
 @rule("exp(u)*logistic(c, d, u) = logistic(d, c, -u)", *PRODUCTS)
@@ -105,6 +112,13 @@ def power_of_logistic(node: Node) -> Node | None:
 @rule("sigmoid(u)**k = exp(-k*softplus(-u))", "pow")
 def power_of_sigmoid(node: Node) -> Node | None:
     base, k = node.args
+    if base.op != "select":
+        return _power_of_sigmoid(base, k)
+    a, b = (_power_of_sigmoid(side, k) for side in base.args[1:])
+    return a and b and exp(select(base.args[0], *a.args, *b.args))
+
+
+def _power_of_sigmoid(base: Node, k: Node) -> Node | None:
     scale, powers = multiplicands(base)
     if is_integer(k) or scale < 0 or [(f.op, n) for f, n in powers.items()] != [("sigmoid", 1)]:
         return None

@@ -9,7 +9,7 @@ from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import ONE, Node, as_float, const
 from symgd.compiler.graph.special import ROOT_PI
 from symgd.compiler.stabilise.exponentials import exp, exponential
-from symgd.compiler.stabilise.log_space import STEEP, scaled, steepness
+from symgd.compiler.stabilise.log_space import STEEP, steepness, summand
 from symgd.compiler.stabilise.rule import PRODUCTS, rule
 from symgd.compiler.stabilise.scaled import Scaled, is_small
 from symgd.compiler.stabilise.signs import is_positive
@@ -34,7 +34,7 @@ def _in_log_space(node: Node, chosen: Iterable[Node]) -> Node:
 def _scaled_factor(factor: Node) -> Scaled:
     """A power of 0 stays out of the exponent, where its derivative would be 0 times infinity."""
     if factor.op != "pow" or is_positive(factor.args[0]) or steepness(factor.args[0]):
-        return scaled(factor)
+        return summand(factor)
     base, k = factor.args
     at_zero = eq(base, 0)
     return Scaled(select(at_zero, factor, ONE)) * Scaled(select(at_zero, ONE, base)) ** k

@@ -5,7 +5,7 @@ large to view stands for itself.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from symgd.compiler.stabilise.constants import exact, number
 MOST_STEPS = 48
 MOST_POWER = 64
 Terms = Mapping[Node, Fraction]
+Factors = Mapping[Node, int]
 
 
 def _flatten(root: Node, parts: Callable[[Node], Sequence[tuple[Node, Fraction | int]]]) -> dict:
@@ -56,6 +57,11 @@ def summands(node: Node) -> Terms:
     return {term: weight for term, weight in found.items() if weight}
 
 
+def in_order(nodes: Iterable[Node]) -> list[Node]:
+    """Nodes in an order that depends on them alone."""
+    return sorted(nodes, key=lambda node: node.digest)
+
+
 def total(terms: Terms, *left_out: Node) -> Node:
     """The inverse of `summands`, in an order that depends on the terms alone."""
     order = sorted(terms, key=lambda term: (term is ONE, term.digest))
@@ -72,6 +78,10 @@ class Product(NamedTuple):
         """The powers of the factors that are one of these operations, in a settled order."""
         found = (factor for factor in self.powers if factor.op in ops)
         return {factor: self.powers[factor] for factor in sorted(found, key=lambda f: f.digest)}
+
+    def without(self, *factors: Node) -> Node:
+        """The product of the coefficient and the other factors."""
+        return self.times(*((factor, -self.powers[factor]) for factor in factors))
 
     def times(self, *more: tuple[Node, int]) -> Node:
         """The product as a node, times more factors. Adding (f, -powers[f]) removes f."""

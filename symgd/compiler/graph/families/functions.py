@@ -5,7 +5,7 @@ from fractions import Fraction
 from math import inf
 from typing import Any
 
-from symgd.compiler.graph import special
+from symgd.compiler.graph import differences, special
 from symgd.compiler.graph.build import PI, call, eq, le, lt, ne, select, when
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.facts import ANY_SIGN, EVEN, NONNEGATIVE, POSITIVE, RISING, sign_of_sum
@@ -70,6 +70,7 @@ def _incomplete_gamma(name: str, sympy: str, side: int, precise: Any) -> Functio
     return Function(
         name, arity=2, numpy=f"special.{name}", precise=precise, precise_limit=1e3, slopes=slopes,
         sign=NONNEGATIVE, spelling=lambda s, a, x: s.div(s(sympy, a, x), s("gamma", a)),
+        integrable=True,
     )  # fmt: skip
 
 
@@ -150,9 +151,9 @@ _OURS: Any = {"sympy": "", "reported": True}  # SymPy has it only as its definit
 register(
     _Callback("user"),
     _known("exp", _exp_slope, build=_exactly("exp", ZERO, ONE), sign=POSITIVE, finite=True,
-           overflows=True, underflows=True, curvature=(1, RISING)),
+           overflows=True, underflows=True, curvature=(1, RISING), difference=differences.exp),
     _known("log", lambda x: 1 / x, build=_exactly("log", ONE, ZERO), curvature=(-1, RISING),
-           precise_limit=inf),
+           precise_limit=inf, difference=differences.log),
     _known("expm1", lambda x: call("exp", x), definition=lambda x: call("exp", x) - 1, sign=_same,
            finite=True, curvature=(1, RISING), **_OURS),
     _known("log1p", lambda x: 1 / (1 + x), definition=lambda x: call("log", 1 + x), sign=_same,
@@ -164,19 +165,27 @@ register(
            definition=lambda a, b: (a**2 + b**2) ** HALF, finite=True, curvature=(1, EVEN),
            sign=lambda a, b: (max(0, sign_of_sum(a, b)[0]), 1), place=_origin, **_OURS),
     # Circles and hyperbolas.
-    _known("sin", lambda x: call("cos", x), build=_exactly("sin", ZERO, ZERO), finite=True),
-    _known("cos", lambda x: -call("sin", x), build=_exactly("cos", ZERO, ONE), finite=True),
-    _known("tan", lambda x: 1 + call("tan", x) ** 2),
-    _arc("asin", lambda x: ((1 - x) * (1 + x)) ** -0.5),
-    _arc("acos", lambda x: -(((1 - x) * (1 + x)) ** -0.5), sign=NONNEGATIVE),
-    _arc("atan", lambda x: 1 / (1 + x**2), sign=_same, finite=True, precise_limit=inf),
+    _known("sin", lambda x: call("cos", x), build=_exactly("sin", ZERO, ZERO), finite=True,
+           difference=differences.wave("cos", "sin"), parity=-1),
+    _known("cos", lambda x: -call("sin", x), build=_exactly("cos", ZERO, ONE), finite=True,
+           difference=differences.wave("sin", "sin", -1), parity=1),
+    _known("tan", lambda x: 1 + call("tan", x) ** 2,
+           difference=differences.tangent("sin", "cos"), parity=-1),
+    _arc("asin", lambda x: ((1 - x) * (1 + x)) ** -0.5, integrable=True, parity=-1),
+    _arc("acos", lambda x: -(((1 - x) * (1 + x)) ** -0.5), sign=NONNEGATIVE, integrable=True),
+    _arc("atan", lambda x: 1 / (1 + x**2), sign=_same, finite=True, precise_limit=inf,
+         difference=differences.atan, parity=-1),
     _arc("atan2", _atan2_slopes, arity=2, precise_limit=inf),
-    _known("sinh", lambda x: call("cosh", x), sign=_same, finite=True),
-    _known("cosh", lambda x: call("sinh", x), sign=POSITIVE, finite=True, curvature=(1, EVEN)),
-    _known("tanh", lambda x: call("sech_squared", x), sign=_same, finite=True),
-    _arc("asinh", lambda x: 1 / call("hypot", x, 1), sign=_same, finite=True, precise_limit=inf),
-    _arc("acosh", lambda x: (x - 1) ** -0.5 * (x + 1) ** -0.5, precise_limit=inf),
-    _arc("atanh", lambda x: 1 / ((1 - x) * (1 + x))),
+    _known("sinh", lambda x: call("cosh", x), sign=_same, finite=True,
+           difference=differences.wave("cosh", "sinh"), parity=-1),
+    _known("cosh", lambda x: call("sinh", x), sign=POSITIVE, finite=True, curvature=(1, EVEN),
+           difference=differences.wave("sinh", "sinh"), parity=1),
+    _known("tanh", lambda x: call("sech_squared", x), sign=_same, finite=True,
+           difference=differences.tangent("sinh", "cosh"), parity=-1),
+    _arc("asinh", lambda x: 1 / call("hypot", x, 1), sign=_same, finite=True, precise_limit=inf,
+         integrable=True, parity=-1),
+    _arc("acosh", lambda x: (x - 1) ** -0.5 * (x + 1) ** -0.5, precise_limit=inf, integrable=True),
+    _arc("atanh", lambda x: 1 / ((1 - x) * (1 + x)), integrable=True, parity=-1),
     # Kinks and jumps.
     _known("abs", lambda x: call("sign", x), "abs", sympy="Abs", libm="fabs", build=_abs,
            precise=lambda mp, x: abs(x), sign=NONNEGATIVE, curvature=(1, EVEN),
@@ -190,17 +199,17 @@ register(
            precise=lambda mp, a, b: a - b * mp.floor(a / b),
            switch=lambda a, b: call("sin", PI * (a / b))),
     # The error function and the gamma family. "loggamma" is log|gamma|, the real part of SymPy's.
-    _known("erf", bell, numpy="special.erf", sign=_same, finite=True),
+    _known("erf", bell, numpy="special.erf", sign=_same, finite=True, integrable=True, parity=-1),
     _known("erfc", lambda x: -bell(x), numpy="special.erfc", sign=POSITIVE, finite=True,
-           underflows=True),
+           underflows=True, integrable=True),
     _scipy("gamma", "gamma", lambda x: call("gamma", x) * call("polygamma", 0, x), libm="tgamma",
-           sign=lambda x: POSITIVE if x[0] >= 0 else ANY_SIGN),
+           sign=lambda x: POSITIVE if x[0] >= 0 else ANY_SIGN, integrable=True),
     _known("loggamma", lambda x: call("polygamma", 0, x), "lgamma", "gammaln", libm="lgamma",
            numpy="special.gammaln", precise=lambda mp, x: mp.re(mp.loggamma(x)),
-           spelling=lambda s, x: s("re", s("loggamma", x))),
+           spelling=lambda s, x: s("re", s("loggamma", x)), integrable=True),
     Function("polygamma", arity=2, sympy="polygamma", formula=special.polygamma,
              precise=lambda mp, order, x: mp.psi(int(order), x) if x > -1e4 else mp.nan,
-             slopes=next_order("polygamma")),
+             slopes=next_order("polygamma"), integrable=True),
     # Through SciPy's compiled routines.
     _incomplete_gamma("gammainc", "lowergamma", 1,
                       lambda mp, s, x: mp.gammainc(s, 0, x, regularized=True)),
@@ -210,7 +219,8 @@ register(
     _bessel("bessely", "yv", 1, -1),
     _bessel("besseli", "iv", 1, 1),
     _bessel("besselk", "kv", -1, -1),
-    _scipy("Ei", "expi", lambda x: call("exp", x) / x, precise=lambda mp, x: mp.ei(x)),
+    _scipy("Ei", "expi", lambda x: call("exp", x) / x, precise=lambda mp, x: mp.ei(x),
+           integrable=True),
     _scipy("lambertw", "lambertw", _lambertw_slopes, arity=2, sympy="LambertW",
            precise=lambda mp, x, k: mp.lambertw(x, int(k)),
            spelling=lambda s, x, k: s("LambertW", x, k) if k else s("LambertW", x)),

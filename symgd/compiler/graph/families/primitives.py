@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from symgd.compiler.graph import special
+from symgd.compiler.graph import differences, special
 from symgd.compiler.graph.build import call, le, lt, negate, select, when
 from symgd.compiler.graph.facts import ANY_SIGN, EVEN, FALLING, NONNEGATIVE, POSITIVE, RISING
 from symgd.compiler.graph.families.functions import Function, bell, next_order
@@ -20,6 +20,20 @@ def _made(name: str, slopes: Any, formula: Any = None, **columns: Any) -> Functi
 
 def _erfcx(x: Node) -> Node:
     return call("exp", x**2) * call("erfc", x)
+
+
+def _log1p_remainder(order: Node, x: Node) -> Node:
+    """Leibniz's rule, on x**2 times the function."""
+    previous, current = ZERO, (call("log1p", x) - x) / x**2
+    for k in range(1, int(order.attr) + 1):
+        whole = -x / (1 + x) if k == 1 else -math.factorial(k - 1) * (-1 - x) ** -k
+        lower = 2 * k * x * current + k * (k - 1) * previous
+        previous, current = current, (whole - lower) / x**2
+    return current
+
+
+def _precise_log1p_remainder(mp: Any, k: Any, x: Any) -> Any:
+    return (-1) ** int(k + 1) * mp.factorial(k) / (k + 2) * mp.hyp2f1(k + 1, k + 2, k + 3, -x)
 
 
 def _spell_sinc(s: Any, order: Any, x: Any) -> Any:
@@ -39,9 +53,11 @@ _SOFT: Any = {"sign": POSITIVE, "finite": True, "underflows": True}
 register(
     # Exponentials and logarithms.
     _made("softplus", lambda x: call("sigmoid", x), called=("softplus",), reported=True,
-          definition=lambda x: call("log1p", call("exp", x)), curvature=(1, RISING), **_SOFT),
+          definition=lambda x: call("log1p", call("exp", x)), curvature=(1, RISING),
+          difference=differences.softplus, **_SOFT),
     _made("sigmoid", lambda x: call("sigmoid", x) * call("sigmoid", -x), reported=True,
-          called=("sigmoid", "expit"), definition=lambda x: 1 / (1 + call("exp", -x)), **_SOFT),
+          called=("sigmoid", "expit"), definition=lambda x: 1 / (1 + call("exp", -x)),
+          difference=differences.sigmoid, **_SOFT),
     _made("logaddexp", special.logaddexp_slopes, called=("logaddexp",), curvature=(1, RISING),
           textbook=lambda a, b: call("log", call("exp", a) + call("exp", b)), finite=True),
     _made("log1mexp", lambda x: -call("inverse_expm1", -x), curvature=(-1, FALLING),
@@ -66,6 +82,8 @@ register(
     _made("log_abs", lambda x: 1 / x, lambda x: call("log", call("abs", x))),
     _made("log1p_abs", lambda x: 1 / (1 + x), lambda x: call("log1p", select(lt(x, -1), -2 - x, x)),
           definition=lambda x: call("log_abs", 1 + x)),
+    _made("log1p_remainder", next_order("log1p_remainder"), differences.log1p_remainder,
+          definition=_log1p_remainder, precise=_precise_log1p_remainder),
     _made("sqrt1pm1", lambda x: HALF / (1 + x) ** HALF, textbook=lambda x: (1 + x) ** HALF - 1,
           sign=lambda x: x),
     _made("times_or_zero", lambda a, b: (b, when(negate(special.zero_times_infinity(a, b)), a)),
