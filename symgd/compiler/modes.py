@@ -137,14 +137,19 @@ class Modes:
         If V is near the inverse of J's triangular factor, J V is well conditioned, so its normal
         equations lose no digits; and unlike a QR factorisation they are still a sum over rows.
         """
-        column = build.axis(self.inputs.size, forward.free_level([r.node for r in self.residuals]))
-        slopes = self.calculus.along(values(self.residuals), self._direction(2), column)
-        jacobian = [Term((*t.places, Place(0, (column,))), t.value) for t in slopes]
+        flat = Layout([(self.inputs.size,)])
+        if not self.residuals:
+            slopes = self._along_columns(values(self.totals))
+            first, second = (
+                [Term(t.places[1:], t.value) for t in terms]
+                for terms in (slopes, self._along_columns(slopes))
+            )
+            return self.value().dense(first, flat).dense(second, flat, flat)
+        jacobian = self._along_columns(values(self.residuals))
         gradient = [
             self._over_outputs(Term(t.places[1:], times(TWO * r.node, t.value)), r)
             for t, r in zip(jacobian, self.residuals, strict=True)
         ]
-        flat = Layout([(self.inputs.size,)])
         result = self.value().dense(self._over_rows(gradient), flat)
         return result.dense(self._gram(jacobian, self.residuals, TWO), flat, flat)
 
@@ -152,6 +157,11 @@ class Modes:
         """The sum over rows of the outer product of each row's weighted gradient with itself."""
         terms = self._gram(self.calculus.jacobian(self.outputs), self.outputs, self.weight)
         return Result().dense(terms, self.inputs, self.inputs)
+
+    def whitened_scores(self) -> Result:
+        """As `scores`, with each gradient times the square matrix in `v`."""
+        terms = self._gram(self._along_columns(values(self.outputs)), self.outputs, self.weight)
+        return Result().dense(terms, *[Layout([(self.inputs.size,)])] * 2)
 
     def each_row(self) -> Result:
         """Each output for every row, one output after the other."""
@@ -178,6 +188,13 @@ class Modes:
 
     def _direction(self, rank: int) -> Array:
         return Array(DIRECTION, (self.inputs.size,) * rank)
+
+    def _along_columns(self, terms: Sequence[Term]) -> list[Term]:
+        """Each term's derivative along each column of `v`, which becomes its last place."""
+        level = forward.free_level([n for t in terms for n in (t.value, *t.axes)])
+        column = build.axis(self.inputs.size, level)
+        slopes = self.calculus.along(terms, self._direction(2), column)
+        return [Term((*t.places, Place(0, (column,))), t.value) for t in slopes]
 
     def _gram(self, jacobian: list[Term], outputs: Sequence[Tensor], factor: Node) -> list[Term]:
         """factor * JᵀJ, summed over weighted rows. Each product is formed once, for both sides."""

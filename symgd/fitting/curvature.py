@@ -105,12 +105,10 @@ class Curvature(Stack):
         """The projection of a move on the flat directions."""
         return self.direction(self._weights(move * self.scales) * self.flat)
 
-    def inverse(self) -> np.ndarray:
-        """H⁺, with zeros for the entries that are not free."""
-        values = np.where(self.flat, np.inf, self.values)[:, None, :]
-        return np.asarray(
-            (self.vectors / values) @ self.vectors.mT * outer(self.free / self.scales)
-        )
+    def inverse_root(self) -> np.ndarray:
+        """R with R Rᵀ = H⁺, and rows of zeros for the entries that are not free."""
+        roots = np.sqrt(np.where(self.flat, np.inf, self.values))[:, None, :]
+        return np.asarray(self.vectors / roots * (self.free / self.scales)[..., None])
 
 
 def is_positive_definite(matrices: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from symgd.fitting.kinks import kink_distance, kink_scale, switches
 from symgd.fitting.not_finite import find_culprit
 from symgd.fitting.options import Options
 from symgd.fitting.runs import Runs
+from symgd.fitting.sharpening import Weak
 from symgd.fitting.space import Space, Start, break_symmetry
 from symgd.fitting.watcher import Watcher
 from symgd.progress import Progress
@@ -122,6 +123,12 @@ class Objective:
         for part in curvature.parts(poor):
             part.refine(lambda v: self.expand("whitened", runs.x[poor], runs.problem[poor], v)[2])
         return curvature
+
+    def sharpen(
+        self, curvature: Curvature, x: np.ndarray, problems: np.ndarray, loss: np.ndarray
+    ) -> None:
+        """Give the curvature of Hessians the accuracy that `gauss_newton` has."""
+        Weak(curvature, x, problems, loss).sharpen(partial(self.run, "hvp"))
 
     def descent(self, x: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The subgradient of least length, and the entries that no bound and no L1 term holds."""

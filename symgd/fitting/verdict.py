@@ -113,6 +113,7 @@ class _Judge:
         values = abs(curvature.values)  # their error grows with the greatest of them
         greatest = free.sum(axis=1, keepdims=True) * values.max(axis=1, keepdims=True)
         curvature.flat |= values <= ROUNDING * greatest
+        self.objective.sharpen(curvature, x, runs.problem, loss)
         return _Expansion(runs, loss, slope, curvature)
 
     def _is_stationary(self, here: _Expansion, convex: np.ndarray) -> np.ndarray:

@@ -1,11 +1,15 @@
 """The covariance of estimates, for one fit or many, from matrices that kernels sum over rows."""
 
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from symgd.errors import SymgdError, listing, suggestion
-from symgd.fitting.curvature import ROUNDING, Curvature, outer
+from symgd.fitting.curvature import UNDERFLOW, Curvature, outer
+from symgd.fitting.stack import Stack
+from symgd.inference.smoothness import Nudge, has_own_kinks
+from symgd.inference.unchanged import require_same_data
 
 if TYPE_CHECKING:
     from symgd.fitting.many import SharedObjective
@@ -21,8 +25,7 @@ DEFAULT_KIND = {
 }
 MOST_COVARIED = 5_000  # parameters; the matrix then takes 200 MB
 _SYNONYMS = {"hessian": "information", "observed": "information", "robust": "sandwich"}
-_SAME_DATA = 1e-6  # of the loss: two kernels agree closer than this, on the same data
-_NO_LOSS = 1e-20  # what is left of a loss of 0 by the rounding of residuals
+_NO_HESSIAN = "so its Hessian does not give standard errors. Use a bootstrap."
 
 
 class Covariance(NamedTuple):
@@ -45,6 +48,28 @@ def read_kind(kind: str | None, default: str) -> str:
     return name
 
 
+@dataclass
+class Covariances(Stack):
+    """The covariance of each run as R Rᵀ, since its `root` R keeps twice the digits.
+
+    Attributes
+    ----------
+    flat : columns that are directions in which the loss does not change, or 0.
+    undetermined : the free entries that the data does not settle.
+    rank : the number of directions that it does settle.
+    freedom : the degrees of freedom of an estimated noise; -1 if none was estimated.
+    on_kink : whether the loss has no Hessian at the point.
+    """
+
+    root: np.ndarray
+    flat: np.ndarray
+    free: np.ndarray
+    undetermined: np.ndarray
+    rank: np.ndarray
+    freedom: np.ndarray
+    on_kink: np.ndarray
+
+
 def covariance_of(objective: "Objective", run: "Runs", kind: str, usable: bool) -> Covariance:
     """The covariance of a single run. One that is not `usable` is no estimate, and gets NaN."""
     _refuse_if_meaningless(objective, run, kind)
@@ -53,12 +78,15 @@ def covariance_of(objective: "Objective", run: "Runs", kind: str, usable: bool) 
             f"A covariance is limited to {MOST_COVARIED:,} parameters, not {size:,}. "
             "Use a bootstrap, or solve with the sparse Hessian for the entries that matter."
         )
-    (matrix,), (undetermined,), freedom = _covariances(objective, run, kind)
-    fixed, free = objective.space.fixed, objective.space.inside(run.x[0])
+    found = _covariances(objective, run, kind)[0]
+    if found.on_kink:
+        raise SymgdError(f"The loss has kinks, and the fit ended on one, {_NO_HESSIAN}")
+    fixed, free, undetermined = objective.space.fixed, found.free, found.undetermined
     notes = np.select([fixed, ~free, undetermined], ["fixed", "on a bound", "not identifiable"], "")
     known = fixed | (free & ~undetermined & usable)
-    matrix = np.where(outer(known), (matrix + matrix.T) / 2, np.nan)
-    return Covariance(kind, matrix, notes.tolist(), None if freedom is None else int(freedom[0]))
+    matrix = np.where(outer(known), found.root @ found.root.T, np.nan)
+    freedom = None if found.freedom < 0 else int(found.freedom)
+    return Covariance(kind, matrix, notes.tolist(), freedom)
 
 
 def standard_errors(objective: "SharedObjective", runs: "Runs", good: np.ndarray) -> np.ndarray:
@@ -67,57 +95,76 @@ def standard_errors(objective: "SharedObjective", runs: "Runs", good: np.ndarray
     errors = np.full((len(objective.usable), space.size), np.nan)
     _refuse_if_meaningless(objective, runs, kind)
     for part in runs.parts(good, objective.most_matrices):
-        matrices, undetermined, _ = _covariances(objective, part, kind)
-        known = space.fixed | (space.inside(part.x) & ~undetermined)
-        variances = np.maximum(matrices.diagonal(axis1=1, axis2=2), 0)
-        errors[part.problem] = np.where(known, np.sqrt(variances), np.nan)
+        found = _covariances(objective, part, kind)
+        known = space.fixed | (found.free & ~found.undetermined & ~found.on_kink[:, None])
+        errors[part.problem] = np.where(known, np.linalg.norm(found.root, axis=2), np.nan)
     return errors
-
-
-def require_same_data(runs: "Runs", loss: np.ndarray) -> None:
-    """Refuse to go on if the loss at the runs' points is not what the fit found."""
-    slack = _SAME_DATA * abs(runs.loss) + 10 * ROUNDING * abs(runs.first_loss) + _NO_LOSS
-    if (np.isfinite(runs.loss) & ~(abs(loss - runs.loss) <= slack)).any():
-        raise SymgdError(
-            "The data has been changed in place since the fit, so its errors cannot be computed "
-            "now. Ask for them before changing it, or fit again."
-        )
 
 
 def _refuse_if_meaningless(objective: "Objective", runs: "Runs", kind: str) -> None:
     own = objective.problem.kind
     if (kind == "least squares" and own != kind) or (kind == "sandwich" and own == "function"):
         raise SymgdError(f"A {own} has no {kind} covariance. Use kind='information'.")
-    if objective.l1.any() or objective.kink_scale(runs.x[0]):
-        raise SymgdError(
-            "The loss has kinks (an L1 penalty is one), so its Hessian does not give standard "
-            "errors. Use a bootstrap: fit_many on resampled rows."
-        )
+    if objective.l1.any() or (objective.has_switches and has_own_kinks(objective, runs.x[0])):
+        raise SymgdError(f"The loss has kinks (an L1 penalty is one), {_NO_HESSIAN}")
 
 
 @np.errstate(all="ignore")
-def _covariances(
-    objective: "Objective", runs: "Runs", kind: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """Each run's matrix; the entries that it leaves undetermined; any degrees of freedom."""
-    x, problems, free = runs.x, runs.problem, objective.space.inside(runs.x)
+def _covariances(objective: "Objective", runs: "Runs", kind: str) -> Covariances:
     mode = "normal" if kind == "least squares" else "hessian"
-    loss, _, matrices = objective.expand(mode, x, problems)
-    require_same_data(runs, loss)
-    if kind == "least squares" and objective.is_sum_of_squares:
-        curvature = objective.gauss_newton(matrices, free, runs)
-    else:
-        curvature = Curvature.of(matrices, free)
-        curvature.flat |= curvature.values < 0
-    scales, rows = objective.counts(problems)
-    inverse, freedom = curvature.inverse() * scales[:, None, None], None
+    loss, _, matrices = objective.expand(mode, runs.x, runs.problem)
+    require_same_data(objective, runs, loss)
+    free, at, on_kink = objective.space.inside(runs.x), runs, np.zeros(len(runs), bool)
+    if objective.has_switches:
+        nudge = Nudge(objective, runs, mode, matrices)
+        x, matrices = nudge.untied()
+        at = replace(runs, x=x)
+        on_kink = nudge.finds_kink() if objective.kink_scale(runs.x[0]) else on_kink
+    curvature = _curvature(objective, at, mode, matrices)
+    scales, rows = objective.counts(runs.problem)
+    root, freedom = (
+        curvature.inverse_root() * np.sqrt(scales)[:, None, None],
+        np.full(len(runs), -1),
+    )
     if kind == "sandwich":
-        scores = objective.run("scores", x, problems, bare=True)
-        inverse = inverse @ scores.reshape(inverse.shape) @ inverse
+        root = root @ _root(_scores(objective, runs, root, curvature.is_ill_conditioned))
     elif objective.problem.kind == "least squares":  # the inverse is that of 2 JᵀJ
-        freedom = rows.astype(int) * objective.residuals_in_a_row - curvature.rank
+        freedom = np.maximum(rows.astype(int) * objective.residuals_in_a_row - curvature.rank, 0)
         squares = loss / scales
         if not objective.is_sum_of_squares:
-            squares = objective.run("normal", x, problems, bare=True)[:, 0]
-        inverse *= np.where(freedom > 0, 2 * squares / freedom, np.nan)[:, None, None]
-    return inverse, curvature.undetermined | runs.named, freedom
+            squares = objective.run(mode, runs.x, runs.problem, bare=True)[:, 0]
+        root *= np.sqrt(np.where(freedom > 0, 2 * squares / freedom, np.nan))[:, None, None]
+    involved, idle = curvature.undetermined, free & ~curvature.free
+    flat = curvature.vectors * curvature.flat[:, None, :] * (involved / curvature.scales)[..., None]
+    undetermined = involved | idle | runs.named
+    return Covariances(root, flat, free, undetermined, curvature.rank, freedom, on_kink)
+
+
+def _curvature(objective: "Objective", runs: "Runs", mode: str, matrices: np.ndarray) -> Curvature:
+    """An entry that touches no row is left out, so that it cannot disturb the rest."""
+    active = objective.space.inside(runs.x) & ~(abs(matrices) <= UNDERFLOW).all(axis=2)
+    if mode == "normal":
+        return objective.gauss_newton(matrices, active, runs)
+    curvature = Curvature.of(matrices, active)
+    objective.sharpen(curvature, runs.x, runs.problem, runs.loss)
+    curvature.flat |= curvature.values < 0
+    return curvature
+
+
+def _scores(objective: "Objective", runs: "Runs", root: np.ndarray, poor: np.ndarray) -> np.ndarray:
+    """Rᵀ (Σ g gᵀ) R. Where R is `poor`, each row's gradient must meet it before it is squared."""
+    scores = np.empty_like(root)
+    for part in runs.parts(~poor):
+        plain = objective.run("scores", part.x, part.problem, bare=True)
+        scores[~poor] = root[~poor].mT @ plain.reshape(-1, *root.shape[1:]) @ root[~poor]
+    for part in runs.parts(poor):
+        whitened = objective.run("whitened_scores", part.x, part.problem, root[poor], bare=True)
+        scores[poor] = whitened.reshape(-1, *root.shape[1:])
+    return scores
+
+
+def _root(matrices: np.ndarray) -> np.ndarray:
+    """A root of each positive semidefinite matrix; NaN for one that is not finite."""
+    finite = np.isfinite(matrices).all(axis=(1, 2), keepdims=True)
+    values, vectors = np.linalg.eigh(np.where(finite, matrices, 0))
+    return np.where(finite, vectors * np.sqrt(np.maximum(values, 0))[:, None, :], np.nan)

@@ -6,8 +6,9 @@ from typing import Any
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import CRITICAL_POINTS, UNJUDGED, Runs
 from symgd.fitting.verdict import MOST_JUDGED, judge
-from symgd.inference.covariance import Covariance, covariance_of, require_same_data
+from symgd.inference.covariance import Covariance, covariance_of
 from symgd.inference.fit import Evidence
+from symgd.inference.unchanged import require_same_data
 from symgd.solvers import state
 
 _NO_ESTIMATE = ("diverged", "no minimum", "saddle", "maximum", "plateau")
@@ -51,7 +52,7 @@ class Computed(Evidence):
                 return "minimum"
             if objective.space.size > MOST_JUDGED or objective.kink_scale(run.x[0]):
                 return "degenerate" if run.converged[0] else None
-            require_same_data(run, objective.value(run.x, run.problem))
+            require_same_data(objective, run, objective.value(run.x, run.problem))
             judge(objective, run, run.stop == state.CONVERGED)
         return CRITICAL_POINTS.get(run.point[0])
 

@@ -20,6 +20,7 @@ _PAUSE_COST, _LONGEST_PAUSE = 1e8, 2000  # instructions, and evaluations, betwee
 _EVALUATION_SHARE = 0.1  # the plain Python of an evaluation alone, against one in a solver
 _FURTHER_MODES = {
     state.GRADIENT: (state.VALUE,),
+    state.HESSIAN: (state.HVP,),
     state.NORMAL: (state.WHITENED,),
     state.DIAGONAL: (state.HVP,),
 }

@@ -21,7 +21,7 @@ _SHIFT = 1e-13  # of the diagonal, for each row: enough that rounding leaves Jáµ
 # What a singular system leaves of an equation is rounding if it is at most the first of these times
 # the size of its terms, plus the second times âˆš(curvature * loss).
 _UNSOLVED, _UNSOLVED_FLOOR = 1e-7, 1e-13
-_FACTOR, _UPPER, _SPARE, _WHITENED = range(4)
+FACTOR, _UPPER, _SPARE, _WHITENED = range(4)
 SQUARES = 4
 
 
@@ -126,7 +126,7 @@ def refined(run: Any, curvature: Curvature, shift: Any, spare: Any) -> Curvature
     the preconditioned J then correct it (shifted CholeskyQR).
     """
     _, normal, squares, lapack = curvature
-    n, factor, upper, inverse = run.size, squares[_FACTOR], squares[_UPPER], squares[_SPARE]
+    n, factor, upper, inverse = run.size, squares[FACTOR], squares[_UPPER], squares[_SPARE]
     out = view(address(squares[_WHITENED]), (1 + n + n * n,))
     gram = view(address(out) + 8 * (1 + n), (n, n))
     for k in range(n):

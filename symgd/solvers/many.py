@@ -21,7 +21,8 @@ def each_problem(solver: Any, run_address: int) -> int:
             _select(run, many, many.first)
         results = view(many.results + 8 * many.first * many.length, (many.length,))
         if many.mode != state.SOLVE:
-            v = many.directions + 8 * many.first * run.size**2 if many.directions else 0
+            stride = run.size if many.mode == state.HVP else run.size**2
+            v = many.directions + 8 * many.first * stride if many.directions else 0
             evaluate(run, many.mode, view(run.x, (run.size,)), v, results)
         elif _has_ended(solver, run):
             results[0], results[1], results[2] = run.status, run.loss, run.iterations

@@ -61,7 +61,7 @@ def evaluate(run: Any, mode: int, x: Any, v: int, out: Any) -> None:
             failed |= call(int(kernels[1, mode]), (run.penalty_frame, at, v, into, 0, 1, 0, 0))
         if failed:
             run.status = state.NO_MEMORY
-    if run.constrained and mode != state.HVP and mode != state.SCORES:
+    if run.constrained and mode != state.HVP and mode <= state.DIAGONAL:
         l1 = view(run.l1, (run.size,))
         for k in entries(0, len(x)):
             out[0] = plus(out[0], l1[k] * abs(x[k]))

@@ -13,6 +13,7 @@ SETTINGS = layout(
     noise=float,  # the measured rounding of the loss, or 0
     last_predicted=float,  # the reduction predicted for the last step, if that was Newton's
     last_rate=float,  # and its ratio to the one before
+    blurred=int,  # whether the last Hessian had a pivot that only products could measure
     idle=int,  # steps in a row that left the loss as it was
     runaway=int,  # and such steps that were long, and outward
 )

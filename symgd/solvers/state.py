@@ -3,8 +3,9 @@
 from symgd.solvers.primitives import layout
 
 # Requests. The first are kernels, in the order of the table of addresses.
-MODES = ("value", "gradient", "hessian", "normal", "whitened", "hvp", "diagonal", "scores")
-VALUE, GRADIENT, HESSIAN, NORMAL, WHITENED, HVP, DIAGONAL, SCORES = range(len(MODES))
+_FOR_SOLVERS = ("value", "gradient", "hessian", "normal", "whitened", "hvp", "diagonal")
+MODES = (*_FOR_SOLVERS, "scores", "whitened_scores")
+VALUE, GRADIENT, HESSIAN, NORMAL, WHITENED, HVP, DIAGONAL = range(len(_FOR_SOLVERS))
 PAUSE, FLUSH_HISTORY, WATCH = range(len(MODES), len(MODES) + 3)
 
 RUNNING, CONVERGED, LIMIT, STALLED, DIVERGED, UNBOUNDED, BAD_START, STOPPED, NO_MEMORY = range(9)
@@ -68,7 +69,7 @@ MANY = layout(
     scales=int,
     numbers=int,  # by item: its problem
     limits=int,  # its steps at most, if it is solved
-    directions=int,  # its square matrix, if the mode takes one
+    directions=int,  # its vector or square matrix, if the mode takes one
     points=int,
     results=int,
 )

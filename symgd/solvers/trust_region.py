@@ -30,6 +30,7 @@ from symgd.solvers.region import (
 )
 from symgd.solvers.region_steps import STUCK, WHOLE, advance, newton_step_in_box
 from symgd.solvers.subproblem import ILL_CONDITIONED, NO_MINIMUM, REGULAR, SINGULAR
+from symgd.solvers.weak_pivots import remeasured
 
 _SMALL_STEP = 1e-5  # step <= this * the point: it may be the last
 _RUNAWAY_STEPS, _IDLE_STEPS = 10, 30  # in a row, after which there is no minimum, or no progress
@@ -57,7 +58,7 @@ def _minimise(run: Any) -> None:
     outs = view(take(run, 2 * length), (2, length))
     squares = view(take(run, SQUARES * side * side + n + 1), (SQUARES, side, side))
     if not run.begun:
-        own.current = own.idle = own.runaway = 0
+        own.current = own.idle = own.runaway = own.blurred = 0
         own.radius, own.noise, own.last_predicted, own.last_rate = 0.0, 0.0, math.inf, 0.0
         objective.begin(run, own.mode, x, outs[0])
     while objective.goes_on(run):
@@ -66,10 +67,13 @@ def _minimise(run: Any) -> None:
         matrix = view(p.address(out) + 8 * (1 + n), (side, side))
         curvature = Curvature(form, matrix, squares, own.lapack)
         kind = newton_step_in_box(run, own, curvature, vectors)
-        if kind != REGULAR and own.mode == state.NORMAL and not run.penalty_frame:
+        if kind != REGULAR and own.mode == state.NORMAL:
             curvature = refined(run, curvature, vectors[SPARE], vectors[SPARE + 1])
-            if curvature.form == FACTORED:
-                kind = newton_step_in_box(run, own, curvature, vectors)
+        elif kind != REGULAR and own.mode == state.HESSIAN:
+            curvature = remeasured(run, own, curvature, vectors)
+            run.singular |= own.blurred  # its factor may hide a saddle
+        if curvature.form == FACTORED:
+            kind = newton_step_in_box(run, own, curvature, vectors)
         _note_curvature(run, kind, vectors[SLOPE])
         _iterate(run, own, curvature, kind, vectors, outs[1 - own.current])
 
