@@ -1,5 +1,6 @@
 """Each form of the text notation against the same thing in NumPy, in every target."""
 
+import re
 from typing import Any, NamedTuple
 
 import exported
@@ -7,8 +8,13 @@ import numpy as np
 import pytest
 from agreement import close
 from numpy import cos, exp, log, sin, sqrt
+from scipy.spatial.transform import Rotation
 
 import symgd as sg
+from symgd.compiler.graph.build import extent
+from symgd.compiler.loops.form import nests_in
+from symgd.compiler.pipeline import graphs_of, loops_of
+from symgd.compiler.read.formula import Statement
 
 random = np.random.default_rng(14)
 A, B, V = random.normal(size=(4, 3)), random.normal(size=(3, 3)), random.normal(size=4)
@@ -159,14 +165,96 @@ def test_kernels_and_exports(form):
     exported.assert_agree(sg.compile(declared + form.text, form.wrt), form.at, form.data, found)
 
 
-@pytest.mark.parametrize("name", ["triples", "a comprehension", "a Lennard-Jones cluster"])
+@pytest.mark.parametrize("name", ["pairs above the diagonal"])
 def test_the_numba_back_end(name):
     form = FORMS[name]
     f = sg.compile(form.text, form.wrt, backend="numba")
     close(f.jacobian(form.at, form.data), np.atleast_2d(list(form.expected().values())[1]))
 
 
-@pytest.mark.parametrize("name", ["literals", "functions", "other reductions", "cross and solve"])
+@pytest.mark.parametrize("name", ["literals", "functions", "triples"])
 def test_check(name):
     form = FORMS[name]
     assert sg.check(form.text, form.wrt, form.data).ok
+
+
+@pytest.mark.parametrize("backend", ["auto", "numba"])
+@pytest.mark.parametrize("mode", ["value", "gradient", "hessian"])
+def test_a_sum_over_pairs_visits_only_those(mode, backend):
+    form = FORMS["a Lennard-Jones cluster"]
+    modes = graphs_of(Statement(form.text, "X[n,3]").lower()).over_rows(
+        frozenset(), frozenset(), False
+    )
+    nests = nests_in(loops_of(getattr(modes, mode)(), backend).body)
+    of_pairs = [nest for nest in nests if sum(extent(a).op == "size" for a in nest.order) == 2]
+    assert of_pairs and all(nest.starts or nest.stops for nest in of_pairs)
+
+
+@pytest.mark.parametrize(
+    "inner", ["range(i)", "range(i + 1)", "range(i, n)", "range(n - i)", "range(n) if j < i - 2"]
+)
+def test_loops_with_limits_at_every_length(inner):
+    f = sg.compile(f"sum(sin(w[i] - 2*w[j]) for i in range(n) for j in {inner})", "w[n]")
+    for n in (1, 2, 9, 37):
+        i, j = np.indices((n, n))
+        kept = {"range(i)": j < i, "range(i + 1)": j <= i, "range(i, n)": j >= i}.get(
+            inner, j < i - 2 if "if" in inner else j < n - i
+        )
+        w = cos(np.arange(n))
+        value, gradient = f.value_and_gradient(w)
+        slopes = kept * cos(w[i] - 2 * w[j])
+        close(value, np.sum(kept * sin(w[i] - 2 * w[j])))
+        close(gradient, slopes.sum(1) - 2 * slopes.sum(0))
+
+
+def test_bundle_adjustment():
+    text = """
+    r = W[cam]; angle = norm(r, axis=1)[:, None]; k = r/angle; x = P[point]
+    turned = x*cos(angle) + cross(k, x)*sin(angle) + k*sum(k*x, axis=1)[:, None]*(1 - cos(angle))
+    q = turned + T[cam]
+    q[:, :2]/q[:, 2][:, None] - seen
+    """
+    data = {"cam": np.array([0, 1, 1, 0, 1]), "point": ROWS, "seen": random.normal(size=(5, 2))}
+    at = np.concatenate([B[:2], B[1:] + 9 * np.eye(3)[2], A]).ravel()
+
+    def residuals(x):
+        W, T, P = np.split(x.reshape(-1, 3), [2, 4])
+        q = Rotation.from_rotvec(W[data["cam"]]).apply(P[ROWS]) + T[data["cam"]]
+        return q[:, :2] / q[:, 2:] - data["seen"]
+
+    f = sg.compile(text, "W[2,3] T[2,3] P[m,3]")
+    value, jacobian = f.value_and_jacobian(at, data)
+    steps = [(residuals(at + h) - residuals(at - h)).ravel() / 2e-6 for h in 1e-6 * np.eye(24)]
+    close(value, residuals(at))
+    close(jacobian, np.transpose(steps), 1e-8)
+    close(f.jacobian(at, data, sparse=True).toarray(), jacobian)
+
+
+def test_pairwise_ranking():
+    won, lost = random.integers(4, size=(2, 60))
+    fit = sg.Loss("log(1 + exp(-dot(w, X[i] - X[j])))", "w[p]").fit({"X": A, "i": won, "j": lost})
+    gaps = A[won] - A[lost]
+    assert fit.converged
+    assert np.abs(gaps.T @ (1 / (1 + exp(gaps @ fit.x)))).max() < 1e-7
+
+
+def test_value_and_jacobian_of_a_loss():
+    f = sg.Loss("(y - a*t - b)^2", "a b", penalty="a^2").bind({"t": T, "y": sin(T)})
+    value, jacobian = f.value_and_jacobian([2, 0])
+    close(value, np.mean((sin(T) - 2 * T) ** 2) + 4)
+    close(jacobian, [[4 + 2 * np.mean((2 * T - sin(T)) * T), 2 * np.mean(2 * T - sin(T))]])
+
+
+@pytest.mark.parametrize("language", exported.LANGUAGES)
+def test_a_file_has_only_what_is_asked_for(language):
+    f = sg.compile("x^2*y", "x y")
+    text = f.source(language, "f", only=["gradient"])
+    assert not re.search("hessian|value", text.replace("ValueError", ""), re.IGNORECASE)
+    if language == "c":
+        gradient = exported.call_c(exported.c_library(text).f_gradient, (2,), np.array([3.0, 2]))
+    else:
+        gradient = exported.python_module(text, jit=False).gradient(np.array([3.0, 2]))
+    assert gradient.tolist() == [12, 9]
+    for wrong in ([], ["jacobian"], ["Hessian"], 3):
+        with pytest.raises(sg.SymgdError, match="some of 'value', 'gradient', 'hessian'"):
+            f.source(language, only=wrong)

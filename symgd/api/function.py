@@ -162,6 +162,12 @@ class Function(Model):
             return evaluator.sparse("jacobian", x, (evaluator.outputs, len(x)))
         return evaluator.run("jacobian", x).reshape(evaluator.outputs, len(x))
 
+    def value_and_jacobian(self, at: Any, data: Any = None) -> tuple[Any, np.ndarray]:
+        """Return the value and the Jacobian, from one pass."""
+        evaluator, x = self._prepare(at, data)
+        out, count = evaluator.run("value_and_jacobian", x), evaluator.outputs
+        return _as_value(evaluator, out[:count]), out[count:].reshape(count, len(x))
+
     def hessian(self, at: Any, data: Any = None, *, sparse: bool = False) -> Any:
         """Return the Hessian: with `sparse`, as a SciPy `csr_array`."""
         evaluator, x = self._scalar("hessian", at, data)

@@ -1,5 +1,6 @@
 """What functions and losses have in common: a statement that can be shown and exported."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from symgd.compiler.loops.listing import list_loops
@@ -41,7 +42,7 @@ class Model:
         """The symbols that vary by row, once data has told."""
         return None
 
-    def source(self, language: str, name: str = "f") -> str:
+    def source(self, language: str, name: str = "f", only: Sequence[str] | None = None) -> str:
         """Return stand-alone code for the value and its derivatives.
 
         Parameters
@@ -49,13 +50,16 @@ class Model:
         language : {"numba", "numpy", "c"}
         name : str
             What the C functions' names begin with.
+        only : list of str, optional
+            The functions to write, of "value", "gradient" and "hessian"; or of "value" and
+            "jacobian", if the value is an array. The others are not derived.
 
         Returns
         -------
         str
             One file, whose header gives the formula and the layout of the arguments.
         """
-        subject = subject_of(self._formula(), self.kind, self.reduction, self._columns())
+        subject = subject_of(self._formula(), self.kind, self.reduction, self._columns(), only)
         return source(subject, language, name)
 
     def explain(self) -> str:

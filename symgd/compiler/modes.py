@@ -113,6 +113,10 @@ class Modes:
         """The Jacobian."""
         return Result().dense(self.entries("jacobian"), self.results, self.inputs)
 
+    def value_and_jacobian(self) -> Result:
+        """The value and the Jacobian."""
+        return self.value().dense(self.entries("jacobian"), self.results, self.inputs)
+
     def jvp(self) -> Result:
         """The Jacobian times `v`."""
         terms = self.calculus.along(values(self.totals), self._direction(1))

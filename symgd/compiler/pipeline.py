@@ -71,10 +71,12 @@ def kernel_code(result: Result, signature: Signature, backend: str) -> tuple[Loo
     return loops, _printer(KERNELS[backend])(loops, signature, result.length)
 
 
-def subject_of(formula: Formula, kind: str, reduction: str | None, known: Columns) -> Subject:
-    """What a stand-alone file computes: the value and its derivatives."""
+def subject_of(
+    formula: Formula, kind: str, reduction: str | None, known: Columns, only: Any = None
+) -> Subject:
+    """What a stand-alone file computes: the value and its derivatives, or `only` some."""
     columns, is_unbound = columns_of(formula, kind, known), kind != "function" and known is None
-    return Subject(formula, kind, reduction, graphs_of(formula, kind), columns, is_unbound)
+    return Subject(formula, kind, reduction, graphs_of(formula, kind), columns, is_unbound, only)
 
 
 def source(subject: Subject, language: str, name: str) -> str:

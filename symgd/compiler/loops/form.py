@@ -4,8 +4,8 @@ Its expressions are nodes too, but element-wise ones alone: all that one stateme
 another is in a `Buffer`, and is read as a symbol is, by a load.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from symgd.compiler.graph.build import ROW, extent, size
 from symgd.compiler.graph.families.reductions import Reduction
@@ -48,11 +48,18 @@ class Nest:
     ----------
     order : the axes, outermost first. With none, this is straight-line code.
     vector : the axis along which memory is contiguous, if one is worth spreading over a vector.
+    starts, stops : by axis, where a loop may start late or stop early, in the axes around it.
     """
 
     order: tuple[Node, ...]
     writes: Sequence[Write]
     vector: Node | None = None
+    starts: Mapping[Node, Node] = field(default_factory=dict)
+    stops: Mapping[Node, Node] = field(default_factory=dict)
+
+    def span(self, axis: Node) -> tuple[Node, Node]:
+        """Where the loop over an axis starts and stops."""
+        return self.starts.get(axis, ZERO), self.stops.get(axis, extent(axis))
 
     @property
     def roots(self) -> list[Node]:
@@ -71,7 +78,8 @@ class Nest:
         factors = write.value.args if write.value.op == "mul" else [write.value]
         sums = write.fold is not None and write.fold.combine == "add" and not others
         plain = all(factor.op == "load" for factor in factors)
-        return sums and plain and not any(map(is_ragged, self.order))
+        is_whole = not (self.starts or self.stops)
+        return sums and plain and is_whole and not any(map(is_ragged, self.order))
 
     def depth(self, write: Write) -> int:
         """How many loops must be entered before the place of a write is known."""

@@ -4,8 +4,9 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from symgd.compiler.graph.build import ROW, extent
+from symgd.compiler.graph.build import ROW
 from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.loops.form import OUT, Fill, For, Loops, Nest, Pass, Statement
 
 _MOST_LINES = 40
@@ -34,8 +35,12 @@ def _lines(body: Sequence[Statement], indent: str) -> Iterator[str]:
                 yield from _nest(statement, indent)
 
 
+def _range(axis: Node, start: Node, stop: Node) -> str:
+    return f"{describe(start)} <= " * (start is not ZERO) + f"{describe(axis)} < {describe(stop)}"
+
+
 def _nest(nest: Nest, indent: str) -> Iterator[str]:
-    loops = ["row" if a is ROW else f"{describe(a)} < {describe(extent(a))}" for a in nest.order]
+    loops = ["row" if axis is ROW else _range(axis, *nest.span(axis)) for axis in nest.order]
     if loops:
         yield f"{indent}for {', '.join(loops)}:"
     for write in nest.writes:

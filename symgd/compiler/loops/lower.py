@@ -11,6 +11,7 @@ from symgd.compiler.graph.build import ROW, extent, in_order, load, mul_all
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import Array, Node, const, make
 from symgd.compiler.graph.walk import topological
+from symgd.compiler.loops.bounds import bounded
 from symgd.compiler.loops.cost import instructions
 from symgd.compiler.loops.form import (
     Buffer,
@@ -65,7 +66,7 @@ def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | Non
         stages = [first, *stages[1:]]
     for outputs in stages:
         lowering.add(schedule(outputs, target.longest_nest if is_cut else None))
-    return Loops(lowering.body, lowering.buffers, is_cut)
+    return Loops(bounded(lowering.body), lowering.buffers, is_cut)
 
 
 def _expanded(outputs: Sequence[Output], target: Target) -> list[Output]:

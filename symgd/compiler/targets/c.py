@@ -83,8 +83,8 @@ class CPrinter(LoopPrinter):
         texts = (code.text if code.strength == strength else code.within(NOT) for code in operands)
         return Code(sign.join(texts), strength, "truth")
 
-    def loop(self, index: str, length: Code, body: list[str]) -> list[str]:
-        opening = f"for (ptrdiff_t {index} = 0; {index} < {length.text}; {index}++) {{"
+    def loop(self, index: str, length: Code, body: list[str], start: str = "0") -> list[str]:
+        opening = f"for (ptrdiff_t {index} = {start}; {index} < {length.text}; {index}++) {{"
         return [opening, *indented(body), "}"]
 
     def entry(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:

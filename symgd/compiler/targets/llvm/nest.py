@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
-from symgd.compiler.graph.build import ROW, extent
+from symgd.compiler.graph.build import ROW
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import topological
@@ -93,10 +93,11 @@ class NestWriter:
     def _loops(self, axis: Node, points: list[Point]) -> Iterator[list[Point]]:
         """Open the loops over one axis, one for each step size, and yield the points in each."""
         code, is_vector = self.code, axis is self.nest.vector
-        length = ROWS_IN_BLOCK if axis is ROW else self.values.whole(extent(axis), points[0])
+        first, end = self.nest.span(axis)
+        length = ROWS_IN_BLOCK if axis is ROW else self.values.whole(end, points[0])
         steps = self.tiles.steps.get(axis, (1,))
         steps = tuple(step * self.lanes for step in steps) if is_vector else steps
-        start, left = integer(0), math.inf
+        start, left = self.values.whole(first, points[0]), math.inf
         for step in steps:
             left_over = code.binary("srem", code.binary("sub", length, start), integer(step))
             stop = code.binary("sub", length, left_over)

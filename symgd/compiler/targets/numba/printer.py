@@ -18,8 +18,9 @@ class NumbaPrinter(LoopPrinter):
 
     module: "NumbaModule"
 
-    def loop(self, index: str, length: Code, body: list[str]) -> list[str]:
-        return [f"for {index} in range({length.text}):", *indented(body)]
+    def loop(self, index: str, length: Code, body: list[str], start: str = "0") -> list[str]:
+        ends = length.text if start == "0" else f"{start}, {length.text}"
+        return [f"for {index} in range({ends}):", *indented(body)]
 
     def entry(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:
         return f"{name}[{', '.join(self.whole(index).text for index in indices)}]"

@@ -47,8 +47,8 @@ class LoopPrinter(Printer):
         self._writes: Counter[Array] = Counter()
         self._is_cut, self._stem = False, ""
 
-    def loop(self, index: str, length: Code, body: list[str]) -> list[str]:
-        """A loop from 0."""
+    def loop(self, index: str, length: Code, body: list[str], start: str = "0") -> list[str]:
+        """A loop up to a length."""
         raise NotImplementedError
 
     def entry(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:
@@ -127,8 +127,8 @@ class LoopPrinter(Printer):
         return lines
 
     def _nest(self, nest: Nest) -> list[str]:
-        lengths = [self.whole(extent(axis)) for axis in nest.order]
         self.axes.update(zip(nest.order, self.names.indices(), strict=False))
+        spans = [tuple(map(self.whole, nest.span(axis))) for axis in nest.order]
         starts: list[list[str]] = [[] for _ in nest.order]
         for write in nest.writes:
             if write.fold and write.fresh:
@@ -139,8 +139,8 @@ class LoopPrinter(Printer):
         for write in nest.writes:
             self._write(write)
         lines = self.lines
-        for axis, length, start in reversed(list(zip(nest.order, lengths, starts, strict=True))):
-            lines = start + self.loop(self.axes[axis], length, lines)
+        for axis, span, start in reversed(list(zip(nest.order, spans, starts, strict=True))):
+            lines = start + self.loop(self.axes[axis], span[1], lines, span[0].text)
         return lines
 
     def _write(self, write: Write) -> None:

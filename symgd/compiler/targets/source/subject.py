@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from symgd.compiler.differentiate.terms import Layout, Place, Term, values
 from symgd.compiler.graph.build import ROW, ROW_COUNT, axes_for, indicator, load, lt, sum_over
@@ -15,6 +16,9 @@ from symgd.compiler.loops.outputs import Output
 from symgd.compiler.modes import Modes
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.tensor import Tensor
+from symgd.errors import SymgdError, listing, suggestion
+
+TITLES = {"value": "value", "gradient": "gradient", "hessian": "Hessian", "jacobian": "Jacobian"}
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,7 @@ class Subject:
     columns : the symbols that vary by row. Without data, all that the penalty does not use.
     is_unbound : whether that was assumed.
     data : the arguments after the point: by name, with the weights last.
+    wanted : the names of the functions to write.
     """
 
     def __init__(
@@ -92,6 +97,7 @@ class Subject:
         graphs: Graphs,
         columns: frozenset[str],
         is_unbound: bool,
+        only: Any = None,
     ) -> None:
         self.formula, self.kind, self.reduction, self.graphs = formula, kind, reduction, graphs
         self.columns, self.is_loss, self.is_unbound = columns, kind != "function", is_unbound
@@ -100,30 +106,33 @@ class Subject:
         arrays += [Array(WEIGHT)] * (WEIGHT in columns)
         self.data = [replace(array, by_row=array.name in columns) for array in arrays]
         self.modes = graphs.over_rows(columns, frozenset(), bool(columns))
+        is_scalar = self.is_loss or formula.is_scalar
+        self.wanted = _chosen(
+            ["value", *(["gradient", "hessian"] if is_scalar else ["jacobian"])], only
+        )
 
     def routines(self) -> list[Routine]:
-        """The value, and then the gradient and the Hessian, or the Jacobian."""
+        """The functions that are wanted."""
         if self.is_loss or self.formula.is_scalar:
-            return self._of_scalar()
-        modes = self.modes
-        layouts = (modes.results, modes.inputs)
-        jacobian = Routine("jacobian", "the Jacobian", layouts, modes.entries("jacobian"))
-        return [self._array_value(), jacobian]
+            return list(map(self._of_scalar, self.wanted))
+        return [self._array_value() if n == "value" else self._jacobian() for n in self.wanted]
 
-    def _of_scalar(self) -> list[Routine]:
+    def _of_scalar(self, name: str) -> Routine:
         main, penalty = self.modes, Modes(self.graphs.params, (Tensor(self.graphs.penalty),))
-        divisor, value = ONE, main.totals[0].node
+        divisor, summary = ONE, f"the {TITLES[name]}"
         if self.columns and self.reduction == "mean":
             divisor = ROW_COUNT if main.weight is ONE else sum_over(main.weight, ROW)
-            value = value / divisor
-        slopes = list(map(_without_idle_guard, main.slopes))
-        curvatures = list(map(_without_idle_guard, main.curvatures))
-        flat, square = (main.inputs,), (main.inputs, main.inputs)
-        return [
-            Routine.scalar("value", "the value", value + self.graphs.penalty),
-            Routine("gradient", "the gradient", flat, slopes, divisor, penalty.slopes),
-            Routine("hessian", "the Hessian", square, curvatures, divisor, penalty.curvatures),
-        ]
+        if name == "value":
+            value = main.totals[0].node / divisor
+            return Routine.scalar(name, summary, value + self.graphs.penalty)
+        order = 1 if name == "gradient" else 2
+        terms, added = (m.slopes if order == 1 else m.curvatures for m in (main, penalty))
+        terms = list(map(_without_idle_guard, terms))
+        return Routine(name, summary, (main.inputs,) * order, terms, divisor, added)
+
+    def _jacobian(self) -> Routine:
+        layouts = (self.modes.results, self.modes.inputs)
+        return Routine("jacobian", "the Jacobian", layouts, self.modes.entries("jacobian"))
 
     def _array_value(self) -> Routine:
         outputs = self.modes.outputs
@@ -133,6 +142,19 @@ class Subject:
         layouts = tuple(Layout([(length,)]) for length in output.shape)
         term = Term(tuple(Place(0, (index,)) for index in output.axes), output.node)
         return Routine("value", "the value", layouts, [term])
+
+
+def _chosen(names: list[str], only: Any) -> list[str]:
+    if only is None:
+        return names
+    asked = list(only) if isinstance(only, list | tuple | set | frozenset) else [only]
+    wrong = [name for name in asked if not (isinstance(name, str) and name in names)]
+    if wrong or not asked:
+        raise SymgdError(
+            f"For this formula, only must list some of {listing(names)}, not {only!r}."
+            f"{suggestion(str(wrong[0]), names) if wrong else ''}"
+        )
+    return [name for name in names if name in asked]
 
 
 def full_shape(array: Array) -> tuple[Node, ...]:
