@@ -9,9 +9,14 @@ DIGITS = 560  # 1 - sigmoid(1000) cancels 435 of them, and a second difference 6
 STEP = mpmath.mpf(2) ** -100
 
 _FUNCTIONS = (
-    "exp log sqrt sin cos sinh cosh tanh erf erfc gamma loggamma factorial binomial beta pi"
+    "exp log sqrt sin cos sinh cosh tanh erf erfc gamma loggamma factorial binomial beta pi "
+    "besseli besselk"
 )
 _MPMATH = {name: getattr(mpmath, name) for name in _FUNCTIONS.split()} | {
+    "Ei": mpmath.ei,
+    "LambertW": mpmath.lambertw,
+    "lowergamma": lambda a, x: mpmath.gammainc(a, 0, x),
+    "uppergamma": mpmath.gammainc,
     "Max": max,
     "Min": min,
     "Abs": abs,
@@ -20,9 +25,9 @@ _MPMATH = {name: getattr(mpmath, name) for name in _FUNCTIONS.split()} | {
 }
 
 
-def derivatives(function, at):
+def derivatives(function, at, digits=DIGITS):
     """The value, gradient and Hessian of a function of a list, by central differences."""
-    with mpmath.workdps(DIGITS):
+    with mpmath.workdps(digits):
         point = [mpmath.mpf(x) for x in at]
         steps = [STEP * (min(abs(x), 1) or 1) for x in point]
 

@@ -151,4 +151,17 @@ CASES = [
     case("f(u)/g(c*u)", "1/cosh(x)", x=SCORE),
     case("sqrt(a**2 + b**2)", "sqrt(x**2 + 2*y**2)", x=SCORE, y=(1e-9, 1)),
     case("sqrt(sum(u**2))", "sqrt(x**2 + 2*y**2 + (z/3)**2)", x=SCORE, y=ANY, z=(1e-9, 1)),
+    # Range.
+    case("gamma(a)*gammainc", "log(uppergamma(2.5, x)/gamma(2.5))", x=LARGE),
+    case("1 - gammainc", "1 - lowergamma(3, x)/gamma(3)", x=(0.01, 500)),
+    case("gammainc(a, x) -", "lowergamma(3, x + 1) - lowergamma(3, x)", x=(0.01, 500)),
+    case("1 - a**j/", "1 - x**40/(2**40 + x**40)", x=LARGE),
+    case("a**j + b**k", "x**n/(2**n + x**n)", x=LARGE, n=(0.5, 150)),
+    case("a**j/max", "x**200/(1 + x**200)", x=(0.1, 100)),
+    case("log(a**j", "log(1 + x**100)", x=(-2000, 2000)),
+    case("f(u)*exp(a)", "besseli(1, x)*exp(-x)", x=LARGE),
+    case("LambertW(exp", "LambertW(exp(x))", x=(-500, 2000)),
+    case("(a*exp(u))**k", "sqrt(a*exp(-x**2))", a=SCALE, x=(-35, 35)),
+    case("a**j*exp(u)", "x**k*exp(-x)", x=LARGE, k=(0.5, 120)),
+    case("c*f(u)", "10**25*x**3/(exp(x) - 1)", x=(0.01, 740)),
 ]

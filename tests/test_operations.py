@@ -30,7 +30,13 @@ WHOLE = {"lambertw": {1: 0}} | {
 }
 # SymPy has no slope for these, so they are held against differences of SymPy's values.
 STEPS = ("sign", "floor", "mod")
-SCALAR = [name for name, op in OPERATIONS.items() if isinstance(op, Function) and op.slopes]
+# These serve only in a tail, where test_range.py holds them against mpmath.
+TAILS = ("lambertw_of_log", "gamma_moment")
+SCALAR = [
+    name
+    for name, op in OPERATIONS.items()
+    if isinstance(op, Function) and op.slopes and name not in TAILS
+]
 
 
 def real_value(expr, point):

@@ -155,6 +155,16 @@ def indicator(condition: Node) -> Node:
     return select(condition, ONE, ZERO)
 
 
+def frozen(condition: Node) -> Node:
+    """A condition that picks between two forms of one function, so that it is no kink."""
+    return condition if condition.op == "truth" else ne(call("frozen", indicator(condition)), 0)
+
+
+def is_frozen(condition: Node) -> bool:
+    """Whether a condition was made by `frozen`."""
+    return condition.op == "ne" and condition.args[0].op == "frozen"
+
+
 def as_number(node: Node) -> Node:
     """A condition counts as 1 or 0 in arithmetic."""
     return indicator(node) if node.type == TRUTH else node

@@ -57,6 +57,9 @@ class Operation:
     formula: Callable[..., Node] | None = None  # accurate in floats, for a target that lacks it
     definition: Callable[..., Node] | None = None  # in exact arithmetic, for mpmath and SymPy
     textbook: Callable[..., Node] | None = None  # what it stands for, if it only serves floats
+    # It as (weight, exponent), for weight*exp(exponent), if its values can leave the floats.
+    scaled: Callable[..., tuple[Node, Node]] | None = None
+    inlined: bool = False  # its formula cannot be a function of a fixed count of numbers
     precise: Callable[..., Any] | None = None  # of mpmath's context and one entry of each operand
     precise_limit: float = 1e15  # past this operand, mpmath would take longer than anyone waits
     # Lowering, for what is neither element-wise nor a reduction. It takes `Statements`, the node

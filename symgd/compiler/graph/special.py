@@ -4,10 +4,11 @@ They are expanded after differentiation, so the `abs` and branches in them are n
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from symgd.compiler.graph.build import PI, add_all, both, call, either, eq, le, lt, ne, select, when
+from symgd.compiler.graph.facts import ANY_SIGN
 from symgd.compiler.graph.node import HALF, ONE, Node, Operand, const, wrap
 
 LOG_TWO = math.log(2)
@@ -191,6 +192,43 @@ def not_both_zero(a: Node, b: Node) -> Node:
 def sign(x: Node) -> Node:
     """-1, 0 or 1, and NaN for NaN."""
     return select(lt(0, x), 1, select(lt(x, 0), -1, x))
+
+
+def is_whole(x: Node) -> Node:
+    """The condition that a number is whole."""
+    return eq(call("floor", x), x)
+
+
+def on_each_side(x: Node, function: Callable[[Node], Node]) -> Node:
+    """A function of a branch as a branch of its values, which often do not vary with the row."""
+    if x.op != "select":
+        return function(x)
+    return select(x.args[0], *(on_each_side(side, function) for side in x.args[1:]))
+
+
+def unsigned(x: Node) -> Node:
+    """A node of the same absolute value, without a branch that only picks its sign."""
+    while x.op == "select" and x.args[1] is -x.args[2]:
+        x = x.args[2] if x.args[1].op == "neg" else x.args[1]
+    return x
+
+
+def negative_power_sign(k: Node) -> Node:
+    """The sign of a negative number to the power k, or NaN if there is no such power."""
+
+    def sign(k: Node) -> Node:
+        if k.op == "const":
+            return const({0: 1, 1: -1}.get(k.attr % 2, math.nan))
+        k = -k if k.op == "neg" else k
+        return select(is_whole(k / 2), 1, select(is_whole(k), -1, math.nan))
+
+    return on_each_side(k, sign)
+
+
+def sign_of_power(base: Node, k: Node) -> Node:
+    """The sign of base**k, which is 1 for a base of 0."""
+    never = base.operation.sign_of(base, [ANY_SIGN] * len(base.args))[0] >= 0
+    return ONE if never else select(lt(base, 0), negative_power_sign(k), 1)
 
 
 def modulo(a: Node, b: Node) -> Node:

@@ -27,7 +27,8 @@ def expand(roots: Sequence[Node], native: Collection[str]) -> list[Node]:
             _check_range(node)
         if node.op == "pow":
             return _power_by_products(*node.args) or node
-        formula = None if node.op in native and not node.operation.rank else node.operation.formula
+        inline = node.op not in native or node.operation.rank or node.operation.inlined
+        formula = node.operation.formula if inline else None
         return expanded(body) if (body := node.operation.rewritten(node, formula)) else node
 
     return [expanded(root) for root in roots]

@@ -7,11 +7,13 @@ from symgd.compiler.stabilise import (
     complements,
     differences,
     exponentials,
+    far_tails,
     intervals,
     logarithms,
     logistic,
     norms,
     offsets,
+    powers,
     quotients,
     stirling,
 )
@@ -29,6 +31,7 @@ PHASES: dict[str, list[Rule] | Search] = {
         logistic.share_of_two,
         logistic.reciprocal,
         logistic.absorb_exponential,
+        far_tails.regularise,
     ],
     "avoid cancellation": [
         logistic.to_sigmoid,
@@ -37,11 +40,21 @@ PHASES: dict[str, list[Rule] | Search] = {
         *complements.RULES,
         complements.of_branch,
         exponentials.hyperbolic,
+        powers.other_share,
+        far_tails.gamma_interval,
     ],
     "cancel shared parts": differences.SEARCH,
+    "gather powers": [powers.dominant_power, powers.log_of_powers, far_tails.scaled_function],
     "guard logarithms": [logarithms.zero_log_zero],
     "move into log space": [*logarithms.RULES, logistic.remove_false_kink],
     "keep in range": [*quotients.RULES, norms.hypot, norms.norm],
+    "scale what is left": [
+        powers.share_of_lead,
+        far_tails.lambertw_of_exponential,
+        powers.root_of_product,
+        powers.opposed_powers,
+        far_tails.halve_tail,
+    ],
     "cancel what is left": [offsets.shift_first, intervals.smaller_tail],
 }
 

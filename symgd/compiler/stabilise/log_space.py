@@ -11,11 +11,13 @@ from functools import reduce
 from symgd.compiler.graph import build
 from symgd.compiler.graph.algebra import terms
 from symgd.compiler.graph.build import add_all, call, either, eq, le, lt, ne, reduction, select
+from symgd.compiler.graph.families.powers import pairs
 from symgd.compiler.graph.node import ONE, ZERO, Node, Number, const, is_integer
+from symgd.compiler.graph.special import is_whole, unsigned
 from symgd.compiler.stabilise.constants import exact, log_of, number
 from symgd.compiler.stabilise.exponentials import exponent_of
 from symgd.compiler.stabilise.intervals import interval
-from symgd.compiler.stabilise.scaled import Scaled, choose, is_small, is_whole, sign_of_logistic
+from symgd.compiler.stabilise.scaled import Scaled, choose, is_small, sign_of_logistic
 from symgd.compiler.stabilise.signs import Fact, is_nonnegative, is_positive
 from symgd.compiler.stabilise.views import Product, in_order, multiplicands, summands
 
@@ -42,8 +44,10 @@ def _steepness(node: Node) -> int:
         return FLAT
     if node.op in ("mul", "div"):
         return min(sum(inner), STEEP) or (MILD if _is_long(node) else FLAT)
-    if exponent_of(node):
+    if exponent_of(node) or node.operation.scaled:
         return STEEP
+    if node.op == "monomial":
+        return MILD if node.args[0] is ZERO else STEEP
     if node.op == "product" or (node.op == "pow" and not is_small(node.args[1])):
         return min(inner[0] + MILD, STEEP)
     if node.op == "const":
@@ -57,8 +61,12 @@ def _is_long(node: Node) -> bool:
 
 
 def _is_shifted(node: Node) -> bool:
-    parts = node.args[0].args if node.op == "exp" and node.args[0].op == "add" else node.args
-    return node.op == "exp" and any((-part).op == "frozen" for part in parts)
+    """Whether the node is a term of a sum from which the largest has been taken out."""
+    if node.op not in ("exp", "monomial"):
+        return False
+    u, *operands = node.args
+    is_ratio = bool(operands) and all(unsigned(k) is not k for _, k in pairs(operands))
+    return is_ratio or any((-part).op == "frozen" for part in (u.args if u.op == "add" else [u]))
 
 
 def _is_squared_residual(node: Node) -> bool:
@@ -137,6 +145,11 @@ def _derive(node: Node) -> Scaled:
             return _share(node) or Scaled() / _mixture([Scaled(c), Scaled(d, u)])
         case "logistic_share", (d, u):
             return scaled(d * call("logistic", d, ONE, -u))
+        case "monomial", (u, *operands):
+            powers = (Scaled(base) ** k for base, k in pairs(operands))
+            return reduce(Scaled.__mul__, powers, Scaled(ONE, u))
+    if node.operation.scaled:
+        return Scaled(*node.operation.scaled(*node.args))
     return _of_function(node.op, node.args[0])
 
 

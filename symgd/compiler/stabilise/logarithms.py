@@ -6,6 +6,7 @@ from symgd.compiler.graph.build import call, select
 from symgd.compiler.graph.node import ONE, Node
 from symgd.compiler.stabilise.constants import exact, log_of
 from symgd.compiler.stabilise.exponentials import exponential
+from symgd.compiler.stabilise.gathering import steep_powers
 from symgd.compiler.stabilise.log_space import STEEP, scaled, steepness, summand
 from symgd.compiler.stabilise.rule import Rule, rule
 from symgd.compiler.stabilise.scaled import log, one_plus, sign_of_logistic, times
@@ -94,6 +95,8 @@ def _log1mexp(u: Node) -> Node:
     weight = exact(d)
     if weight and weight > 0:
         return call("log1mexp_exp", inner + log_of(weight))
+    if steep_powers(u):  # such as the power in a Weibull distribution function
+        return call("log1mexp_exp", scaled(-u).log())
     return call("log1mexp", u)
 
 

@@ -1,6 +1,6 @@
 """Roots of sums of squares, whose squares leave the floats long before they do."""
 
-from symgd.compiler.graph.build import add_all, call, indicator, lt, ne, select, sum_over
+from symgd.compiler.graph.build import add_all, call, frozen, lt, ne, select, sum_over
 from symgd.compiler.graph.node import HALF, TWO, Node, is_integer
 from symgd.compiler.stabilise.constants import number
 from symgd.compiler.stabilise.rule import rule
@@ -42,10 +42,6 @@ def _is_root(node: Node) -> bool:
     return is_integer(2 * node.args[1]) and not is_integer(node.args[1])
 
 
-def _holds(condition: Node) -> Node:
-    return ne(call("frozen", indicator(condition)), 0)
-
-
 def _root(squares: Node) -> Node:
     return select(ne(squares, 0), squares**HALF, 0)
 
@@ -71,7 +67,7 @@ def norm(node: Node) -> Node | None:
     if sides is None:  # a sum too long to view still gets its slope at the origin
         return _root(squares) ** (TWO * exponent) if _all_squares(squares) else None
     size = add_all(sum_over(call("abs", side), *axes) for side, axes in sides)
-    tiny, huge = _holds(lt(size, 1e-100)), _holds(lt(1e100, size))
+    tiny, huge = frozen(lt(size, 1e-100)), frozen(lt(1e100, size))
     scale = select(tiny, _BOOST, select(huge, 1 / _BOOST, 1))
     rescaled = add_all(sum_over((side * scale) ** 2, *axes) for side, axes in sides)
     length = _root(rescaled) * select(tiny, 1 / _BOOST, select(huge, _BOOST, 1))

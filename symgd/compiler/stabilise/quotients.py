@@ -116,7 +116,7 @@ def gamma_ratio(node: Node) -> Node | None:
     product = multiplicands(node)
     if node.op == "div" and node.args[1].op == "gamma" and node.args[1] not in product.powers:
         return product.times()  # the gammas cancel
-    gammas = [f for f in product.calls("gamma") if not _is_ordinary(f.args[0])]
+    gammas = [f for f in product.calls("gamma") if not is_ordinary_gamma(f)]
     others = [f for f in product.calls("exp", "pow") if f.op == "exp" or not is_small(f.args[1])]
     opposed = len({product.powers[gamma] > 0 for gamma in gammas}) == 2
     joined = any(map(_holds_gammas, others)) and len(others) > 1
@@ -125,8 +125,9 @@ def gamma_ratio(node: Node) -> Node | None:
     return None
 
 
-def _is_ordinary(node: Node) -> bool:
-    return node.op == "const" and abs(node.attr) <= _ORDINARY_GAMMA
+def is_ordinary_gamma(gamma: Node) -> bool:
+    """Whether it is that of a small constant."""
+    return gamma.args[0].op == "const" and abs(gamma.args[0].attr) <= _ORDINARY_GAMMA
 
 
 def _holds_gammas(factor: Node) -> bool:

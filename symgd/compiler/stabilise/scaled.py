@@ -1,10 +1,10 @@
 """A value as a weight times an exponential, the form in which its logarithm cannot overflow."""
 
-import math
 from dataclasses import dataclass, replace
 
-from symgd.compiler.graph.build import call, eq, lt, select
+from symgd.compiler.graph.build import call, lt, select
 from symgd.compiler.graph.node import ONE, ZERO, Node, is_integer
+from symgd.compiler.graph.special import negative_power_sign, unsigned
 from symgd.compiler.stabilise.constants import exact, log_of
 from symgd.compiler.stabilise.signs import is_nonnegative, is_positive
 from symgd.compiler.stabilise.views import summands, total
@@ -117,6 +117,7 @@ def log(node: Node) -> Node:
 
 def log_abs(node: Node) -> Node:
     """log|node|."""
+    node = unsigned(node)
     node = -node if node.op == "neg" or is_positive(-node) else node
     if is_nonnegative(node):
         return log(node)
@@ -145,15 +146,10 @@ def _sign_of_power(sign: Node, k: Node) -> Node:
         return ONE
     if is_integer(k):
         return sign if k.attr % 2 else sign * sign
-    negative = select(is_whole(k / 2), 1, select(is_whole(k), -1, math.nan))
+    negative = negative_power_sign(k)
     if sign.op == "select" and sign.args[1:] == (-ONE, ONE):
         return select(sign.args[0], negative, ONE)
     return select(lt(sign, 0), negative, sign)
-
-
-def is_whole(node: Node) -> Node:
-    """The condition that a number is whole."""
-    return eq(call("floor", node), node)
 
 
 def sign_of_logistic(d: Node, u: Node) -> Node:

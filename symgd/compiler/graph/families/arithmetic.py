@@ -13,12 +13,14 @@ from symgd.compiler.graph.algebra import factors
 from symgd.compiler.graph.build import FALSE, TRUE, both, call, either, le, ne, when
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.facts import ANY_SIGN, NONNEGATIVE, Sign, sign_of_product, sign_of_sum
+from symgd.compiler.graph.linear import accumulate, times
 from symgd.compiler.graph.node import HALF, ONE, TWO, Node, add, div, is_integer, mul, neg, power
 from symgd.compiler.graph.operations import INTEGER, REAL, Operation, register
 from symgd.compiler.graph.special import not_both_zero
 from symgd.compiler.graph.walk import topological
 
 _SUM, _PRODUCT, _POWER = 4, 5, 7  # how tightly each binds in text
+_NEAREST = 4  # levels of arithmetic through which a wide range is looked for
 _DEEPEST = 8  # levels looked through in a base, which keeps a tower of powers linear
 
 
@@ -44,6 +46,30 @@ def _written_sum(depth: int, *operands: Node) -> str:
 
 def _written_quotient(depth: int, a: Node, b: Node) -> str:
     return f"{describe(a, depth - 1, _PRODUCT)}/{describe(b, depth - 1, _PRODUCT + 1)}"
+
+
+class _Division(Infix):
+    def push_forward(self, node: Node, sweep: Any) -> Any:
+        """(da - (a/b)*db)/b, where b can be so large or small that 1/b**2 is no float.
+
+        The second derivative of log(u) is then made of the ratios u'/u and u''/u.
+        """
+        a, b = node.args
+        if b not in sweep.active or not _has_wide_range(b):
+            return sweep.chain(node)
+        above = dict(sweep.tangents.get(a, {}))
+        for entry, value in sweep.tangents[b].items():
+            accumulate(above, entry, times(-node, value))
+        return {entry: times(1 / b, value) for entry, value in above.items()}
+
+
+def _has_wide_range(node: Node, depth: int = _NEAREST) -> bool:
+    """Whether a node is arithmetic on a power or on a function that is not a mere step."""
+    operation = node.operation
+    if operation.rational or operation.branches:
+        return depth > 0 and any(_has_wide_range(arg, depth - 1) for arg in node.args)
+    is_plain = operation.cheap or operation.exact or operation.binds or operation.symbol(node)
+    return bool(node.args) and not is_plain
 
 
 class _Power(Operation):
@@ -139,7 +165,7 @@ register(
         precise=lambda mp, a, b: a * b if a and b else mp.zero,  # 0 log 0
         slopes=lambda a, b: (b, a), sign=sign_of_product, **_RING,
     ),
-    Infix(
+    _Division(
         "div", "/", _PRODUCT, _written_quotient, arity=2, build=div, compute=np.divide,
         precise=lambda mp, a, b: a / b if b else a * mp.inf,
         slopes=lambda a, b: (1 / b, -(a / b * (1 / b))), sign=sign_of_product,

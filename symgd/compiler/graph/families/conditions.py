@@ -6,12 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from symgd.compiler.graph.build import COMPARISONS, both, compare, either, negate, select, when
+from symgd.compiler.graph.build import (
+    COMPARISONS,
+    both,
+    compare,
+    either,
+    is_frozen,
+    negate,
+    select,
+    when,
+)
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.facts import Sign
 from symgd.compiler.graph.families.arithmetic import Infix
-from symgd.compiler.graph.node import ONE, Node
+from symgd.compiler.graph.node import ONE, ZERO, Node
 from symgd.compiler.graph.operations import TRUTH, Operation, register
 
 
@@ -33,6 +42,8 @@ class Branch(Operation):
 
     def partials(self, node: Node, active: Any) -> Sequence[Node | None]:
         condition = node.args[0]
+        if is_frozen(condition) and node.args[1] is -node.args[-1]:  # no side is ever dead
+            return None, select(condition, 1, -1), ZERO
         return None, when(condition, ONE), when(negate(condition), ONE)
 
     def sign_of(self, node: Node, signs: Sequence[Sign]) -> Sign:

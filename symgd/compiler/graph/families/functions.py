@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
+from functools import partial
 from math import inf
 from typing import Any
 
-from symgd.compiler.graph import differences, special
+from symgd.compiler.graph import differences, special, tails
 from symgd.compiler.graph.build import PI, call, eq, le, lt, ne, select, when
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.facts import ANY_SIGN, EVEN, NONNEGATIVE, POSITIVE, RISING, sign_of_sum
-from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, make
+from symgd.compiler.graph.linear import times
+from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const, make
 from symgd.compiler.graph.operations import Operation, register
 
 _NEAREST = 5  # levels of arithmetic through which an overflow is looked for
@@ -60,17 +62,20 @@ def _bessel(name: str, scipy: str, below: int, above: int) -> Function:
     def slopes(order: Node, x: Node) -> tuple[None, Node]:
         return None, below * call(name, order - 1, x) / 2 + above * call(name, order + 1, x) / 2
 
-    return _scipy(name, scipy, slopes, arity=2, precise_limit=1e3)
+    scaled = partial(tails.bessel, name) if below == above else None
+    return _scipy(name, scipy, slopes, arity=2, precise_limit=1e3, scaled=scaled)
 
 
 def _incomplete_gamma(name: str, sympy: str, side: int, precise: Any) -> Function:
-    def slopes(s: Node, x: Node) -> tuple[None, Node]:
-        return None, side * call("exp", call("xlogy", s - 1, x) - x) / call("gamma", s)
+    def slopes(a: Node, x: Node) -> tuple[Node, Node]:
+        density = call("monomial", -x - call("loggamma", a), x, a - 1)
+        return times(const(side), tails.gamma_shape_slope(a, x)), when(ne(x, inf), side * density)
 
     return Function(
         name, arity=2, numpy=f"special.{name}", precise=precise, precise_limit=1e3, slopes=slopes,
         sign=NONNEGATIVE, spelling=lambda s, a, x: s.div(s(sympy, a, x), s("gamma", a)),
         integrable=True,
+        scaled=partial(tails.incomplete_gamma, name, "gammaincc" if side > 0 else "gammainc"),
     )  # fmt: skip
 
 
@@ -220,7 +225,7 @@ register(
     _bessel("besseli", "iv", 1, 1),
     _bessel("besselk", "kv", -1, -1),
     _scipy("Ei", "expi", lambda x: call("exp", x) / x, precise=lambda mp, x: mp.ei(x),
-           integrable=True),
+           integrable=True, scaled=tails.exponential_integral),
     _scipy("lambertw", "lambertw", _lambertw_slopes, arity=2, sympy="LambertW",
            precise=lambda mp, x, k: mp.lambertw(x, int(k)),
            spelling=lambda s, x, k: s("LambertW", x, k) if k else s("LambertW", x)),

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from symgd.compiler.graph import differences, special
+from symgd.compiler.graph import differences, quadrature, special, tails
 from symgd.compiler.graph.build import call, le, lt, negate, select, when
 from symgd.compiler.graph.facts import ANY_SIGN, EVEN, FALLING, NONNEGATIVE, POSITIVE, RISING
 from symgd.compiler.graph.families.functions import Function, bell, next_order
@@ -46,6 +46,16 @@ def _spell_sinc(s: Any, order: Any, x: Any) -> Any:
 
 def _hazard_slope(x: Node) -> Node:
     return call("erfc_hazard", x) * call("erfc_hazard_excess", x)
+
+
+def _lambertw_of_log(t: Node) -> Node:
+    size = call("exp", t)
+    return select(lt(0, t), call("lambertw", size, 0), call("lambertw", -size, -1))
+
+
+def _gamma_moment_slopes(in_shape: Node, in_x: Node, *rest: Node) -> tuple[Node | None, ...]:
+    orders = (in_shape + 1, in_x), (in_shape, in_x + 1)
+    return None, None, None, *(call("gamma_moment", *pair, *rest) for pair in orders)
 
 
 _SOFT: Any = {"sign": POSITIVE, "finite": True, "underflows": True}
@@ -112,6 +122,11 @@ register(
           sign=POSITIVE, finite=True),
     _made("erfc_hazard_excess", lambda x: _hazard_slope(x) - 2, sign=POSITIVE,
           definition=lambda x: call("erfc_hazard", x) - 2 * x),
+    # The tails of other special functions.
+    _made("lambertw_of_log", lambda t: 1 / (1 + 1 / call("lambertw_of_log", t)),
+          tails.lambertw_of_log, definition=_lambertw_of_log),
+    _made("gamma_moment", _gamma_moment_slopes, quadrature.gamma_moment, inlined=True,
+          spelling=quadrature.spell_gamma_moment),
     # Marks for later stages: 0 inside a domain, a shift that cancels out, and an index that is kept
     # inside its array even where its branch is not taken.
     _made("domain", lambda x: ZERO, lambda x: select(le(0, x), 0, math.nan), cheap=True,

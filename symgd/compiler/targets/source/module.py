@@ -52,8 +52,9 @@ class Module:
         def lower(node: Node) -> Node | None:
             if node.op == "const":
                 return expand([node], ())[0]  # refuses one that no float can hold
-            inline = node.op in MARKERS or node.operation.rank  # a helper takes only numbers
-            return node.operation.rewritten(node, node.operation.formula) if inline else None
+            operation = node.operation  # a helper takes only numbers
+            inline = node.op in MARKERS or operation.rank or operation.inlined
+            return operation.rewritten(node, operation.formula) if inline else None
 
         return rewrite(roots, lower)
 

@@ -1,0 +1,70 @@
+"""The tail of a log-concave density as a sum of fixed length, which differentiates term by term.
+
+A distribution function has no closed derivative in its shapes. But its tail, measured from where it
+starts, is an integral whose derivative in a shape is the same integral with one more factor.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symgd.compiler.graph.build import axis, call, lt, select, sum_over
+from symgd.compiler.graph.node import HALF, Node, const
+
+DEPTH = 40  # a tail is cut off where its density has fallen by exp(-DEPTH)
+_POINTS = 40
+_NEWTON_STEPS = 2
+_POINT = axis(const(_POINTS), "quadrature")
+
+
+def integral(integrand: Callable[[Node], Node], length: Node) -> Node:
+    """The integral from 0 to `length`, by the Gauss-Legendre rule."""
+    places, weights = np.polynomial.legendre.leggauss(_POINTS)
+    terms = _at_point(weights / 2) * integrand(length * _at_point((1 + places) / 2))
+    return length * sum_over(terms, _POINT)
+
+
+def _at_point(table: Sequence[float] | Any, first: int = 0) -> Node:
+    """The entry of a table, by bisection. It does not vary by row, so kernels find it once."""
+    if len(table) == 1:
+        return const(float(table[0]))
+    half = len(table) // 2
+    lower, upper = _at_point(table[:half], first), _at_point(table[half:], first + half)
+    return select(lt(_POINT, first + half), lower, upper)
+
+
+def gamma_moment(in_shape: Node, in_x: Node, side: Node, a: Node, x: Node) -> Node:
+    """Derivatives of a tail of the gamma distribution, over its density in log(x).
+
+    That ratio is the integral over s > 0 of exp(a t + x (1 - e^t)), with t = side*s. The side is 1
+    for the upper tail and -1 for the lower. It is accurate where the integrand falls from s = 0,
+    and does so at least as fast as exp(-s) in the end.
+    """
+
+    def integrand(s: Node) -> Node:
+        t = side * s
+        drop = -call("expm1", t)
+        return t**in_shape * drop**in_x * call("exp", a * t + x * drop)
+
+    return integral(integrand, _gamma_length(side, a, x))
+
+
+def _gamma_length(side: Node, a: Node, x: Node) -> Node:
+    """Where that exponent reaches -DEPTH. It is concave, so Newton's method never falls short."""
+    slope = side * (x - a)
+    s = 2 * DEPTH / (slope + call("hypot", slope, (2 * DEPTH * x) ** HALF))
+    s = select(lt(0, side), call("min", s, call("log1p", (DEPTH + a * s) / x)), s)
+    for _ in range(_NEWTON_STEPS):
+        growth = x * call("expm1", side * s)
+        s = s + (DEPTH + side * a * s - growth) / (slope + side * growth)
+    return s
+
+
+def spell_gamma_moment(speller: Any, in_shape: Any, in_x: Any, side: Any, a: Any, x: Any) -> Any:
+    """The integral in SymPy."""
+    import sympy as sp
+
+    s = sp.Dummy("s", positive=True)
+    t, drop = side * s, 1 - sp.exp(side * s)
+    return sp.Integral(t**in_shape * drop**in_x * sp.exp(a * t + x * drop), (s, 0, sp.oo))
