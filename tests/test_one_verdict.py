@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import symgd as sg
-from symgd.fitting.curvature import is_positive_definite
 from symgd.inference import predict
 
 ROWS = {"x": [-2.0, -1, 1, 2], "y": [0.0, 0, 1, 1]}
@@ -73,12 +72,3 @@ def test_predictions_use_the_back_end_of_the_loss(monkeypatch):
     monkeypatch.setattr(predict, "each_row", noting)
     np.testing.assert_allclose(fit.predict("a*x", {"x": [1.0, 2]}), [0.3, 0.6])
     assert seen == ["numba"]
-
-
-@pytest.mark.parametrize("count", [8, 200], ids=["one by one", "all at once"])
-def test_pivots_agree_with_eigenvalues(count):
-    noise = np.random.default_rng(0).normal(size=(count, 3, 3))
-    matrices = noise + noise.mT + 3 * np.eye(3)
-    expected = np.linalg.eigvalsh(matrices)[:, 0] > 0
-    assert 0 < expected.sum() < count
-    np.testing.assert_array_equal(is_positive_definite(matrices), expected)

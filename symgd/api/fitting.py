@@ -12,7 +12,7 @@ from symgd.fitting.not_finite import scanned
 from symgd.fitting.objective import Objective
 from symgd.fitting.one import solve_one
 from symgd.fitting.options import Options
-from symgd.fitting.runs import DEGENERATE, UNJUDGED
+from symgd.fitting.runs import DEGENERATE
 from symgd.fitting.space import Start
 from symgd.fitting.status import AS_ASKED, message, warn
 from symgd.fitting.tuning import candidates
@@ -68,7 +68,7 @@ def _fit_once(objective: Objective, start: Start, choice: dict[str, Any]) -> Fit
         validation_loss=objective.watcher.held_out_loss(run.x[0]),
         chosen=choice,
     )
-    if objective.error:
+    if objective.interruptions:
         raise Interrupted(result)
     return result
 
@@ -108,7 +108,7 @@ def _fit_all(
         raise objective.refuse_start(start, runs.x[0])
     # A single fit says in its message that it is not identifiable. Here only the status can.
     good = runs.converged & (not objective.immovable)
-    flat = good & np.where(runs.point == UNJUDGED, runs.singular, runs.point == DEGENERATE)
+    flat = good & (runs.point == DEGENERATE)
     runs.status[flat] = "degenerate"
     status = objective.by_problem(runs.status, "no rows")
     status[~problems.complete] = "missing values"
@@ -123,6 +123,6 @@ def _fit_all(
         by if isinstance(by, str) else "problem" if by is None else "group",
         partial(standard_errors, objective, runs, good & ~flat),
     )
-    if objective.error:
+    if objective.interruptions:
         raise Interrupted(fits)
     return fits if whole else fits.detached()

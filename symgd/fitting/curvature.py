@@ -9,6 +9,8 @@ from symgd.fitting.stack import Stack
 
 ROUNDING = 1e-13  # in an entry of a matrix with a unit diagonal: what a long sum can gather
 UNDERFLOW = 1e-300  # a diagonal entry that is 0, or has too few digits to scale by
+NEGATIVE = 1e-8  # of the greatest eigenvalue: less can come from being a tolerance off the point
+WEAK = 1e-6  # an eigenvalue small enough to be no more than the distance from a curved valley
 _WELL_CONDITIONED = 1e-6  # a least eigenvalue at which inverting JᵀJ still leaves ten digits
 _INVOLVED = 1e-6  # an entry of a unit eigenvector that is more than its error
 
@@ -22,7 +24,7 @@ class Curvature(Stack):
     Attributes
     ----------
     diagonal, scales : the magnitudes of the diagonal, and their roots or else 1.
-    values, vectors : the spectrum of the scaled matrix.
+    values, vectors : the spectrum of the scaled matrix, or a part of it; least first.
     flat : which eigenvalues are no more than rounding.
     """
 
@@ -68,6 +70,7 @@ class Curvature(Stack):
             values, vectors = np.linalg.eigh(_finite(gram + basis.mT @ (apart * basis)))
         factor = (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]).mT @ factor
         _, singular, rows = np.linalg.svd(factor * ~idle[:, None, :])
+        singular, rows = singular[:, ::-1], rows[:, ::-1]
         self.values, self.vectors, self.flat = singular**2, rows.mT, singular <= ROUNDING
 
     @property
@@ -82,52 +85,51 @@ class Curvature(Stack):
 
     def norm(self, move: np.ndarray) -> np.ndarray:
         """The length of a move, in the scaled entries."""
-        return np.asarray(np.linalg.norm(move * self.scales * self.free, axis=1))
+        return np.asarray(np.sqrt(((move * self.scales * self.free) ** 2).sum(axis=1)))
+
+    def along(self, move: np.ndarray) -> np.ndarray:
+        """moveᵀ H move. The diagonal stands in for what a part of the spectrum leaves out."""
+        weights = self.weights(move) ** 2
+        known = (weights * np.where(self.flat, 0, self.values)).sum(axis=1)
+        if self.values.shape == self.free.shape:
+            return np.asarray(known)
+        whole = (move**2 * self.diagonal * self.free).sum(axis=1)
+        return np.asarray(known + np.maximum(whole - weights.sum(axis=1), 0))
 
     def direction(self, weights: np.ndarray) -> np.ndarray:
         """A combination of the eigenvectors, as a move of the parameters."""
         return np.where(self.free, (self.vectors @ weights[..., None])[..., 0] / self.scales, 0)
 
-    def _weights(self, scaled: np.ndarray) -> np.ndarray:
+    def weights(self, move: np.ndarray) -> np.ndarray:
+        """A move as a combination of the eigenvectors."""
+        return self._projected(move * self.scales)
+
+    def components(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient's slope along each eigenvector."""
+        return self._projected(gradient / self.scales)
+
+    def _projected(self, scaled: np.ndarray) -> np.ndarray:
         return np.asarray((np.where(self.free, scaled, 0)[:, None, :] @ self.vectors)[:, 0])
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         """H⁺g, which leaves the flat directions alone."""
         values = np.where(self.flat, np.inf, self.values)
-        return self.direction(self._weights(gradient / self.scales) / values)
+        return self.direction(self.components(gradient) / values)
 
     def solve_absolute(self, gradient: np.ndarray) -> np.ndarray:
         """|H|⁻¹g, which is long if g has any part along a flat direction."""
         values = np.maximum(abs(self.values), ROUNDING)
-        return self.direction(self._weights(gradient / self.scales) / values)
+        return self.direction(self.components(gradient) / values)
 
-    def flat_part(self, move: np.ndarray) -> np.ndarray:
-        """The projection of a move on the flat directions."""
-        return self.direction(self._weights(move * self.scales) * self.flat)
+    def weak_part(self, move: np.ndarray) -> np.ndarray:
+        """The projection of a move on the flat directions, or if there are none on the weak."""
+        chosen = np.where(self.flat.any(axis=1, keepdims=True), self.flat, abs(self.values) <= WEAK)
+        return self.direction(self.weights(move) * chosen)
 
     def inverse_root(self) -> np.ndarray:
         """R with R Rᵀ = H⁺, and rows of zeros for the entries that are not free."""
         roots = np.sqrt(np.where(self.flat, np.inf, self.values))[:, None, :]
         return np.asarray(self.vectors / roots * (self.free / self.scales)[..., None])
-
-
-def is_positive_definite(matrices: np.ndarray) -> np.ndarray:
-    """Which matrices are, by their pivots: that takes a tenth of a spectrum's time."""
-    positive = np.ones(len(matrices), bool)
-    if len(matrices) < matrices[0].size:
-        for number, matrix in enumerate(matrices):
-            try:
-                positive[number] = np.linalg.cholesky(matrix)[-1, -1] > 0
-            except np.linalg.LinAlgError:
-                positive[number] = False
-        return positive
-    # Calls to LAPACK would outweigh the work on many small ones, so eliminate in all at once.
-    rest = np.ascontiguousarray(matrices.T)
-    with np.errstate(all="ignore"):
-        while len(rest):
-            positive &= rest[0, 0] > 0
-            rest = rest[1:, 1:] - rest[1:, :1] * (rest[:1, 1:] / rest[0, 0])
-    return positive
 
 
 def outer(vectors: np.ndarray) -> np.ndarray:

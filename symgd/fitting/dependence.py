@@ -4,8 +4,8 @@ import functools
 from collections.abc import Collection
 from dataclasses import replace
 
-from symgd.compiler.graph.build import with_args
-from symgd.compiler.graph.node import ZERO, Node
+from symgd.compiler.graph.build import add_all, in_order, indicator, ne, sum_over, with_args
+from symgd.compiler.graph.node import ZERO, Node, is_integer
 from symgd.compiler.graph.walk import arrays_in, dependents, topological
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.tensor import Tensor
@@ -66,6 +66,46 @@ def absent(graphs: Graphs) -> tuple[str, ...]:
     """The parameters that the formula does not hold."""
     present = arrays_in(graphs.roots)
     return tuple(param.name for param in graphs.params if param.name not in present)
+
+
+@functools.lru_cache(maxsize=64)
+def is_polynomial(graphs: Graphs) -> bool:
+    """Whether the loss is a polynomial in the parameters, or is made of pieces that are."""
+    roots = [graphs.outputs[0].node, graphs.penalty]
+    varying = dependents(roots, {param.name for param in graphs.params})
+
+    def keeps_degree_finite(node: Node) -> bool:
+        if node.op == "pow":
+            return is_integer(node.args[1]) and node.args[1].attr > 0
+        exact = node.operation.exact or node.operation.branches or node.type == "truth"
+        return exact or node.op in ("load", "mul") or _is_linear(node, varying)
+
+    return all(map(keeps_degree_finite, varying))
+
+
+@functools.lru_cache(maxsize=64)
+def reach(graphs: Graphs) -> Graphs:
+    """A linear loss, whose slope is positive in just the entries that the data lets matter.
+
+    A factor of 0 in the data shuts an entry out, as does an index or a branch that no row takes.
+    """
+    roots, names = [graphs.outputs[0].node, graphs.penalty], {p.name for p in graphs.params}
+    varying, linear = dependents(roots, names), dict[Node, Node]()
+    for node in (node for node in topological(roots) if node in varying):
+        moving = [linear[arg] for arg in node.args if arg in varying]
+        if node.op == "load" and node.attr.name in names:
+            linear[node] = node
+        elif node.op == "mul" and len(moving) == 1:
+            (factor,) = (arg for arg in node.args if arg not in varying)
+            linear[node] = indicator(ne(factor, 0)) * moving[0]
+        elif node.op in ("select", "when") and node.args[0] not in varying:
+            sides = tuple(linear.get(arg, ZERO) for arg in node.args[1:])
+            linear[node] = with_args(node, (node.args[0], *sides))
+        else:
+            total = add_all(moving)
+            linear[node] = sum_over(total, *in_order(total.axes - node.axes))
+    loss, penalty = (linear.get(root, ZERO) for root in roots)
+    return Graphs(graphs.params, (Tensor(loss),), (), penalty)
 
 
 def _is_linear(node: Node, varying: set[Node]) -> bool:

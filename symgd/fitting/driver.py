@@ -11,18 +11,30 @@ import numpy as np
 from symgd.errors import SymgdError
 from symgd.fitting.dependence import is_linear
 from symgd.fitting.head_start import head_start
-from symgd.fitting.kinks import smoothed
+from symgd.fitting.kinks import norms
 from symgd.fitting.objective import Objective
-from symgd.fitting.runs import SAME_LOSS, SLOPING, UNJUDGED, Runs
+from symgd.fitting.runs import (
+    DEGENERATE,
+    MINIMUM,
+    PLATEAU,
+    RUNAWAY,
+    SAME_LOSS,
+    SLOPING,
+    UNJUDGED,
+    Runs,
+)
+from symgd.fitting.smoothing import smoothed
 from symgd.fitting.status import statuses
 from symgd.fitting.tightening import Tightening
-from symgd.fitting.verdict import EXACT_FIT, MOST_JUDGED, judge
+from symgd.fitting.verdict import judge
 from symgd.solvers import state
 from symgd.solvers.methods import GD, LBFGS, LM, SGD, Adam, Method, Newton
-from symgd.solvers.task import MOST_DENSE, Task
+from symgd.solvers.task import MOST_DENSE, MOST_FACTORED, Task
 
 _DEFAULT_ITERATIONS = {GD: 10_000, SGD: 200, Adam: 200, LBFGS: 10_000, Newton: 1_000, LM: 2_000}
 _RESCUE_ITERATIONS = 200  # of Newton after L-BFGS; each takes many Hessian products
+_EXACT_FIT = 1e-20  # of the first loss: the residuals have lost ten digits, and are rounding
+_LEAST_WIDTH = 1e-10  # a norm under this says nothing of its scale: the search has sat on its kink
 _MOST_ESCAPES = 5  # saddles stepped off in a row; a loss with more seldom has a minimum beyond them
 
 
@@ -38,9 +50,10 @@ def solve(objective: Objective, problems: np.ndarray, starts: np.ndarray) -> Run
     """Search each of these problems from its start."""
     runs = Runs.begin(problems, starts)
     try:
-        _Driver(objective).run(runs)
+        _Driver(objective, first_plan(objective)).run(runs)
     except KeyboardInterrupt as error:  # between the solver's runs
-        objective.error, runs.stop[:] = error, state.RUNNING
+        objective.interruptions.append(error)
+        runs.stop[:] = state.RUNNING
     finally:
         objective.progress.close()
     runs.status = statuses(objective, runs)
@@ -66,25 +79,39 @@ def first_plan(objective: Objective) -> Plan:
     box = space.lower, space.upper, objective.l1
     radius = np.inf if is_linear(objective.graphs) else 1.0
     task = Task(objective.evaluator, method, *box, limit, options.tol, options.seed, radius)
+    if space.size > MOST_FACTORED and task.curvature in (state.NORMAL, state.HESSIAN):
+        raise SymgdError(
+            f"{type(method).__name__} would factor a square matrix, which is limited to "
+            f"{MOST_FACTORED:,} parameters, not {space.size:,}. Use method='auto' or 'lbfgs', or "
+            "sg.Newton(matrix_free=True)."
+        )
     return Plan(task, reason)
 
 
 class _Driver:
-    def __init__(self, objective: Objective) -> None:
-        self.objective, self.options = objective, objective.options
-        self.plan = first_plan(objective)
-        self.task, self.automatic = self.plan.task, self.options.method is None
+    def __init__(self, objective: Objective, plan: Plan) -> None:
+        self.objective, self.options, self.plan = objective, objective.options, plan
+        self.task, self.automatic = plan.task, self.options.method is None
         self.is_limited = self.options.max_iter is not None or self.options.tol == 0
 
     def run(self, runs: Runs) -> None:
         runs.plan.fill(self.plan)
-        second_order = not isinstance(self.task.method, GD | SGD | Adam)
-        if second_order and self.options.tol > 0 and self.objective.kink_scale(runs.x[0]):
-            self._run_kinked(runs)
+        objective, is_descent = self.objective, isinstance(self.task.method, GD | SGD | Adam)
+        may_round = not is_descent and self.options.tol > 0
+        if may_round and (width := objective.kink_scale(runs.x[0])) and smoothed(objective.graphs):
+            self._run_kinked(runs, width)
             return
         if self.automatic and not (self.is_limited or self.task.is_linear):
-            head_start(self.objective, self.task, runs)
+            head_start(objective, self.task, runs)
         self._attempt(self.plan, runs)
+        if (runs.point == MINIMUM).all():
+            return
+        if may_round and norms(objective.graphs):
+            for part in runs.parts(~runs.converged & ~self._is_ended(runs)):
+                self._try_on_kink(part)
+        if self.task.curvature != state.GRADIENT or self.automatic:
+            for part in runs.parts(~runs.converged & runs.is_unmoved & ~self._is_ended(runs)):
+                self._try_by_slopes(part)
         for part in runs.parts(~self._is_final(runs)) if self.automatic else ():
             self._persist(part)
 
@@ -93,16 +120,15 @@ class _Driver:
         counts_all = resumed or self.options.max_iter is not None
         limits = np.maximum(plan.task.max_iter - counts_all * runs.iterations, 0)
         runs.plan.fill(plan)
-        runs.stop[:], runs.point[:] = state.RUNNING, UNJUDGED
-        runs.named[:], runs.escape[:] = False, np.nan
-        if self.objective.error is None:
+        runs.forget_verdict()
+        if not self.objective.interruptions:
             self.objective.minimise(plan.task, runs, limits)
 
     def _attempt(self, plan: Plan, runs: Runs) -> None:
         """Run to a verdict. With "auto", go on from any lower point that the verdict found."""
         self._settle(plan, runs)
         for _ in range(_MOST_ESCAPES if self.automatic else 0):
-            if not np.count_nonzero(escaping := np.isfinite(runs.escape[:, 0])):
+            if not np.count_nonzero(escaping := np.isfinite(runs.escape_gain)):
                 break
             for part in runs.parts(escaping):
                 part.x[:] = part.escape
@@ -111,42 +137,39 @@ class _Driver:
     def _settle(self, plan: Plan, runs: Runs) -> None:
         self._advance(plan, runs)
         # A first-order test is met too soon where the parameters' scales differ, so go on.
-        while self._judge(plan.task, runs) and (sloping := runs.point == SLOPING).any():
-            early = sloping & (runs.stop == state.CONVERGED) & (runs.iterations > 0)
-            for part in runs.parts(early):
+        while self._judge(plan.task, runs) and plan.task.curvature == state.GRADIENT:
+            if not (early := runs.point == SLOPING).any():
+                break
+            early &= (runs.stop == state.CONVERGED) & (runs.iterations > 0)
+            for part in runs.parts(early & np.isnan(runs.escape_gain)):
                 steps = part.iterations.copy()
                 self._advance(plan, part, resumed=True)
                 part.stop[(part.iterations == steps) & part.at_rest] = state.STALLED
 
     def _judge(self, task: Task, runs: Runs) -> bool:
-        """Judge the runs that the solver has left in doubt, and return whether there were any."""
-        objective = self.objective
-        # Newton has seen the Hessian already; so, all but, has LM once it has moved.
-        doubtful = runs.singular | (runs.stop == state.STALLED)
-        if task.curvature in (state.GRADIENT, state.DIAGONAL):
-            doubtful[:] = True
-        elif isinstance(task.method, LM) and not task.is_linear:
-            doubtful |= (runs.iterations < 2) | objective.is_cheap("normal")
-        if objective.space.size > MOST_JUDGED or not doubtful.any():
+        """Judge the runs that the solver has not certified, and return whether there were any."""
+        objective, doubtful = self.objective, runs.point == UNJUDGED
+        if not doubtful.any() or not (doubtful := doubtful & runs.at_rest).any():
             return False
-        doubtful &= runs.at_rest & (runs.point == UNJUDGED)
-        if not doubtful.any() or objective.kink_scale(runs.x[0]):
-            return False
+        if isinstance(task.method, GD | SGD | Adam) and objective.kink_scale(runs.x[0]):
+            doubtful &= runs.stop == state.CONVERGED  # elsewhere no Hessian describes the loss
         for part in runs.parts(doubtful, objective.most_matrices):
-            trusted = (part.stop == state.CONVERGED) & isinstance(task.method, Newton | LM)
-            judge(objective, part, trusted)
-        return True
+            judge(objective, part, isinstance(task.method, Newton | LM))
+        return bool(doubtful.any())
+
+    def _is_ended(self, runs: Runs) -> np.ndarray:
+        """Whether something other than the loss has put an end to a run."""
+        ends = [state.BAD_START, state.STOPPED, state.RUNNING, state.NO_MEMORY]
+        return np.isin(runs.stop, ends + [state.LIMIT] * self.is_limited)
 
     def _is_final(self, runs: Runs) -> np.ndarray:
         final, is_lm = runs.converged, isinstance(self.task.method, LM)
         if is_lm and not self.task.is_linear:
-            # A singular end of a nonlinear least-squares fit is often a dead end, not its answer.
-            final &= ~runs.singular | (runs.loss <= EXACT_FIT * runs.first_loss)
-        if not final.all():
-            ends = [state.BAD_START, state.STOPPED, state.RUNNING, state.NO_MEMORY]
-            ends += [state.LIMIT] * self.is_limited + [state.UNBOUNDED] * (not is_lm)
-            final |= np.isin(runs.stop, ends)
-        return final
+            # A flat end of a nonlinear least-squares fit is often a dead end, not its answer.
+            final &= (runs.point == MINIMUM) | (runs.loss <= _EXACT_FIT * runs.first_loss)
+        return np.asarray(
+            final | self._is_ended(runs) | ((runs.stop == state.UNBOUNDED) & (not is_lm))
+        )
 
     def _persist(self, runs: Runs) -> None:
         """Try other plans, until one converges no higher than the rest."""
@@ -156,10 +179,7 @@ class _Driver:
             for best in runs.parts(pending):
                 other = first[pending] if goes_on else Runs.begin(best.problem, best.start)
                 self._attempt(plan, other)
-                margin = SAME_LOSS * abs(best.loss) * np.where(other.converged, 1, -1)
-                better = other.loss <= best.loss + margin
-                best[better] = other[better]
-                best.stop[other.stop == state.RUNNING] = state.RUNNING
+                _keep_better(best, other)
 
     def _other_plans(self) -> Iterator[tuple[Plan, bool]]:
         """Each comes with whether it goes on from the first try's end, or begins again."""
@@ -176,16 +196,44 @@ class _Driver:
             )
         yield Plan(newton, failed + "Newton went on"), True
 
-    def _run_kinked(self, runs: Runs) -> None:
-        """No Hessian can judge a kink, so the solver's word on the smoothed loss must do."""
-        task, reason = self.task, self.plan.reason
-        if graphs := smoothed(self.objective.graphs):
-            if self.automatic:
-                task = replace(task, method=Newton()) if isinstance(task.method, LM) else task
-                reason = "the loss has kinks, which were smoothed and then tightened"
-            Tightening(
-                self.objective, graphs, lambda task, part: self._advance(Plan(task, reason), part)
-            ).run(task, runs)
-        else:
-            self._advance(self.plan, runs)
-        runs.singular[:] = False
+    def _try_by_slopes(self, runs: Runs) -> None:
+        """A huge term can hide the changes of the loss, though not its slope."""
+        method = Newton() if self.task.curvature == state.GRADIENT else self.task.method
+        task = replace(self.task, method=method, slope_scale=0.0)
+        reason = f"{self.plan.reason}; rounding hid the changes of the loss, so slopes led the way"
+        for part in runs.parts(runs.point != RUNAWAY):
+            other = Runs.begin(part.problem, part.start)
+            self._advance(Plan(task, reason), other)
+            part[other.converged] = other[other.converged]
+
+    def _try_on_kink(self, runs: Runs) -> None:
+        """A search that fails beside a Euclidean norm has most often met its kink."""
+        objective, other = self.objective, Runs.begin(runs.problem, runs.start)
+        width = max(objective.kink_distance(x[0], runs.problem[0]) for x in (runs.start, runs.x))
+        self._run_kinked(other, width if width > _LEAST_WIDTH else 1.0)
+        if (_keep_better(runs, other) & other.converged).any():
+            objective.note_kink(width or 1.0)
+
+    def _run_kinked(self, runs: Runs, width: float) -> None:
+        task, reason, graphs = self.task, self.plan.reason, smoothed(self.objective.graphs)
+        assert graphs is not None
+        if self.automatic:
+            task = replace(task, method=Newton()) if isinstance(task.method, LM) else task
+            reason = "the loss has kinks, which were smoothed and then tightened"
+
+        def search(rounded: Objective, task: Task, part: Runs, judged: bool) -> None:
+            driver = _Driver(rounded, Plan(task, reason))
+            (driver._settle if judged else driver._advance)(driver.plan, part)
+
+        Tightening(self.objective, graphs, search).run(task, runs, width)
+
+
+def _keep_better(best: Runs, other: Runs) -> np.ndarray:
+    """Take the other runs where they are lower, or converged and as low; and return where."""
+    # Further along a valley that was seen to slope, it only seems level.
+    same_valley = np.isin(best.point, (RUNAWAY, PLATEAU)) & (other.point == DEGENERATE)
+    margin = SAME_LOSS * abs(best.loss) * np.where(other.converged & ~same_valley, 1, -1)
+    better = other.loss <= best.loss + margin
+    best[better] = other[better]
+    best.stop[other.stop == state.RUNNING] = state.RUNNING
+    return np.asarray(better)

@@ -28,7 +28,7 @@ def head_start(objective: Objective, task: Task, runs: Runs) -> None:
     if every < _STRIDES[0] or any(map(is_sparse, dataset.columns.values())):
         return
     sample = objective.problem.sample(task.evaluator, every)
-    sampled = replace(task, evaluator=sample, tol=_TOL, max_iter=_MOST_STEPS)
+    sampled = replace(task, evaluator=sample, tol=_TOL, max_iter=_MOST_STEPS, is_rough=True)
     for number, start in enumerate(runs.start):
         rough = launch(sampled, start, None, Progress(False, None, ""))
         if rough.error:

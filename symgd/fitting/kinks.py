@@ -1,4 +1,4 @@
-"""Find out whether a loss has kinks, and round them off by an amount that can be tightened."""
+"""Find out whether a loss has kinks, and how far away they are."""
 
 import functools
 from typing import Any
@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.differentiate.forward import directional
-from symgd.compiler.graph.algebra import factors, from_factors, terms
-from symgd.compiler.graph.build import COMPARISONS, ROW, call, in_order, load
+from symgd.compiler.graph.build import COMPARISONS, ROW, in_order, load
 from symgd.compiler.graph.evaluate import Interpreter
-from symgd.compiler.graph.node import HALF, ZERO, Array, Node, const
+from symgd.compiler.graph.node import Array, Node, const
 from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.rows import by_rows
-from symgd.compiler.graph.walk import arrays_in, dependents, rewrite, topological
+from symgd.compiler.graph.walk import dependents, rewrite, topological
 from symgd.compiler.graphs import Graphs
+from symgd.compiler.stabilise.norms import squares_under, unscaled
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import split
 from symgd.runtime.data.sizes import Sizes, shapes_at
 
-SMOOTHING = "#smoothing"
 _DISTANCE, _ALONG = load(Array("#distance", by_row=True), ROW), "#along "
 _SAMPLE_ROWS, _MOST_SWITCHES = 16, 12  # few enough that the interpreter takes milliseconds
 _OFFSET = 1e-3  # of the point's size: the search starts off the point, which may lie on the kink
 _BISECTIONS = 50  # a double's bits, nearly
 _GAPS = 1e-5, 1e-9  # about a switch, of its distance; the second is still well above rounding
+_OUTLYING = 1e3  # times the lower third of the distances
 _LEAST_JUMP = 1e-9  # of the slope; less is rounding
 _REACHES = np.array([sign * 10.0**power for power in range(-2, 9, 2) for sign in (1, -1)])
 
@@ -46,6 +46,14 @@ def switches(graphs: Graphs) -> list[Node]:
     return list(dict.fromkeys(switch for switch in found if switch is not None))
 
 
+@functools.lru_cache(maxsize=64)
+def norms(graphs: Graphs) -> list[Node]:
+    """The Euclidean norms that the parameters move. Each has a kink, which few fits ever meet."""
+    roots = rewrite([graphs.outputs[0].node, graphs.penalty], unscaled)
+    varying = dependents(roots, {param.name for param in graphs.params})
+    return [node for node in topological(roots) if node in varying and squares_under(node)]
+
+
 def kink_scale(graphs: Graphs, sizes: Sizes, x: np.ndarray, dataset: Dataset) -> float | None:
     """If the loss's slope jumps anywhere, the typical distance to such a place; else None.
 
@@ -61,8 +69,9 @@ def kink_scale(graphs: Graphs, sizes: Sizes, x: np.ndarray, dataset: Dataset) ->
 
 
 def kink_distance(graphs: Graphs, sizes: Sizes, x: np.ndarray, dataset: Dataset) -> float:
-    """The typical distance from x to the first switch."""
-    return Probe(dataset, graphs, sizes, x).distance(switches(graphs)[0])
+    """The typical distance from x to the first switch, or else to the farthest origin of a norm."""
+    probe, places = Probe(dataset, graphs, sizes, x), switches(graphs)[:1] or norms(graphs)
+    return max(map(probe.distance, places[:_MOST_SWITCHES]))
 
 
 class Probe:
@@ -100,9 +109,12 @@ class Probe:
         return np.asarray(table[rows, rows % table.shape[1]] if table.size else rows * np.nan)
 
     def distance(self, switch: Node) -> float:
-        """The mean magnitude of a switch at the point."""
-        distances = np.abs(Interpreter(self.values(0.0))(self.on_line(switch)))
-        return float(np.nan_to_num(distances, posinf=0).mean())
+        """The mean magnitude of a switch at the point, but for any outliers."""
+        values = np.ravel(Interpreter(self.values(0.0))(self.on_line(switch)))
+        distances = np.sort(abs(values[np.isfinite(values) & (values != 0)]))
+        if not len(distances):
+            return 0.0
+        return float(distances[distances <= _OUTLYING * distances[len(distances) // 3]].mean())
 
     def jumps_at(self, switch: Node) -> bool:
         switch = self.on_line(switch)
@@ -124,77 +136,3 @@ class Probe:
         )
         floor = _LEAST_JUMP * abs(self.at(self.slope, near))
         return bool(np.any(crossed & (narrow > 0.5 * wide) & (narrow > floor)))
-
-
-@functools.lru_cache(maxsize=64)
-def smoothed(graphs: Graphs) -> Graphs | None:
-    """The graphs with |u| as sqrt(u² + width²), and max and min likewise; None if they have none.
-
-    This keeps a convex loss convex, and its minimum moves in proportion to the width.
-    """
-    names, width = {param.name for param in graphs.params}, load(Array(SMOOTHING))
-
-    def round_off(node: Node) -> Node | None:
-        if node.op not in ("abs", "max", "min") or names.isdisjoint(arrays_in([node])):
-            return None
-        if node.op == "abs":
-            return call("hypot", node.args[0], width)
-        a, b = node.args
-        return HALF * (a + b + (1 if node.op == "max" else -1) * call("hypot", a - b, width))
-
-    roots = rewrite(rewrite(graphs.roots, _branch_as_maximum), round_off)
-    return graphs.with_roots(roots) if SMOOTHING in arrays_in(roots) else None
-
-
-def _branch_as_maximum(node: Node) -> Node | None:
-    """`a if u > 0 else b` is b + c max(u, 0), if a - b = c u for a c without u in it."""
-    if node.op == "mul":
-        return _lift_branch(*node.args) or _lift_branch(*node.args[::-1])
-    if node.op != "select" or node.args[0].op not in ("lt", "le"):
-        return None
-    condition, a, b = node.args
-    u = condition.args[1] - condition.args[0]
-    slope = _ratio(a - b, u)
-    return None if slope is None else b + slope * call("max", u, 0)
-
-
-def _lift_branch(factor: Node, other: Node) -> Node | None:
-    """r * (tau - (r < 0)) is a branch between two multiples of r."""
-    if other.op not in ("select", "add", "neg", "sign"):
-        return None
-    if other.op == "sign":
-        return call("abs", factor) if other.args[0] is factor else None
-    weights = terms(other)
-    branches = [term for term in weights if term.op == "select"]
-    if len(branches) != 1:
-        return None
-    condition, *sides = branches[0].args
-    rest = sum(
-        (const(weight) * term for term, weight in weights.items() if term is not branches[0]), ZERO
-    )
-    a, b = (factor * (rest + const(weights[branches[0]]) * side) for side in sides)
-    lifted = call("select", condition, a, b)
-    return _branch_as_maximum(lifted) if lifted.op == "select" else None
-
-
-def _ratio(multiple: Node, u: Node) -> Node | None:
-    """c, if `multiple` is c u: as a constant multiple, or term by term."""
-    own, parts = terms(u), terms(multiple)
-    if constant := _proportion(parts, own):
-        return constant
-    total = ZERO
-    for term, weight in parts.items():
-        powers = factors(term)
-        found = ((f, _proportion(terms(f), own)) for f, power in powers.items() if power == 1)
-        factor, scale = next(((f, scale) for f, scale in found if scale), (None, None))
-        if factor is None or scale is None:
-            return None
-        total = total + const(weight) * scale * from_factors({**powers, factor: 0})
-    return total
-
-
-def _proportion(a: dict[Node, Any], b: dict[Node, Any]) -> Node | None:
-    if not b or a.keys() != b.keys():
-        return None
-    ratios = [a[term] / b[term] for term in b]
-    return const(ratios[0]) if all(abs(r - ratios[0]) <= 1e-15 * abs(r) for r in ratios) else None

@@ -11,7 +11,7 @@ from symgd.fitting.driver import first_plan, solve
 from symgd.fitting.grouping import one_problem
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
-from symgd.fitting.runs import Runs
+from symgd.fitting.runs import MINIMUM, UNJUDGED, Runs
 from symgd.fitting.space import Start
 from symgd.progress import Progress
 from symgd.runtime.data.sizes import Sizes
@@ -53,22 +53,28 @@ class SharedObjective(Objective):
         spread[self.usable] = values
         return spread
 
-    def is_cheap(self, mode: str, parts: int = 1) -> bool:
-        return super().is_cheap(mode, 1 if self.problems.offsets is None else len(self.usable))
-
     @cached_property
     def progress(self) -> Progress:
         return Progress(self.options.progress, int(self.usable.sum()), " fits")
 
     def minimise(self, task: Task, runs: Runs, limits: np.ndarray) -> None:
         batch = Batch(task, self.problems, self.scales, self.options.threads)
-        ends = batch.solve(runs.x, runs.problem, limits, self.progress)
-        self.error = batch.interrupts.error
+        ends = batch.solve(runs.x, runs.problem, self.progress, limits=limits)
+        self.interruptions += filter(None, [batch.interrupts.error])
         runs.stop[:] = np.where(ends["status"] == state.STOPPED, state.RUNNING, ends["status"])
         runs.loss[:] = np.where(runs.stop == state.RUNNING, np.nan, ends["loss"])
         runs.singular[:] = ends["singular"]
+        runs.point[:] = np.where(ends["certified"], MINIMUM, UNJUDGED)
         runs.iterations += ends["iterations"].astype(int)
         np.copyto(runs.first_loss, ends["first_loss"], where=np.isnan(runs.first_loss))
+
+    def _minimise_within(
+        self, task: Task, x: np.ndarray, problems: np.ndarray, boxes: np.ndarray
+    ) -> np.ndarray:
+        batch = Batch(task, self.problems, self.scales, self.options.threads)
+        batch.solve(x, problems, Progress(False, None, ""), boxes=boxes)
+        batch.interrupts.check()
+        return x
 
     def run(
         self, mode: str, x: np.ndarray, problems: np.ndarray, v: Any = None, bare: bool = False

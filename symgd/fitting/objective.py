@@ -1,17 +1,20 @@
 """What is minimised, and within which bounds: its value, gradient and curvature at points."""
 
+import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from symgd.compiler.differentiate.reverse import gradient
 from symgd.compiler.graph.build import mul_all
 from symgd.compiler.graph.node import ZERO
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.stabilise.signs import is_nonnegative
 from symgd.errors import SymgdError
 from symgd.fitting.curvature import Curvature
-from symgd.fitting.dependence import absent, multiplied, split_l1
+from symgd.fitting.dependence import absent, is_linear, is_polynomial, multiplied, reach, split_l1
 from symgd.fitting.kinks import kink_distance, kink_scale, switches
 from symgd.fitting.not_finite import find_culprit
 from symgd.fitting.options import Options
@@ -24,9 +27,12 @@ from symgd.runtime.data.sizes import Sizes, size_value
 from symgd.runtime.data.values import name_of
 from symgd.runtime.problem import Problem
 from symgd.solvers.launch import launch
-from symgd.solvers.task import Task
+from symgd.solvers.methods import LM, Newton
+from symgd.solvers.task import MOST_DENSE, Task
 
-_CHEAP_COST = 3e7  # instructions; below this, a few more Hessians go unnoticed
+MOST_SPECTRAL = 1000  # parameters; beyond this all the Hessian's eigenvalues cost too much
+_SLACK, _BEST_ACCURACY = 100, 1e-6  # a first-order solver is held to 100 tol, and no closer
+_REFIT_STEPS, _REFIT_TOL = 60, 1e-9  # a refit begins near its end, and must get there exactly
 _MATRIX_ENTRIES = 2**21  # held at once, of the matrices of many problems: 16 MB
 
 
@@ -39,17 +45,16 @@ class Objective:
     Attributes
     ----------
     example : the problem that stands for all, where a choice is made for all.
-    error : the Ctrl-C that a solver caught, after which no other is run.
+    interruptions : the Ctrl-C that a solver caught, if any, after which no other is run.
     """
 
     is_shared, example = False, 0
-    error: BaseException | None = None
 
     def __init__(
         self, problem: Problem, sizes: Sizes, options: Options, held_out: Problem | None = None
     ) -> None:
         self.problem, self.sizes, self.options = problem, sizes, options
-        self.graphs = problem.graphs
+        self.graphs, self.interruptions = problem.graphs, list[BaseException]()
         self.space = Space(problem.dataset, sizes, options)
         self.shapes, self.l1 = self.space.shapes, np.zeros(self.space.size)
         if not self.space.size:
@@ -60,10 +65,14 @@ class Objective:
             weights = self.alone(self.example).bind(parts[1], sizes).run("gradient", self.l1)[1:]
             if np.all((weights >= 0) & (weights < np.inf)):
                 self.graphs, self.l1 = parts[0], weights
+        self.has_l1 = self.graphs is not problem.graphs and bool(self.l1.any())
         self.evaluator = problem.bind(self.graphs, sizes, hoist=True)
         self.is_sum_of_squares = bool(self.graphs.residuals) and self.evaluator.penalty is None
+        self.is_convex_quadratic = self.is_sum_of_squares and is_linear(self.graphs)
         self.has_switches = bool(switches(self.graphs))
-        self.most_matrices = max(1, _MATRIX_ENTRIES // self.space.size**2)
+        self.has_spectrum = self.space.size <= MOST_SPECTRAL
+        self.most_matrices = _MATRIX_ENTRIES // self.space.size**2 if self.has_spectrum else 1
+        self.accuracy = max(_SLACK * options.tol, _BEST_ACCURACY)
         self.watcher = Watcher(held_out, sizes, options)
         self._kinks: list[float | None] = [] if self.has_switches else [None]
 
@@ -88,8 +97,38 @@ class Objective:
             self.watcher.conclude(outcome, task.tol)
             runs.record(number, outcome)
             if outcome.error:
-                self.error = outcome.error
+                self.interruptions.append(outcome.error)
                 break
+
+    def refit(self, x: np.ndarray, problems: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """The minima near these points, with some entries of each held as they are."""
+        lower, upper = (np.where(held, x, side) for side in (self.space.lower, self.space.upper))
+        method = LM() if self.graphs.residuals and self.space.size <= MOST_DENSE else Newton()
+        box = self.space.lower, self.space.upper, self.l1
+        task = Task(self.evaluator, method, *box, _REFIT_STEPS, _REFIT_TOL, is_rough=True)
+        return self._minimise_within(task, x, problems, np.stack([lower, upper], axis=1))
+
+    def _minimise_within(
+        self, task: Task, x: np.ndarray, problems: np.ndarray, boxes: np.ndarray
+    ) -> np.ndarray:
+        for point, (lower, upper) in zip(x, boxes, strict=True):
+            boxed = replace(task, lower=lower, upper=upper)
+            outcome = launch(boxed, point, None, Progress(False, None, ""))
+            if outcome.error:
+                raise outcome.error
+            point[:] = outcome.x
+        return x
+
+    def with_graphs(self, graphs: Graphs, constants: dict[str, float]) -> Self:
+        """A stand-in that is computed from other graphs, in the same parameters."""
+        other = copy.copy(self)
+        other.evaluator = self.problem.with_constants(constants).bind(graphs, self.sizes)
+        return other
+
+    def reached(self, problems: np.ndarray) -> np.ndarray:
+        """The entries that each problem's data lets into the loss at all."""
+        x = np.zeros((len(problems), self.space.size))
+        return self.with_graphs(reach(self.graphs), {}).evaluate("gradient", x, problems)[1] != 0
 
     def run(
         self, mode: str, x: np.ndarray, problems: np.ndarray, v: Any = None, bare: bool = False
@@ -103,18 +142,23 @@ class Objective:
         """The loss at each point, moved within the bounds; NaN where it is not `wanted`."""
         loss, x = np.full(len(x), np.nan), self.space.clip(x[wanted])
         if len(x):
-            loss[wanted] = self._loss(self.run("gradient", x, problems[wanted]), x)
+            loss[wanted] = self.evaluate("gradient", x, problems[wanted])[0]
         return loss
+
+    def evaluate(
+        self, mode: str, x: np.ndarray, problems: np.ndarray, v: Any = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The loss, the gradient without the L1 terms, and the rest of a mode's result."""
+        out, size = self.run(mode, x, problems, v), self.space.size
+        loss = out[:, 0] + (abs(x) * self.l1).sum(axis=1) if self.has_l1 else out[:, 0]
+        return loss, out[:, 1 : 1 + size], out[:, 1 + size :]
 
     def expand(
         self, mode: str, x: np.ndarray, problems: np.ndarray, v: Any = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The loss, the gradient without the L1 terms, and a mode's matrix, at each point."""
-        out, size = self.run(mode, x, problems, v), self.space.size
-        return self._loss(out, x), out[:, 1 : 1 + size], out[:, 1 + size :].reshape(-1, size, size)
-
-    def _loss(self, out: np.ndarray, x: np.ndarray) -> np.ndarray:
-        return out[:, 0] + (abs(x) * self.l1).sum(axis=1) if self.l1.any() else out[:, 0]
+        loss, gradient, matrices = self.evaluate(mode, x, problems, v)
+        return loss, gradient, matrices.reshape(-1, self.space.size, self.space.size)
 
     def gauss_newton(self, normal: np.ndarray, free: np.ndarray, runs: Runs) -> Curvature:
         """The curvature of the matrices 2 JᵀJ, with the accuracy of J itself."""
@@ -133,6 +177,8 @@ class Objective:
     def descent(self, x: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The subgradient of least length, and the entries that no bound and no L1 term holds."""
         lower, upper = self.space.lower, self.space.upper
+        if not self.has_l1 and (inside := self.space.inside(x)).all():
+            return gradient, inside
         at_zero = np.sign(gradient) * np.maximum(abs(gradient) - self.l1, 0)
         slope = np.where(x == 0, at_zero, gradient + self.l1 * np.sign(x))
         held = ((x <= lower) & (slope >= 0)) | ((x >= upper) & (slope <= 0)) | (lower == upper)
@@ -164,14 +210,24 @@ class Objective:
             self._kinks.append(self.alone(self.example).first_finding(search))
         return self._kinks[0]
 
+    def note_kink(self, scale: float) -> None:
+        """Count the loss as kinked, since a fit has ended on the kink of a norm."""
+        self._kinks[:] = [scale]
+
     def kink_distance(self, x: np.ndarray, number: int) -> float:
         """The typical distance from x to one problem's kinks."""
         search = partial(kink_distance, self.graphs, self.sizes, x)
         return self.alone(number).first_finding(search) or 0.0
 
-    def is_cheap(self, mode: str, parts: int = 1) -> bool:
-        """Whether a Hessian or two more would hardly be noticed, going by a mode already in use."""
-        return self.evaluator.is_local and self.evaluator.plan(mode).cost < _CHEAP_COST * parts
+    @property
+    def is_polynomial(self) -> bool:
+        """Whether the loss is a polynomial in the parameters, or is made of pieces that are."""
+        return is_polynomial(self.graphs)
+
+    def is_floor(self, loss: np.ndarray) -> np.ndarray:
+        """Whether losses are 0, where the formula cannot be negative."""
+        roots = self.graphs.outputs[0].node, self.graphs.penalty
+        return np.asarray((loss == 0) & all(map(is_nonnegative, roots)))
 
     @property
     def residuals_in_a_row(self) -> int:

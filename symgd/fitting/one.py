@@ -33,9 +33,10 @@ def solve_one(objective: Objective, start: Start) -> tuple[Runs, list[Minimum]]:
         raise objective.refuse_start(start, starts[0])
     if len(runs) == 1:
         return runs, [(runs.x[0].copy(), float(runs.loss[0]), 1)] if converged[0] else []
-    # One that converged wins over one that is lower only by rounding.
+    # A lower loss that is no minimum is often a singularity, such as a mixture's spike on one row.
+    cut_short = ~runs.at_rest & (options.max_iter is not None or objective.watcher.is_active)
     losses = runs.loss - SAME_LOSS * abs(runs.loss) * converged
-    best = np.lexsort([losses, runs.stop == state.BAD_START])[:1]
+    best = np.lexsort([losses, ~(converged | cut_short), runs.stop == state.BAD_START])[:1]
     return runs[best], _distinct_minima(objective, runs[converged])
 
 

@@ -12,11 +12,11 @@ from symgd.solvers.launch import Outcome
 UNJUDGED, MINIMUM, DEGENERATE, PLATEAU, SADDLE, MAXIMUM, SLOPING, RUNAWAY = range(8)
 CRITICAL_POINTS = {MINIMUM: "minimum", SADDLE: "saddle", MAXIMUM: "maximum"}
 CRITICAL_POINTS |= dict.fromkeys((DEGENERATE, PLATEAU), "degenerate")
-# By the solver's stop, and by that and the verdict. Without a verdict, the solver's word must do.
+# By the solver's stop, and by that and the verdict. The solver's word alone is never enough.
 _AT_REST = np.isin(range(state.NO_MEMORY + 1), (state.CONVERGED, state.STALLED))
 _CONVERGED = np.outer(_AT_REST, np.isin(range(RUNAWAY + 1), (MINIMUM, DEGENERATE)))
-_CONVERGED[state.CONVERGED, UNJUDGED] = True
 SAME_LOSS = 1e-9  # losses that differ by less than this share are equal, as far as a fit can tell
+_UNMOVED = 1e-7  # of the loss: a gain so small that rounding may have hidden most of the way
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Runs(Stack):
     point : the verdict on `x`.
     named : the entries that the verdict is about: not identifiable, or on a plateau.
     escape : a point nearby with a lower loss, to which no gradient leads; NaN if none is known.
+    escape_gain : the change of the loss from `x` to there.
     status : how the search ended, in a word.
     """
 
@@ -48,17 +49,19 @@ class Runs(Stack):
     point: np.ndarray
     named: np.ndarray
     escape: np.ndarray
+    escape_gain: np.ndarray
     status: np.ndarray
 
     @classmethod
     def begin(cls, problem: np.ndarray, start: np.ndarray) -> "Runs":
         """Searches that have taken no step."""
-        first_loss, loss = np.full((2, len(start)), np.nan)
+        first_loss, loss, gain = np.full((3, len(start)), np.nan)
         iterations, stop, point = np.zeros((3, len(start)), int)
         plan, trace, status = np.empty((3, len(start)), object)
         singular, named = np.zeros(len(start), bool), np.zeros(start.shape, bool)
         progress = start.copy(), first_loss, loss, iterations, stop, singular, plan, trace
-        return cls(problem, start, *progress, point, named, np.full(start.shape, np.nan), status)
+        verdict = point, named, np.full(start.shape, np.nan), gain
+        return cls(problem, start, *progress, *verdict, status)
 
     @property
     def at_rest(self) -> np.ndarray:
@@ -70,6 +73,17 @@ class Runs(Stack):
         """Whether the search ended at a minimum."""
         return np.asarray(_CONVERGED[self.stop, self.point])
 
+    @property
+    def is_unmoved(self) -> np.ndarray:
+        """Whether the loss has hardly changed, against its size."""
+        with np.errstate(invalid="ignore"):
+            return np.asarray(self.first_loss - self.loss < _UNMOVED * abs(self.loss))
+
+    def forget_verdict(self) -> None:
+        """Make ready for the search to go on."""
+        self.stop[:], self.point[:], self.named[:] = state.RUNNING, UNJUDGED, False
+        self.escape[:], self.escape_gain[:] = np.nan, np.nan
+
     def record(self, number: int, outcome: Outcome) -> None:
         """Add a solver's run to one search."""
         if self.trace[number] is not None:
@@ -78,3 +92,4 @@ class Runs(Stack):
         self.first_loss[number], self.iterations[number] = outcome.history[0], outcome.iterations
         self.stop[number] = state.RUNNING if outcome.error else outcome.status
         self.singular[number] = outcome.singular
+        self.point[number] = MINIMUM if outcome.certified else UNJUDGED

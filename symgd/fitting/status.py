@@ -49,7 +49,8 @@ _MESSAGES = {
     "iteration limit": "Stopped at the limit of {steps}, before converging. Raise max_iter, or "
     "give a better start.",
     "stalled": "Stalled after {steps}: the loss stopped falling short of a minimum. The loss may "
-    "be discontinuous, or singular at the edge of its domain: add bounds, or try another start.",
+    "be discontinuous, singular at the edge of its domain, or lost in its own rounding: add "
+    "bounds, or try another start.",
 }
 _DESCENT_MESSAGES = _MESSAGES | {
     "iteration limit": "Stopped at the limit of {steps}, before converging. Raise max_iter, or use "

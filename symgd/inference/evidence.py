@@ -5,11 +5,10 @@ from typing import Any
 
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import CRITICAL_POINTS, UNJUDGED, Runs
-from symgd.fitting.verdict import MOST_JUDGED, judge
+from symgd.fitting.verdict import judge
 from symgd.inference.covariance import Covariance, covariance_of
 from symgd.inference.fit import Evidence
 from symgd.inference.unchanged import require_same_data
-from symgd.solvers import state
 
 _NO_ESTIMATE = ("diverged", "no minimum", "saddle", "maximum", "plateau")
 _MOST_CONSTANTS = 10_000  # entries of a constant that a fit keeps, for `predict`
@@ -48,12 +47,10 @@ class Computed(Evidence):
         """What kind of point the fit ended at. If the driver had no need to judge it, this does."""
         objective, run = self.objective, self.run[[0]]
         if run.point[0] == UNJUDGED and self.status != "no minimum":
-            if run.converged[0] and not run.singular[0]:
-                return "minimum"
-            if objective.space.size > MOST_JUDGED or objective.kink_scale(run.x[0]):
-                return "degenerate" if run.converged[0] else None
+            if objective.kink_scale(run.x[0]):
+                return None
             require_same_data(objective, run, objective.value(run.x, run.problem))
-            judge(objective, run, run.stop == state.CONVERGED)
+            judge(objective, run, second_order=False)
         return CRITICAL_POINTS.get(run.point[0])
 
     def _covariance(self, kind: str) -> Covariance:

@@ -60,12 +60,15 @@ class Batch:
         self.threads, self.interrupts = thread_count(threads), Interrupts()
 
     def solve(
-        self, x: np.ndarray, numbers: np.ndarray, limits: np.ndarray, progress: Progress
+        self, x: np.ndarray, numbers: np.ndarray, progress: Progress, **arrays: np.ndarray
     ) -> np.ndarray:
-        """Move each point to the minimum of its problem. Returns how each run ended."""
+        """Move each point to the minimum of its problem. Returns how each run ended.
+
+        `arrays` may be the `limits` and the `boxes` of `state.MANY`.
+        """
         results, mode = np.zeros((len(x), len(state.RESULT_FIELDS))), self.task.curvature
-        modes = (mode, *_FURTHER_MODES.get(mode, ()))
-        self._run(state.SOLVE, modes, progress, x, numbers, results, limits=limits)
+        modes = (mode, self.task.last_curvature, *_FURTHER_MODES.get(mode, ()))
+        self._run(state.SOLVE, modes, progress, x, numbers, results, **arrays)
         return results.view([(name, float) for name in state.RESULT_FIELDS])[:, 0]
 
     def evaluate(

@@ -79,6 +79,12 @@ def factorise(curvature: Curvature, shift: Any, spare: Any) -> Any:
 
 
 @routine
+def pivot(curvature: Curvature, k: int) -> Any:
+    """The root of variable k's curvature once the earlier ones adapt; infinite if it is held."""
+    return curvature.squares[_UPPER, k, k]
+
+
+@routine
 def solve(curvature: Curvature, vector: Any) -> None:
     """vector <- (B + diag(shift))⁻¹ vector, with 0 for held and dependent variables."""
     factors.solve_lower(curvature.squares[_UPPER], vector)

@@ -36,6 +36,7 @@ class Outcome:
     status: int
     history: np.ndarray
     singular: bool = False
+    certified: bool = False
     error: BaseException | None = None
     seen: list[Any] = field(default_factory=list)
 
@@ -82,7 +83,8 @@ class _Launch:
         fields.watched, fields.pause_every = watch is not None, _FIRST_PAUSE
         if isinstance(task.method, LBFGS):
             self.run.settings.scales = self.run.hold(inverse_curvatures(task.evaluator, x))
-        self._link_if_small(task.curvature)
+        for mode in {task.curvature, task.last_curvature}:
+            self._link_if_small(mode)
         self.run.prepare(self.run.foreseen_evaluations)
         self.paused = time.monotonic()
 
@@ -99,10 +101,11 @@ class _Launch:
         status = state.STOPPED if error else fields.status
         return Outcome(
             self.x,
-            float(fields.loss),
+            float(fields.base + fields.loss),
             status,
             np.concatenate(self.history),
-            bool(fields.singular or fields.ill_conditioned),
+            bool(fields.singular),
+            bool(fields.certified),
             error,
         )
 
@@ -148,7 +151,7 @@ class _Launch:
         self._show()
 
     def _show(self) -> None:
-        self.progress.show(self.fields.iterations, float(self.fields.loss))
+        self.progress.show(self.fields.iterations, float(self.fields.base + self.fields.loss))
 
     def _flush(self) -> None:
         self.history.append(self.buffer[: self.fields.recorded].copy())

@@ -25,8 +25,9 @@ def each_problem(solver: Any, run_address: int) -> int:
             v = many.directions + 8 * many.first * stride if many.directions else 0
             evaluate(run, many.mode, view(run.x, (run.size,)), v, results)
         elif _has_ended(solver, run):
-            results[0], results[1], results[2] = run.status, run.loss, run.iterations
-            results[3], results[4] = run.singular | run.ill_conditioned, run.first_loss
+            results[0], results[1], results[2] = run.status, run.base + run.loss, run.iterations
+            results[3], results[4] = run.singular, run.base + run.first_loss
+            results[5] = run.certified
         else:
             return 1
         run.begun, many.first = 0, many.first + 1
@@ -46,6 +47,9 @@ def _select(run: Any, many: Any, item: int) -> None:
     number = view(many.numbers, (item + 1,), np.int64)[item]
     if many.limits:
         run.max_iter = view(many.limits, (item + 1,), np.int64)[item]
+    if many.boxes:
+        run.lower = many.boxes + 16 * item * run.size
+        run.upper, run.constrained = run.lower + 8 * run.size, 1
     if many.offsets:
         offsets = view(many.offsets, (number + 2,), np.int64)
         run.start, run.stop = offsets[number], offsets[number + 1]
@@ -53,4 +57,4 @@ def _select(run: Any, many: Any, item: int) -> None:
         run.problem = number
     run.scale = view(many.scales, (number + 1,))[number]
     run.x = many.points + 8 * item * run.size
-    run.status = run.iterations = run.singular = run.ill_conditioned = 0
+    run.status = run.iterations = run.singular = run.certified = 0

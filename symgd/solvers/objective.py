@@ -78,9 +78,12 @@ def evaluate(run: Any, mode: int, x: Any, v: int, out: Any) -> None:
 def begin(run: Any, mode: int, x: Any, out: Any) -> bool:
     """Evaluate at the start, and return whether the solver can go on from there."""
     evaluate(run, mode, x, 0, out)
-    run.begun, run.first_loss = 1, out[0]
     if run.status == state.RUNNING and not is_finite(out, 1 + len(x)):
         run.status = state.BAD_START
+    run.base = 0.0
+    if run.by_slopes and run.status == state.RUNNING:
+        run.base, out[0] = out[0] - run.slope_scale, run.slope_scale
+    run.begun, run.first_loss = 1, out[0]
     _note(run, x, out[0])
     return bool(run.status == state.RUNNING)
 
@@ -89,7 +92,7 @@ def begin(run: Any, mode: int, x: Any, out: Any) -> bool:
 def _note(run: Any, x: Any, loss: float) -> None:
     run.loss = loss
     if run.history:
-        view(run.history, (state.HISTORY_LENGTH,))[run.recorded] = loss
+        view(run.history, (state.HISTORY_LENGTH,))[run.recorded] = run.base + loss
         run.recorded += 1
         if run.recorded == state.HISTORY_LENGTH:
             ask(run, state.FLUSH_HISTORY, 0, 0, 0)

@@ -14,7 +14,19 @@ from symgd.solvers import state, subproblem
 from symgd.solvers.curvature import Curvature, can_solve
 from symgd.solvers.objective import differs, evaluate, move, points_outside
 from symgd.solvers.primitives import entries, routine, scaled_norm, view, where
-from symgd.solvers.region import HELD, LEAST, MOST, NEWTON, POINT, SCALES, SPARE, STEP, TOUCHED
+from symgd.solvers.region import (
+    GRADIENT,
+    HELD,
+    LEAST,
+    MOST,
+    NEWTON,
+    POINT,
+    SCALES,
+    SLOPE,
+    SPARE,
+    STEP,
+    TOUCHED,
+)
 from symgd.solvers.region_stopping import UNSEEN_REDUCTION, is_small
 from symgd.solvers.subproblem import NO_MINIMUM
 
@@ -48,7 +60,7 @@ def newton_step_in_box(run: Any, own: Any, curvature: Curvature, vectors: Any) -
 def advance(run: Any, own: Any, curvature: Curvature, kind: int, vectors: Any, found: Any) -> int:
     """Try ever shorter steps until one lowers the loss. `found` receives its result."""
     x, step, scales, loss = view(run.x, (run.size,)), vectors[STEP], vectors[SCALES], run.loss
-    first, measured, reach = True, False, scaled_norm(scales, vectors[NEWTON])
+    first, measured, reach = True, run.by_slopes != 0, scaled_norm(scales, vectors[NEWTON])
     while run.status == state.RUNNING:
         whole = kind != NO_MINIMUM and reach <= (1 + subproblem.EDGE) * own.radius
         if whole or (first and not can_solve(curvature)):
@@ -59,7 +71,9 @@ def advance(run: Any, own: Any, curvature: Curvature, kind: int, vectors: Any, f
         predicted, cut = _fit_into_box(run, curvature, x, vectors)
         if not (length > 0 and differs(x, vectors[POINT])):
             break
-        evaluate(run, own.mode, vectors[POINT], 0, found)
+        evaluate(run, own.trial, vectors[POINT], 0, found)
+        if run.by_slopes:
+            found[0] = _loss_by_slopes(run, x, vectors, found)
         actual = loss - found[0] if p.is_finite(found, 1 + run.size) else -math.inf
         hidden = predicted <= max(UNSEEN_REDUCTION * abs(loss), own.noise)
         hidden &= actual >= -max(_UNSEEN_RISE * abs(loss), own.noise)
@@ -79,6 +93,16 @@ def advance(run: Any, own: Any, curvature: Curvature, kind: int, vectors: Any, f
             worse = _SHRINK_MORE if actual > -abs(loss) else _SHRINK_MOST
             own.radius = min(own.radius, length) * (_SHRINK if actual > -predicted else worse)
     return STUCK
+
+
+@routine
+def _loss_by_slopes(run: Any, x: Any, vectors: Any, found: Any) -> Any:
+    """The loss at the trial point by the trapezoid rule, unless the loss itself shows otherwise."""
+    loss, gradient, seen = run.loss, found[1:], found[0] - run.base
+    for k in entries(0, len(x)):
+        slope = vectors[SLOPE, k] + (gradient[k] - vectors[GRADIENT, k]) / 2
+        loss = p.plus(loss, slope * (vectors[POINT, k] - x[k]))
+    return loss if abs(seen - loss) <= _UNSEEN_RISE * abs(found[0]) else seen
 
 
 @routine
@@ -116,7 +140,7 @@ def _rounding_noise(run: Any, own: Any, x: Any, point: Any, found: Any) -> float
     for trial in range(_NOISE_TRIALS):
         for k in range(len(x)):
             point[k] = x[k] * (1 + 2.0**-52 * ((k * (trial + 2) + trial) % 5 - 2))
-        evaluate(run, own.mode, point, 0, found)
+        evaluate(run, own.trial, point, 0, found)
         noise = max(noise, abs(found[0] - run.loss)) if math.isfinite(found[0]) else noise
     return _NOISE_MARGIN * noise if noise < _JUMP * abs(run.first_loss) else 0.0
 

@@ -44,6 +44,13 @@ def has_converged(run: Any, own: Any, predicted: float, rate: float, vectors: An
 
 
 @routine
+def is_near_end(run: Any, predicted: float, rate: float) -> bool:
+    """Whether the reduction that is left after this step will be small enough to end on."""
+    scale = objective.loss_scale(run, run.loss)
+    return bool(predicted * rate <= max(UNSEEN_REDUCTION, square(run.tol)) * scale)
+
+
+@routine
 def finish(run: Any, x: Any, predicted: float, vectors: Any) -> None:
     """Take the last step unevaluated: it is too small for the model to be wrong about."""
     outside = False

@@ -72,6 +72,8 @@ class Run:
             settings=ctypes.addressof(self.settings),
             max_iter=int(task.max_iter),
             tol=task.tol,
+            by_slopes=task.slope_scale is not None,
+            slope_scale=task.slope_scale or 0.0,
         )
         extra = self._configure(size, rows)
         self.fields.work = self.hold(np.empty(state.WORK_VECTORS * (size + 1) + extra))
@@ -121,7 +123,8 @@ class Run:
         if not isinstance(method, Newton | LM):
             return self._configure_descent(method, rows)
         own.mode, own.first_radius, own.relative = task.curvature, task.radius, task.relative
-        if task.curvature == state.DIAGONAL:
+        own.last_mode = task.last_curvature
+        if own.mode == state.DIAGONAL:
             return 0
         own.lapack = factors.lapack_cholesky() if size >= factors.LEAST_FOR_LAPACK else 0
         self.cost += _PER_FACTOR_ROW * size

@@ -38,6 +38,8 @@ RUN = layout(
     many=int,  # a `MANY` record, or 0 for one problem
     max_iter=int,
     tol=float,
+    by_slopes=int,  # whether changes of the loss are taken from gradients, as rounding hides them
+    slope_scale=float,  # and if so, what stands in for the first loss
     work=int,
     used=int,
     # The exchange with Python.
@@ -55,8 +57,9 @@ RUN = layout(
     iterations=int,
     loss=float,
     first_loss=float,
-    singular=int,  # whether curvature was missing in some direction at the end
-    ill_conditioned=int,  # whether it was nearly so
+    base=float,  # what those two are measured from: 0, unless `by_slopes`
+    singular=int,  # whether curvature was missing, or nearly so, in some direction at the end
+    certified=int,  # whether the end is proved to be a minimum
 )
 
 # Items `first` to `last` - 1 of a list of problems. The addresses are of arrays.
@@ -69,9 +72,10 @@ MANY = layout(
     scales=int,
     numbers=int,  # by item: its problem
     limits=int,  # its steps at most, if it is solved
+    boxes=int,  # its lower and upper bounds, if they are its own
     directions=int,  # its vector or square matrix, if the mode takes one
     points=int,
     results=int,
 )
 SOLVE = -1  # in place of a mode to evaluate
-RESULT_FIELDS = ("status", "loss", "iterations", "singular", "first_loss")
+RESULT_FIELDS = ("status", "loss", "iterations", "singular", "first_loss", "certified")

@@ -8,7 +8,8 @@ from symgd.runtime.evaluator import Evaluator
 from symgd.solvers import state
 from symgd.solvers.methods import LM, Method, Newton
 
-MOST_DENSE = 500  # parameters for which a Hessian is formed and factored
+MOST_DENSE = 500  # parameters for which a Hessian is formed and factored, unless one is asked for
+MOST_FACTORED = 5000  # and then; the solver's square matrices take over a gigabyte
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class Task:
     ----------
     l1 : each entry's weight in an L1 term that the evaluator leaves out.
     radius, relative : a trust region's first size against the start's, and its kind of scaling.
+    slope_scale : if given, it takes changes of the loss from gradients, as rounding hides them,
+        and goes on as if the first loss were this.
+    is_rough : whether the end is only a start for more, so that it needs no proof.
     """
 
     evaluator: Evaluator
@@ -31,6 +35,8 @@ class Task:
     seed: int = 0
     radius: float = 1.0
     relative: bool = False
+    slope_scale: float | None = None
+    is_rough: bool = False
 
     @property
     def is_linear(self) -> bool:
@@ -50,3 +56,9 @@ class Task:
             if free or (free is None and len(self.l1) > MOST_DENSE)
             else state.HESSIAN
         )
+
+    @property
+    def last_curvature(self) -> int:
+        """The mode that the last step evaluates. Of linear residuals, 2 JᵀJ is the Hessian."""
+        inexact = isinstance(self.method, LM) and not (self.is_linear or self.is_rough)
+        return state.HESSIAN if inexact and self.tol > 0 else self.curvature

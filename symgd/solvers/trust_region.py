@@ -1,7 +1,8 @@
 """Trust-region Newton and Levenberg-Marquardt: one loop, which they give different curvatures.
 
 Lengths are measured with each parameter scaled by the root of its greatest curvature so far, so
-the units of parameters and data change nothing.
+the units of parameters and data change nothing. Levenberg-Marquardt takes its last point's model
+from the exact Hessian, since JᵀJ cannot tell a minimum from a saddle.
 """
 
 import math
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from symgd.solvers import objective, state
+from symgd.solvers import certificate, objective, state
 from symgd.solvers import primitives as p
 from symgd.solvers import region_stopping as stopping
 from symgd.solvers.curvature import DENSE, FACTORED, PRODUCTS, SQUARES, Curvature, refined
@@ -17,8 +18,10 @@ from symgd.solvers.many import each_problem
 from symgd.solvers.objective import end, take
 from symgd.solvers.primitives import dot, entries, larger, routine, view, where
 from symgd.solvers.region import (
+    GRADIENT,
     LEAST,
     NEWTON,
+    ORIGIN,
     PEAKS,
     POINT,
     REACH,
@@ -29,7 +32,7 @@ from symgd.solvers.region import (
     VECTORS,
 )
 from symgd.solvers.region_steps import STUCK, WHOLE, advance, newton_step_in_box
-from symgd.solvers.subproblem import ILL_CONDITIONED, NO_MINIMUM, REGULAR, SINGULAR
+from symgd.solvers.subproblem import NO_MINIMUM, REGULAR
 from symgd.solvers.weak_pivots import remeasured
 
 _SMALL_STEP = 1e-5  # step <= this * the point: it may be the last
@@ -58,8 +61,7 @@ def _minimise(run: Any) -> None:
     outs = view(take(run, 2 * length), (2, length))
     squares = view(take(run, SQUARES * side * side + n + 1), (SQUARES, side, side))
     if not run.begun:
-        own.current = own.idle = own.runaway = own.blurred = 0
-        own.radius, own.noise, own.last_predicted, own.last_rate = 0.0, 0.0, math.inf, 0.0
+        _reset(run, own, x, vectors)
         objective.begin(run, own.mode, x, outs[0])
     while objective.goes_on(run):
         out = outs[own.current]
@@ -67,6 +69,10 @@ def _minimise(run: Any) -> None:
         matrix = view(p.address(out) + 8 * (1 + n), (side, side))
         curvature = Curvature(form, matrix, squares, own.lapack)
         kind = newton_step_in_box(run, own, curvature, vectors)
+        if kind != REGULAR and own.model != own.mode:  # the Hessian is no better than JᵀJ
+            own.model = own.trial = own.mode
+            objective.evaluate(run, own.mode, x, 0, out)
+            continue
         if kind != REGULAR and own.mode == state.NORMAL:
             curvature = refined(run, curvature, vectors[SPARE], vectors[SPARE + 1])
         elif kind != REGULAR and own.mode == state.HESSIAN:
@@ -74,8 +80,18 @@ def _minimise(run: Any) -> None:
             run.singular |= own.blurred  # its factor may hide a saddle
         if curvature.form == FACTORED:
             kind = newton_step_in_box(run, own, curvature, vectors)
+        own.steady = kind == REGULAR and certificate.note_pivots(curvature, vectors)
         _note_curvature(run, kind, vectors[SLOPE])
         _iterate(run, own, curvature, kind, vectors, outs[1 - own.current])
+
+
+@routine
+def _reset(run: Any, own: Any, x: Any, vectors: Any) -> None:
+    own.current = own.idle = own.runaway = own.blurred = 0
+    own.radius, own.noise, own.last_predicted, own.last_rate = 0.0, 0.0, math.inf, 0.0
+    own.model = own.trial = own.mode
+    own.may_switch = own.last_mode != own.mode
+    p.copy(x, vectors[ORIGIN])
 
 
 @routine
@@ -86,15 +102,21 @@ def _iterate(run: Any, own: Any, curvature: Curvature, kind: int, vectors: Any, 
     may_end = run.tol > 0 and stopping.is_small(run, vectors[NEWTON], vectors, _SMALL_STEP)
     rate = predicted / own.last_predicted if 0 < own.last_predicted < math.inf else _UNKNOWN_RATE
     # Without the residuals' curvature convergence is linear, and one good step may be luck.
-    expected = max(rate, min(own.last_rate, _UNKNOWN_RATE)) if own.mode == state.NORMAL else rate
+    expected = max(rate, min(own.last_rate, _UNKNOWN_RATE)) if own.model == state.NORMAL else rate
+    if own.model != own.mode:  # with it, convergence is quadratic from here on
+        expected = p.square(rate)
+        may_end &= bool(own.steady or own.idle > 0)
     if may_end and stopping.has_converged(run, own, predicted, expected, vectors):
-        stopping.finish(run, x, predicted, vectors)
+        _finish(run, own, curvature, predicted, vectors)
     if not objective.may_step(run):
         return
+    may_switch = own.may_switch and kind == REGULAR and curvature.form == DENSE
+    if may_switch and (may_end or stopping.is_near_end(run, predicted, rate)):
+        own.trial, own.may_switch = own.last_mode, 0
     step = advance(run, own, curvature, kind, vectors, found)
     if step == STUCK or own.idle > _IDLE_STEPS:
         if may_end and predicted <= max(own.noise, _ROUNDING * abs(loss)):
-            stopping.finish(run, x, predicted, vectors)
+            _finish(run, own, curvature, predicted, vectors)
         end(run, state.STALLED)
     if run.status != state.RUNNING:
         return
@@ -110,12 +132,20 @@ def _iterate(run: Any, own: Any, curvature: Curvature, kind: int, vectors: Any, 
 
 
 @routine
+def _finish(run: Any, own: Any, curvature: Curvature, predicted: float, vectors: Any) -> None:
+    exact = curvature.form != PRODUCTS and own.model == own.last_mode
+    if exact and own.steady and own.last_predicted < math.inf and not run.singular:
+        run.certified = certificate.is_resolved(run, own.noise, vectors)
+    stopping.finish(run, view(run.x, (run.size,)), predicted, vectors)
+
+
+@routine
 def _accept(run: Any, own: Any, x: Any, loss: float, vectors: Any) -> None:
     unseen = stopping.is_unseen(run, run.loss, loss)
     own.idle = own.idle + 1 if unseen else 0
     own.runaway = own.runaway + 1 if unseen and stopping.strides_outward(run, x, vectors) else 0
     own.noise = own.noise if loss > run.loss - _NOISE_OUTGROWN * own.noise else 0.0
-    own.current = 1 - own.current
+    own.current, own.model = 1 - own.current, own.trial
     p.copy(vectors[POINT], x)
 
 
@@ -140,7 +170,7 @@ def _prepare(run: Any, own: Any, x: Any, out: Any, vectors: Any) -> None:
         scale = where(peak != 0, peak, where(by_slope != 0, by_slope, by_size))
         if own.relative:
             scale = where(x[k] != 0, root / larger(abs(x[k]), _LEAST_MAGNITUDE * reach), scale)
-        vectors[SCALES, k] = scale
+        vectors[SCALES, k], vectors[GRADIENT, k] = scale, gradient[k]
     run.singular = flattened
     if not own.radius > 0:
         length = p.scaled_norm(vectors[SCALES], x)
@@ -151,8 +181,7 @@ def _prepare(run: Any, own: Any, x: Any, out: Any, vectors: Any) -> None:
 @routine
 def _note_curvature(run: Any, kind: int, slope: Any) -> None:
     """Tell the caller where curvature is missing. With no slope either, only it can go on."""
-    run.singular |= kind == SINGULAR
-    run.ill_conditioned = kind == ILL_CONDITIONED
+    run.singular |= NO_MINIMUM < kind < REGULAR
     if kind == NO_MINIMUM and dot(slope, slope) == 0:
         run.singular = 1
         end(run, state.CONVERGED)

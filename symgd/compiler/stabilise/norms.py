@@ -46,6 +46,22 @@ def _root(squares: Node) -> Node:
     return select(ne(squares, 0), squares**HALF, 0)
 
 
+def squares_under(node: Node) -> Node | None:
+    """If the node is a Euclidean norm as these rules leave it, the sum of squares in its root."""
+    if node.op == "hypot" and all(side.op != "const" for side in node.args):
+        return node.args[0] ** 2 + node.args[1] ** 2
+    if node.op == "select" and node.args[1].op == "pow":
+        squares = node.args[1].args[0]
+        return squares if node.args[1].args[1] is HALF and node is _root(squares) else None
+    return None
+
+
+def unscaled(node: Node) -> Node | None:
+    """Take a norm's scale to be 1, as a rewrite."""
+    chosen = node.op == "select" and node.args[1].op == "const"
+    return node.args[2] if chosen and node.args[1].attr in (_BOOST, 1 / _BOOST) else None
+
+
 @rule("sqrt(a**2 + b**2) = hypot(a, b)", "pow")
 def hypot(node: Node) -> Node | None:
     """Never nested: an inner hypot at its origin would lose the curvature of the outer one."""
