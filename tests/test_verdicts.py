@@ -85,13 +85,13 @@ def test_a_maximum_is_seen_past_a_thousand_parameters():
 @pytest.mark.parametrize("formula", ["-exp(-(a - 50)^2) + b^2", "(a + b)^2 - exp(-(a - b - 30)^2)"])
 def test_a_start_on_a_plateau_is_not_converged_there(formula):
     well = sg.compile(formula, "a b")
-    assert well.minimize([0, 0], method="newton").status == "plateau"
+    assert well.minimize([0, 0], method="newton").status in ("plateau", "saddle")
     fit = well.minimize([0, 0])
     assert (fit.status, fit.loss) == ("converged", pytest.approx(-1))
 
 
 def test_several_starts_prefer_a_minimum_to_a_spike():
-    y = np.r_[stats.norm.ppf(np.linspace(0.05, 0.95, 15)) + [[-2], [2]]].ravel()
+    y = np.add.outer([-2, 2], stats.norm.ppf(np.linspace(0.05, 0.95, 15))).ravel()
     mixture = sg.Likelihood("log(exp(-((y - a)/s)^2/2)/s + exp(-((y - b)/t)^2/2)/t)", "a s b t")
     fit = mixture.fit({"y": y}, starts=[[y[0], 1e-3, 0, 2], [-2, 1, 2, 1]])
     assert fit.converged

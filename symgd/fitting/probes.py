@@ -39,7 +39,9 @@ def rounding(objective: Objective, site: Site, x: np.ndarray) -> np.ndarray:
         near = objective.space.clip(x + np.clip(jitter * x, -most, most) * pattern)
         other, slope, _ = objective.evaluate("gradient", near, problems)
         explained = ((gradient + slope) / 2 + objective.l1 * np.sign(x)) * (near - x)
-        noise = np.fmax(noise, abs(other - loss - explained.sum(axis=1)))
+        # No curvature limits the jitter of an idle entry, so the trapezoid rule may err there.
+        unsure = (abs((slope - gradient) * (near - x)) * site.idle).sum(axis=1)
+        noise = np.fmax(noise, abs(other - loss - explained.sum(axis=1)) - unsure)
     return _SURE * noise
 
 

@@ -59,7 +59,7 @@ class _Survey:
             np.fmax(site.margin + slack, noise),
             noise > GRADUAL * site.scale,
         )
-        self.random = np.random.default_rng(0).standard_normal(site.runs.x.shape[1])
+        self.random = np.random.default_rng(0).standard_normal(len(site.runs.x[0]))
 
     def conclude(self) -> None:
         site, runs, curvature = self.site, self.runs, self.site.curvature
@@ -91,6 +91,7 @@ class _Survey:
         travel = np.where(site.way == 0, site.size, np.minimum(abs(site.way), site.size))
         felt = np.where(curvature.free & ~site.idle, curvature.diagonal * travel**2, np.inf)
         faded, onward = felt <= _FADED * site.margin[:, None], np.where(site.way < 0, -1.0, 1.0)
+        yield curvature.direction((curvature.values < -WEAK) * self.random[:count]), False
         yield curvature.weak_part(site.way), True
         yield site.way * faded, False
         yield site.way * site.idle, False
@@ -103,9 +104,6 @@ class _Survey:
         for chosen in _least_few(np.where(covered, np.inf, curvature.values), weak):
             yield curvature.direction(chosen & weak), True
             yield curvature.direction(chosen & ~weak), False
-        negative = curvature.values < -WEAK
-        together = negative * (negative.sum(axis=1, keepdims=True) > 1) * self.random[:count]
-        yield curvature.direction(together), False
         several = weak.sum(axis=1, keepdims=True) > 1
         yield curvature.direction(weak * several * self.random[:count]), True
         # Where the curvature is 0, terms of higher order may fall only if entries move together.

@@ -16,6 +16,7 @@ from symgd.fitting.kinks import norms
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import MINIMUM, PLATEAU, RUNAWAY, SAME_LOSS, SLOPING, UNJUDGED, Runs
 from symgd.fitting.smoothing import SMOOTHING
+from symgd.fitting.verdict import judge
 from symgd.solvers import state
 from symgd.solvers.methods import LM, Newton
 from symgd.solvers.task import Task
@@ -116,6 +117,11 @@ class Tightening:
         # A loss that hides its changes cannot be probed, so its solver's test of the slope must do.
         judges = stage == _JUDGED_STAGE and task.slope_scale is None
         self.solve(rounded, replace(task, evaluator=rounded.evaluator), runs, judges)
+        if stage == _SURE_STAGES - 1 and task.slope_scale is None:
+            # Far from any kink, the rounded loss can be noisier than the solver's tolerance.
+            for part in runs.parts(runs.stop == state.STALLED, rounded.most_matrices):
+                judge(rounded, part, second_order=False)
+                part.stop[part.converged] = state.CONVERGED
         x, loss = runs.x.copy(), self.objective.value(runs.x, runs.problem)
         gap, worse = abs(runs.loss - loss), ~(loss <= best.loss + ROUNDING * abs(best.loss))
         runs.x[worse], runs.first_loss[:] = best.x[worse], best.first_loss

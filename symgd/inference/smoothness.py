@@ -10,7 +10,8 @@ from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.rows import by_rows
 from symgd.fitting.curvature import ROUNDING, UNDERFLOW, outer
-from symgd.fitting.kinks import SMOOTHING, kink_scale, smoothed
+from symgd.fitting.kinks import kink_scale
+from symgd.fitting.smoothing import SMOOTHING, smoothed
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import split
 
