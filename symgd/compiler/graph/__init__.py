@@ -12,5 +12,6 @@ from symgd.compiler.graph.families import (  # noqa: F401
     matrices,
     powers,
     primitives,
+    profiles,
     reductions,
 )

@@ -91,6 +91,8 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "Rational": lambda p, q: p / q,
     "Max": _chained("max"),
     "Min": _chained("min"),
+    "relu": lambda x: call("max", x, 0),
+    "clip": lambda x, lower, upper: call("min", call("max", x, lower), upper),
     "Heaviside": _heaviside,
     "KroneckerDelta": lambda i, j: indicator(eq(i, j)),
     "ceiling": lambda x: -call("floor", -x),
