@@ -189,7 +189,7 @@ LINE = sg.LeastSquares("y - a - b*t", "a b")
         (LINE, {"y": np.ma.array([1, 2], mask=[0, 1]), "t": [1, 2]}, "missing in row 1"),
         (LINE, pl.DataFrame({"y": [1, None], "t": [1, 2]}), "'y' is NaN or missing in row 1"),
         (LINE, {"y": [1, "n/a"], "t": [1, 2]}, "'y' holds the text 'n/a' in row 1"),
-        (LINE, {"y": [1, 2j], "t": [1, 2]}, "complex"),
+        (LINE, {"y": np.array([1, 2j], object), "t": [1, 2]}, "2j in row 1"),
         (LINE, {"y": [1, 2], "t": np.array([1, 2], "datetime64[D]")}, "Subtract a start"),
         (LINE, {"y": [1, 2], "t": np.ones((2, 2))}, "'t' is a number in the formula"),
         (LINE, np.ones((2, 2)), "must map names"),

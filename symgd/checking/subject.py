@@ -16,6 +16,7 @@ from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.stabilise import stabilise
 from symgd.compiler.structure import structure
 from symgd.errors import SymgdError, listing, suggestion
+from symgd.runtime.data.complex_values import as_whole, in_parts
 
 MOST_DENSE = 300
 
@@ -36,9 +37,11 @@ class Subject:
     def __init__(self, f: Any, wrt: Any, data: Any) -> None:
         if wrt is None:
             raise SymgdError("Say what to differentiate in, as in wrt='a b' or wrt=[a, b].")
-        self.statement, arrays = Statement(f, wrt), _arrays(data)
-        ranks = {name: _rank(arrays[name]) for name in arrays.keys() & self.statement.open_names}
-        self.formula = self.statement.lower(ranks)
+        self.statement = Statement(f, wrt)
+        arrays, self.complex_names = in_parts(self.statement, _arrays(data))
+        whole = as_whole(arrays, self.complex_names)
+        ranks = {name: _rank(whole[name]) for name in whole.keys() & self.statement.open_names}
+        self.formula = self.statement.lower(ranks, self.complex_names)
         self.given = _used(arrays, self.formula)
         self.calculus = Calculus(self.formula.params)
         self.stable = _stabilised(self.formula)
@@ -139,11 +142,12 @@ class Written(Subject):
         super().__init__(f, wrt, data)
         if callable(gradient) and not hasattr(gradient, "args") and not hasattr(gradient, "tolist"):
             raise SymgdError("gradient= takes a formula, as text or SymPy, not a Python function.")
-        ranks = {name: len(array.shape) for name, array in self.formula.arrays.items()}
+        arrays = as_whole(self.formula.arrays, self.complex_names)
+        ranks = {name: len(array.shape) for name, array in arrays.items()}
         items = gradient if isinstance(gradient, list | tuple) else [gradient]
         items = [x for item in items for x in (item if isinstance(item, list | tuple) else [item])]
         items = [x for item in items for x in (item if hasattr(item, "tolist") else [item])]
-        self.claim = Statement(items, wrt).lower(ranks)
+        self.claim = Statement(items, wrt).lower(ranks, self.complex_names)
         known = {*ranks, *structure(self.formula).names}
         if unknown := [name for name in self.claim.data if name not in known]:
             raise SymgdError(

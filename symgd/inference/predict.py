@@ -32,15 +32,19 @@ def predict(fit: Fit, formula: Any, data: Any) -> np.ndarray:
     given = {**about["constants"], **by_name(data)}
     params = [Declaration(name, ("",) * len(shape)) for name, shape in shapes.items()]
     formula = _with_steps(formula, about["steps"])
-    statement = Statement(formula, params, per_row=True, backend=evidence.backend)
+    statement = Statement(
+        formula, params, per_row=True, backend=evidence.backend, kind="prediction"
+    )
     dataset = without_missing(read_dataset(statement, given, labels=evidence.labels), "refuse")
     sizes = find_sizes(dataset, shapes)
     check_indices(dataset, sizes)
     graphs = graphs_of(dataset.formula)
     flat = each_row(graphs, dataset, sizes, np.ascontiguousarray(fit.x, float))
-    entry_shapes = [
-        [size_value(length, sizes) for length in output.shape] for output in graphs.outputs
-    ]
+    outputs = graphs.outputs
+    if dataset.formula.in_parts:
+        outputs = outputs[: len(outputs) // 2]
+        flat = np.column_stack(np.split(flat, 2)).view(complex).ravel()
+    entry_shapes = [[size_value(length, sizes) for length in output.shape] for output in outputs]
     ends = np.cumsum([dataset.rows * math.prod(shape) for shape in entry_shapes])
     parts = [part.reshape(dataset.rows, -1) for part in np.split(flat, ends[:-1])]
     table = (

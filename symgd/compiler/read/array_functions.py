@@ -20,7 +20,7 @@ REDUCTIONS: dict[str, Callable[[Fold], Node]] = {
     "max": lambda fold: fold("maximum", lambda x: x),
     "min": lambda fold: -fold("maximum", lambda x: -x),
     "mean": lambda fold: fold("sum", lambda x: x) / fold("sum", lambda x: ONE),
-    "norm": lambda fold: fold("sum", lambda x: x**2) ** HALF,
+    "norm": lambda fold: fold("sum", lambda x: call("squared_modulus", x)) ** HALF,
     "norm1": lambda fold: fold("sum", lambda x: call("abs", x)),
     "logsumexp": lambda fold: call("log", fold("sum", lambda x: call("exp", x))),
 }

@@ -12,6 +12,7 @@ from symgd.compiler.graph.build import as_number, mul_all
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, const
 from symgd.compiler.graph.walk import topological
+from symgd.compiler.read.complex_numbers import holds_complex, in_real_parts
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
 from symgd.compiler.read.inline import inlined
 from symgd.compiler.read.parser import check_operations, parse
@@ -41,6 +42,7 @@ class Formula:
     entries : pairs of an index and the length that it must stay under.
     originals : the user's own SymPy object for each name that has one.
     demands : what a density asks of the data and of the parameters.
+    in_parts : whether the outputs are a complex prediction's real parts, then its imaginary ones.
     """
 
     outputs: tuple[Tensor, ...]
@@ -52,6 +54,7 @@ class Formula:
     entries: tuple[tuple[Node, Node], ...]
     originals: Mapping[str, Any]
     demands: Demands = field(default_factory=Demands)
+    in_parts: bool = False
 
     @property
     def is_scalar(self) -> bool:
@@ -88,7 +91,8 @@ class Statement:
     per_row : whether this is one row's loss, where `X @ w` most likely means a dot product.
     scalar : whether the value must be one number.
     backend : what compiles its kernels; one of `BACKENDS`.
-    kind : "function", "loss", "least squares" or "likelihood", which says what `~` may mean.
+    kind : "function", "loss", "least squares", "likelihood" or "prediction", which says what `~`
+        may mean, and whether the value may be complex.
 
     Attributes
     ----------
@@ -118,7 +122,7 @@ class Statement:
         self._listed = items is not None
         self._sources = [_source(item) for item in ([formula] if items is None else items)]
         self._sources.append(_source(0 if penalty is None else penalty))
-        self._lowered: dict[frozenset[tuple[str, int]], Formula] = {}
+        self._lowered: dict[tuple[frozenset[tuple[str, int]], frozenset[str]], Formula] = {}
         self._programs = [source for source in self._sources if isinstance(source, Program)]
         self._relations = [
             relation_of(source, kind) if isinstance(source, Program) else None
@@ -166,12 +170,22 @@ class Statement:
             found[key] = text, uses
         return found
 
-    def lower(self, ranks: Mapping[str, int] | None = None) -> Formula:
+    def lower(
+        self, ranks: Mapping[str, int] | None = None, complex_names: frozenset[str] = frozenset()
+    ) -> Formula:
         """The graph. `ranks` tells the number of axes of names that the text leaves open."""
-        key = frozenset((ranks or {}).items())
+        key = frozenset((ranks or {}).items()), complex_names
         if key not in self._lowered:
-            self._lowered[key] = self._first_that_fits(dict(key))
+            self._lowered[key] = self._in_reals(self._first_that_fits(dict(key[0])), complex_names)
         return self._lowered[key]
+
+    def _in_reals(self, formula: Formula, complex_names: frozenset[str]) -> Formula:
+        nodes = topological(formula.roots)
+        check_operations(len(nodes))
+        if complex_names or holds_complex(nodes):
+            formula = in_real_parts(formula, complex_names, self.kind)
+            check_operations(len(topological(formula.roots)))
+        return formula
 
     def _first_that_fits(self, known: dict[str, int]) -> Formula:
         known |= {each.name: len(each.lengths or ()) for each in self._shaped}
@@ -188,10 +202,8 @@ class Statement:
         while True:
             formula = self._read(scope, ranks)
             if not scope.learnt:
-                break
+                return formula
             scope.begin()
-        check_operations(len(topological(formula.roots)))
-        return formula
 
     def _read(self, scope: Scope, ranks: Mapping[str, int]) -> Formula:
         results = self._read_sources(scope, ranks)

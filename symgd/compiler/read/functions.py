@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
 
-from symgd.compiler.graph.build import PI, as_number, call, eq, indicator, le, lt, ne, select
+from symgd.compiler.graph.build import as_number, call, eq, indicator, le, lt, ne, select
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.families.functions import Function
 from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const, is_integer, power
@@ -69,12 +69,17 @@ def _of_reciprocal(op: str) -> Callable[..., Node]:
     return lambda x: call(op, 1 / x)
 
 
+def _of_complex(op: str) -> Callable[..., Node]:
+    """`complex_numbers.py` takes it out again, once it is known what is complex."""
+    return lambda z: call(op, z)
+
+
 _RECIPROCALS = {
     "cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"
 }  # fmt: skip
 _SYNONYMS = {
     "max": "Max", "min": "Min", "maximum": "Max", "minimum": "Min", "ln": "log", "ceil": "ceiling",
-    "Sqrt": "sqrt", "pow": "Pow",
+    "Sqrt": "sqrt", "pow": "Pow", "real": "re", "imag": "im", "conj": "conjugate", "angle": "arg",
 }  # fmt: skip
 
 # Functions that are formulas in those of the table, or that check or complete their operands.
@@ -97,10 +102,7 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "KroneckerDelta": lambda i, j: indicator(eq(i, j)),
     "ceiling": lambda x: -call("floor", -x),
     "frac": lambda x: x - call("floor", x),
-    "re": lambda x: x,
-    "im": lambda x: ZERO,
-    "conjugate": lambda x: x,
-    "arg": lambda x: select(lt(x, 0), PI, 0),
+    **{name: _of_complex(name) for name in ("re", "im", "conjugate", "arg")},
     "sinc": lambda x: call("sinc_derivative", 0, x),
     "normal_cdf": lambda x: call("erfc", -x / const(2) ** HALF) / 2,
     "factorial": _factorial,

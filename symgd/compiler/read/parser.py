@@ -18,7 +18,7 @@ _NUMBER = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _COUNTED = re.compile(rf"\#[^\n]*|({_NUMBER}|(?:{NAME})\(?|\*\*|//|[<>=!]=|[-+*/^@%<>&|])")
 _TOKEN = re.compile(
     rf"""(?P<space>[^\S\n]+|\#[^\n]*|\\\r?\n)
-    |(?P<number>{_NUMBER})
+    |(?P<number>{_NUMBER}(?:[jJ]\b)?)
     |(?P<name>{NAME})
     |(?P<sign>\*\*|[<>=!]=|//|\.T\b|[-+*/^@%<>=&|~(),;:\[\]\n])
     |(?P<stray>.)""",

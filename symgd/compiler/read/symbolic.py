@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 import sympy as sp
@@ -39,6 +40,7 @@ _LOGIC: dict[type, Callable[..., Node]] = {
     sp.Not: build.negate,
     sp.ITE: _if_then_else,
 }
+_MOST_CONJUGATED = 5000  # parts of an expression
 _OF_MATRICES = (sp.Trace, sp.Determinant, Maximum)
 
 
@@ -65,6 +67,7 @@ class SympyReader:
         self.done: dict[int, tuple[Any, Tensor]] = {}
         self.definitions: dict[int, Any] = {}
         self.placeholders: dict[Any, Node] = {}
+        self.has_unit = False  # whether the imaginary one has been met
 
     def read(self, expr: Any) -> Tensor:
         """An expression as a scalar or a matrix."""
@@ -193,11 +196,14 @@ class SympyReader:
             return _float(expr)
         if isinstance(expr, sp.NumberSymbol):
             return call("exp", 1) if expr is sp.E else build.named(str(expr), float(expr))
+        if expr is sp.I:
+            self.has_unit = True
+            return call("imaginary", 1)
         if expr in (sp.true, sp.false):
             return build.TRUE if expr else build.FALSE
         if expr in (sp.oo, -sp.oo):
             return const(float(expr))
-        raise SymgdError(f"The formula holds {expr}, which is not a real number.")
+        raise SymgdError(f"The formula holds {expr}, which is not a number.")
 
     def _indexed(self, expr: Any) -> Node:
         array = self.declare(expr.base, len(expr.indices))
@@ -228,7 +234,10 @@ class SympyReader:
         operands = [as_number(self.scalar(arg)) for arg in expr.args]
         if isinstance(expr, sp.Rel):
             return RELATIONS[expr.rel_op](*operands)
-        return apply_function(name, *operands) if is_function(name) else add_all(operands)
+        if is_function(name):
+            return apply_function(name, *operands)
+        total = add_all(operands)
+        return call("re", total) if self.has_unit and _is_own_conjugate(expr) else total
 
     def _product(self, expr: Any) -> Node:
         """Negative powers and denominators divide, as they did when typed."""
@@ -263,6 +272,12 @@ class SympyReader:
             limits = self.scalar(first), self.scalar(last)
             node = close_sum(self.scope, op, node, self.placeholders[symbol], *limits)
         return Tensor(node)
+
+
+def _is_own_conjugate(expr: Any) -> bool:
+    """SymPy multiplies Abs(z)**2 out, into complex terms whose sum is real."""
+    is_small = next(islice(sp.preorder_traversal(expr), _MOST_CONJUGATED, None), None) is None
+    return is_small and expr.has(sp.I) and sp.signsimp(expr.conjugate()) == sp.signsimp(expr)
 
 
 def _is(expr: Any, symbol: Any) -> bool:

@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 import sympy as sp
 
-from symgd.compiler.graph.build import add_all, as_number, eq, indicator, load, lt, mul_all, select
+from symgd.compiler.graph.build import (
+    add_all,
+    as_number,
+    call,
+    eq,
+    indicator,
+    load,
+    lt,
+    mul_all,
+    select,
+)
 from symgd.compiler.graph.node import ONE, ZERO, Node, is_integer, power
 from symgd.compiler.read.tensor import Tensor, tabulate
 from symgd.errors import SymgdError
@@ -93,7 +103,9 @@ class MatrixReader:
     def _read_Transpose(self, expr: Any) -> Tensor:
         return self.reader.read(expr.arg).transposed()
 
-    _read_Adjoint = _read_Transpose
+    def _read_Adjoint(self, expr: Any) -> Tensor:
+        transposed = self._read_Transpose(expr)
+        return Tensor(call("conjugate", transposed.node), transposed.axes)
 
     def _read_Trace(self, expr: Any) -> Tensor:
         return self.arrays.trace(self.reader.read(expr.arg))

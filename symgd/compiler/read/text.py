@@ -43,6 +43,8 @@ _LAZY = ("list", "comprehension", "slice", "omitted", "new axis", "keyword")  # 
 
 
 def _number(text: str) -> Node:
+    if text[-1] in "jJ":
+        return call("imaginary", _number(text[:-1]))
     digits, _, exponent = text.lower().replace("_", "").partition("e")
     if len(digits) > 4000 or len(exponent.lstrip("+-0")) > 4:
         raise SymgdError("has more than the 4,000 digits, or 4 in its exponent, that a number may")

@@ -14,6 +14,7 @@ from sympy.utilities.lambdify import MPMATH_TRANSLATIONS
 from symgd.compiler.graph.build import load
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.walk import replace
+from symgd.compiler.read.complex_numbers import Splitter
 from symgd.compiler.read.functions import is_function
 from symgd.compiler.read.scope import Scope
 from symgd.errors import SymgdError
@@ -113,5 +114,6 @@ def _rule(user: UserFunction, position: int) -> Node:
     call = user.function(*(sp.Symbol(f"#{k}") for k in range(user.arity)))
     with contextlib.suppress(ArgumentIndexError):
         if not (rule := sp.S(call.fdiff(position + 1))).has(sp.Derivative):
-            return SympyReader(Scope()).formula(rule).node
+            node = SympyReader(Scope()).formula(rule).node
+            return Splitter().real(node, f"The derivative of {user.name}")
     raise SymgdError(f"The function {user.name} needs an fdiff that gives a formula.")

@@ -9,10 +9,12 @@ import dask.array as da
 import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.read.complex_numbers import part_names
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError
 from symgd.runtime.data import alignment, categories, frames
+from symgd.runtime.data.complex_values import in_parts
 from symgd.runtime.data.dataset import Dataset, Labels, by_name, shown
 from symgd.runtime.data.levels import in_sorted_order, shared_levels
 from symgd.runtime.data.reading import read_dataset
@@ -37,10 +39,12 @@ def read_collections(
     statement: Statement, data: Any, weights: Any, labels: Labels | None
 ) -> tuple[Dataset, Chunks]:
     """The chunks, and a data set with the right shapes whose columns take no memory."""
-    given = dict(by_name(data))
+    parted, complex_names = in_parts(statement, by_name(data))
+    given = dict(parted)
     if weights is not None:
         given[WEIGHT] = given.get(weights, weights) if isinstance(weights, str) else weights
     wanted = {WEIGHT, *statement.open_names, *statement.symbol_names()}
+    wanted.update(*map(part_names, complex_names))
     lazy = {name: value for name, value in given.items() if name in wanted and is_dask(value)}
     lengths = partition_lengths({name: given[name] for name in given if name in wanted})
     arrays, columns = _as_arrays(lazy, lengths, labels)

@@ -13,6 +13,7 @@ from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.runtime.data import categories, frames
 from symgd.runtime.data.alignment import check_alignment
+from symgd.runtime.data.complex_values import as_whole, in_parts
 from symgd.runtime.data.dataset import Dataset, Labels, by_name, shown
 from symgd.runtime.data.levels import shared_levels
 from symgd.runtime.data.values import (
@@ -39,8 +40,8 @@ def read_dataset(
     labels : those of a fit, to which columns and levels are then matched.
     stacks : whether values may have a leading axis of problems.
     """
-    given = by_name(data)
-    formula = _formula_for(statement, given, stacks)
+    given, complex_names = in_parts(statement, by_name(data))
+    formula = _formula_for(statement, as_whole(given, complex_names), stacks, complex_names)
     _require(formula, given)
     found = Labels({}, _levels(formula, given, labels))
     known = labels.columns if labels else {}
@@ -90,7 +91,9 @@ def _refuse_whole_columns(
             )
 
 
-def _formula_for(statement: Statement, given: Mapping[str, Any], stacks: bool) -> Formula:
+def _formula_for(
+    statement: Statement, given: Mapping[str, Any], stacks: bool, complex_names: frozenset[str]
+) -> Formula:
     """Where text leaves a name's rank open, the data may settle it."""
     ranks = {}
     for name in statement.open_names.intersection(given):
@@ -98,19 +101,16 @@ def _formula_for(statement: Statement, given: Mapping[str, Any], stacks: bool) -
         if axes > 0 and not stacks:
             ranks[name] = axes
     if not statement.per_row:
-        return statement.lower(ranks)
+        return statement.lower(ranks, complex_names)
     # With rows, one more axis is ambiguous, so the text's own reading goes first.
     try:
-        formula = statement.lower()
+        formula = statement.lower({}, complex_names)
     except SymgdError:
-        return statement.lower(ranks)
-    raised = {
-        n: rank
-        for n, rank in ranks.items()
-        if n in formula.data and rank > len(formula.data[n].shape)
-    }
+        return statement.lower(ranks, complex_names)
+    read = as_whole(formula.data, complex_names)
+    raised = {n: rank for n, rank in ranks.items() if n in read and rank > len(read[n].shape)}
     try:
-        return statement.lower(raised) if raised and statement.needs_arrays else formula
+        return statement.lower(raised if statement.needs_arrays else {}, complex_names)
     except SymgdError:
         return formula
 

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from symgd.compiler.graph.build import PI, call, eq, lt, select
-from symgd.compiler.graph.faddeeva import dawson_derivative, voigt
 from symgd.compiler.graph.facts import NONNEGATIVE
+from symgd.compiler.graph.faddeeva import dawson_derivative, voigt
 from symgd.compiler.graph.families.functions import Function, bell, next_order
 from symgd.compiler.graph.node import HALF, ZERO, Node
 from symgd.compiler.graph.operations import Operation, register
