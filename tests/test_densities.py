@@ -84,6 +84,21 @@ def test_a_model_is_its_residual():
     assert fit.predict(relation.model, {"t": T}) == pytest.approx(fit.x[0] * np.exp(-fit.x[1] * T))
 
 
+@pytest.mark.parametrize("model", ["a*exp(-k*t)", "a + k*t", "a/k*t", "1 - exp(-a*t) + sin(k*t)"])
+def test_a_model_with_no_response_warns(model):
+    with pytest.raises(sg.ConvergenceWarning, match=r"'a'.* no response.*y ~"):
+        sg.LeastSquares(model, "a k").fit(DECAY)
+    with pytest.raises(sg.ConvergenceWarning, match="no response"):
+        sg.LeastSquares(model, "a k").fit_many(DECAY, by=T > 2)
+
+
+def test_an_implicit_residual_does_not_warn():
+    line = {"t": T, "y": 1 + 2 * T}
+    fit = sg.LeastSquares("a*y + b*t + c", "a b c").fit(line, fixed={"a": 1})
+    assert fit.x == pytest.approx([1, -2, -1])
+    assert sg.LeastSquares("y*exp(k*t) - a", "a k").fit(DECAY, [3, 0.7]).converged
+
+
 def test_the_names_of_densities_mean_what_they_did():
     assert sg.compile("~(normal > 0) + poisson*x", "x")([2.0], {"normal": -1, "poisson": 3}) == 7
     curve = sg.LeastSquares("y ~ beta(a, t) + 0", "a").bind({"y": [0.0], "t": [2.0]})

@@ -9,6 +9,7 @@ import numpy as np
 from symgd.errors import SymgdError
 from symgd.fitting.driver import first_plan, solve
 from symgd.fitting.grouping import one_problem
+from symgd.fitting.no_response import warn_if_no_response
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
 from symgd.fitting.runs import MINIMUM, UNJUDGED, Runs
@@ -93,6 +94,7 @@ def solve_many(objective: SharedObjective, start: Start) -> Runs:
     for name, value in stacked.items():
         if len(value) != count:
             raise SymgdError(f"The start of {name} has {len(value)} values for {count} problems.")
+    warn_if_no_response(objective)
     (numbers,) = objective.usable.nonzero()
     first = objective.first_point(start.of_problem(space.params, objective.example))
     x = np.tile(first, (len(numbers), 1))

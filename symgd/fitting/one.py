@@ -6,6 +6,7 @@ from symgd.errors import listing
 from symgd.fitting.curvature import ROUNDING
 from symgd.fitting.dependence import absent
 from symgd.fitting.driver import solve
+from symgd.fitting.no_response import warn_if_no_response
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import SAME_LOSS, Runs
 from symgd.fitting.space import Start
@@ -23,6 +24,7 @@ def solve_one(objective: Objective, start: Start) -> tuple[Runs, list[Minimum]]:
     options = objective.options
     if names := absent(objective.problem.graphs):
         warn(f"The formula does not hold {listing(names)}, so the fit cannot move that.")
+    warn_if_no_response(objective)
     starts = [objective.first_point(start)]
     if options.starts is not None:
         rng = np.random.default_rng([options.seed, 1])
