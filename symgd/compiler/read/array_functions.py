@@ -8,6 +8,7 @@ from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import HALF, ONE, Node, const, is_integer
 from symgd.compiler.graph.operations import CALLED
 from symgd.compiler.read.comprehensions import Comprehension
+from symgd.compiler.read.interpolation import interpolate
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors, tabulate
 from symgd.errors import SymgdError
 
@@ -28,7 +29,7 @@ REDUCTIONS: dict[str, Callable[[Fold], Node]] = {
 _OPERANDS = {
     **dict.fromkeys((*REDUCTIONS, "softmax", "diag", "len"), (1,)),
     **dict.fromkeys(("trace", "Trace", "logdet"), (2,)),
-    **{"eye": (0,), "ones": (0,), "cross": (1, 1), "solve": (2, 1)},
+    **{"eye": (0,), "ones": (0,), "cross": (1, 1), "solve": (2, 1), "interp": (0, 1, 1)},
 }
 
 
@@ -49,6 +50,7 @@ def of_arrays(
     """Call a function of arrays. A reduction runs along the `axis`, or else over all entries."""
     if len(operands) != len(ranks := array_functions()[name]):
         wanted = {(0,): "one length", (1, 1): "two vectors", (2, 1): "two arrays"}
+        wanted[0, 1, 1] = "(x, xs, ys)"
         raise SymgdError(f"{name} takes {wanted.get(ranks, 'one array')}.")
     array = operands[0]
     if name in REDUCTIONS:
@@ -72,6 +74,8 @@ def of_arrays(
             return tabulate([_length(arrays, array)], lambda i: ONE)
         case "solve":
             return arrays.matmul(arrays.of_square("inverse", array), operands[1])
+        case "interp":
+            return interpolate(arrays, *operands)
         case "cross":
             return _cross(arrays, *operands)
     result: Tensor = CALLED[name].of_array(arrays, array)

@@ -41,7 +41,7 @@ class Formula:
     equalities : pairs of lengths that must be equal, each aliased size among them.
     entries : pairs of an index and the length that it must stay under.
     originals : the user's own SymPy object for each name that has one.
-    demands : what a density asks of the data and of the parameters.
+    demands : what densities and tables ask of the data and of the parameters.
     in_parts : whether the outputs are a complex prediction's real parts, then its imaginary ones.
     """
 
@@ -209,6 +209,8 @@ class Statement:
         results = self._read_sources(scope, ranks)
         names = {declaration.name for declaration in self.declared}
         penalty, demands = results.pop(), Demands(names)
+        for table in scope.tables:
+            demands.tabulate(table)
         for position, (relation, parts) in enumerate(zip(self._relations, results, strict=True)):
             if relation and isinstance(parts, list):
                 results[position] = relation.lower(parts, Tensors(scope), demands)

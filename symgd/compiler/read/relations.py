@@ -14,6 +14,7 @@ from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.read.densities import DENSITIES, REAL, Density, Domain
 from symgd.compiler.read.functions import is_function
 from symgd.compiler.read.parser import Program, Syntax
+from symgd.compiler.read.scope import Table
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.errors import SymgdError, suggestion
 
@@ -23,20 +24,22 @@ _FOR_LIKELIHOOD = "{} is a density. Give it to Likelihood; LeastSquares takes th
 
 @dataclass(frozen=True)
 class Requirement:
-    """What a density asks of the data: `value` must be as `words` say, so not `outside`."""
+    """What a formula asks of the data: `value` must be as `words` say, so not `outside`."""
 
     value: Node
     outside: Node
     words: str
+    advice: str = "Correct it, or choose another density."
 
 
 @dataclass
 class Demands:
-    """What a formula's densities ask of the data, and the bounds of parameters' entries."""
+    """What a formula asks of the data, the bounds of parameters' entries, and tables' names."""
 
     params: Collection[str] = ()
     requirements: list[Requirement] = field(default_factory=list)
     bounds: dict[Node, tuple[float, float]] = field(default_factory=dict)
+    tabulated: set[str] = field(default_factory=set)
 
     def is_fitted(self, node: Node) -> bool:
         """Whether a node depends on a parameter."""
@@ -49,6 +52,15 @@ class Demands:
             raise SymgdError(f"{words[0].upper()}{words[1:]}, not {describe(value)}.")
         self.requirements.append(Requirement(value, outside, words))
         return ZERO if domain is REAL else select(outside, -math.inf, 0)
+
+    def tabulate(self, table: Table) -> None:
+        """Note a table that is interpolated."""
+        self.tabulated.update(arrays_in(table))
+        if not self.is_fitted(table.place):
+            rule = "the places in a table of interp may not fall"
+            self.requirements.append(
+                Requirement(table.place, table.descends, rule, "Sort the table.")
+            )
 
     def bound(self, value: Node, domain: Domain) -> None:
         """Note the bounds of an operand, if it is a bare parameter."""

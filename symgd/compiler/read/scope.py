@@ -5,7 +5,7 @@ learns, and the formula is read again until a reading learns nothing.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import load, size
@@ -26,6 +26,14 @@ def _is_unnamed(length: Node) -> bool:
     return length.op == "size" and length.attr.endswith(")")
 
 
+class Table(NamedTuple):
+    """Of a table for `interp`: any place, whether that is below the one before, and any value."""
+
+    place: Node
+    descends: Node
+    value: Node
+
+
 class Scope:
     """Symbols by name, and what is known of sizes.
 
@@ -36,6 +44,7 @@ class Scope:
     aliases : for each size found equal to another, that other.
     equalities : lengths that must prove equal once sizes are known.
     entries : (index, length) of entries of computed arrays, which must prove in range.
+    tables : those that are interpolated, whose places must prove to be in order.
     """
 
     def __init__(self) -> None:
@@ -51,6 +60,7 @@ class Scope:
         self.originals: dict[str, Any] = {}
         self.equalities: dict[tuple[Node, Node], None] = {}
         self.entries: dict[tuple[Node, Node], None] = {}
+        self.tables: dict[Table, None] = {}
         self._memo: Memo = {}
 
     def substitute(self, node: Node, indices: Mapping[Node, Node]) -> Node:

@@ -72,6 +72,8 @@ def _refuse_whole_columns(
         return
     only_numbers = names and not widths and index_symbols(formula).isdisjoint(names)
     for name, value in constants.items():
+        if name in formula.demands.tabulated:
+            continue
         if value.shape == (rows,) and not formula.is_scalar:
             raise SymgdError(
                 f"{name!r} has a value for each of the {rows} rows, but the formula uses it as one "

@@ -1,4 +1,4 @@
-"""Refuse data that a density does not allow, by row."""
+"""Refuse data that a density or a table does not allow, by row."""
 
 import numpy as np
 
@@ -20,13 +20,13 @@ from symgd.runtime.data.sizes import Sizes
 class OutsideSupport(SymgdError):
     """A refusal of one row, which the command line numbers in its own way."""
 
-    def __init__(self, fault: str, row: int | None, rule: str) -> None:
-        super().__init__(fault, row, rule)
+    def __init__(self, fault: str, row: int | None, rule: str, advice: str) -> None:
+        super().__init__(fault, row, rule, advice)
         self.row = row
 
     def told(self, where: str) -> str:
         """The message, given the words for the row."""
-        return f"{self.args[0]}{where}, but {self.args[2]}. Correct it, or choose another density."
+        return f"{self.args[0]}{where}, but {self.args[2]}. {self.args[3]}"
 
     def __str__(self) -> str:
         return self.told("" if self.row is None else f" in row {self.row}, counting from 0")
@@ -52,7 +52,7 @@ def _check(requirement: Requirement, dataset: Dataset) -> None:
             place = tuple(np.argwhere(interpreter.spread(outside, axes))[0])
             fault = f"{describe(value)} is {float(interpreter.spread(value, axes)[place]):.15g}"
             row = first + int(place[0]) if ROW in outside.axes else None
-            raise OutsideSupport(fault, row, requirement.words)
+            raise OutsideSupport(fault, row, requirement.words, requirement.advice)
 
 
 def _lengths(dataset: Dataset) -> Sizes:
