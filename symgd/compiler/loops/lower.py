@@ -30,6 +30,7 @@ from symgd.compiler.loops.outputs import Output
 from symgd.compiler.loops.schedule import Group, Job, Schedule, lowers_itself, schedule
 
 _MOST_REPEATED = 3  # products and sums that scalar code computes again, to spare an array
+_ROOM_FOR_RARE = 4  # times the longest nest
 
 Rewrite = Callable[[Sequence[Node]], list[Node]]
 
@@ -64,8 +65,10 @@ def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | Non
         first, is_whole = _as_assignments(stages[0], unset)
         lowering.body += [] if is_whole else [Fill(unset, 0.0)]
         stages = [first, *stages[1:]]
+    # A rare branch is skipped only inside one nest.
+    longest = target.longest_nest * (_ROOM_FOR_RARE if any(n.op == "rarely" for n in nodes) else 1)
     for outputs in stages:
-        lowering.add(schedule(outputs, target.longest_nest if is_cut else None))
+        lowering.add(schedule(outputs, longest if is_cut else None))
     return Loops(bounded(lowering.body), lowering.buffers, is_cut)
 
 

@@ -81,7 +81,7 @@ class _Scheduler:
             elif job.op == "load" or (job in indices and _is_index_arithmetic(job)):
                 inline.add(job)
                 indices.update(job.args)
-            elif not job.args or job.op == "neg" or self._is_inner_sum(job):
+            elif not job.args or job.op in ("neg", "rarely") or self._is_inner_sum(job):
                 inline.add(job)
         inline.update([node for node in self.users if self._is_plain_product(node, inline)])
         return inline

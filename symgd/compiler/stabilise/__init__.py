@@ -18,6 +18,7 @@ from symgd.compiler.stabilise import (
     stirling,
 )
 from symgd.compiler.stabilise.near import Search
+from symgd.compiler.stabilise.removable import remove_singularities
 from symgd.compiler.stabilise.rule import Rule, run_phase
 
 PHASES: dict[str, list[Rule] | Search] = {
@@ -64,7 +65,7 @@ def stabilise(
 ) -> tuple[list[Node], list[str]]:
     """Return the rewritten roots, and the identity of each rule that was used."""
     used: dict[str, None] = {}
-    result = list(roots)
+    result = remove_singularities(roots, used)
     for rules in PHASES.values():
         if isinstance(rules, Search):
             result = rules.run(result, params, used)

@@ -68,6 +68,8 @@ register(
     Infix("or", " or ", 1, build=either, compute=np.logical_or, sympy="Or", **_CONDITION),
     Infix("and", " and ", 2, build=both, compute=np.logical_and, sympy="And", **_CONDITION),
     Operation("not", build=negate, compute=np.logical_not, sympy="Not", **_CONDITION),
+    # Marks a condition that holds on few rows, so that kernels skip what it guards when they can.
+    Operation("rarely", formula=lambda condition: condition, transparent=True, **_CONDITION),
     Branch("select", build=select, finite=True, **_BRANCH),
     Branch("when", build=when, **_BRANCH),
 )

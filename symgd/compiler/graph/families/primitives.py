@@ -7,8 +7,8 @@ from symgd.compiler.graph import differences, quadrature, special, tails
 from symgd.compiler.graph.build import call, le, lt, negate, select, when
 from symgd.compiler.graph.facts import ANY_SIGN, EVEN, FALLING, NONNEGATIVE, POSITIVE, RISING
 from symgd.compiler.graph.families.functions import Function, bell, next_order
-from symgd.compiler.graph.node import HALF, ZERO, Node
-from symgd.compiler.graph.operations import INTEGER, register
+from symgd.compiler.graph.node import HALF, ZERO, Node, make
+from symgd.compiler.graph.operations import INTEGER, Operation, register
 
 
 def _made(name: str, slopes: Any, formula: Any = None, **columns: Any) -> Function:
@@ -56,6 +56,17 @@ def _lambertw_of_log(t: Node) -> Node:
 def _gamma_moment_slopes(in_shape: Node, in_x: Node, *rest: Node) -> tuple[Node | None, ...]:
     orders = (in_shape + 1, in_x), (in_shape, in_x + 1)
     return None, None, None, *(call("gamma_moment", *pair, *rest) for pair in orders)
+
+
+def _polynomial(x: Node, *coefficients: Node) -> Node:
+    """With constant coefficients, the first of which is the value at 0."""
+    if len(coefficients) < 3:
+        return special.polynomial(x, coefficients)
+    return make("polynomial", (x, *coefficients))
+
+
+def _polynomial_slope(x: Node, *coefficients: Node) -> Node:
+    return _polynomial(x, *[power * c for power, c in enumerate(coefficients)][1:])
 
 
 _SOFT: Any = {"sign": POSITIVE, "finite": True, "underflows": True}
@@ -127,6 +138,9 @@ register(
           tails.lambertw_of_log, definition=_lambertw_of_log),
     _made("gamma_moment", _gamma_moment_slopes, quadrature.gamma_moment, inlined=True,
           spelling=quadrature.spell_gamma_moment),
+    # A truncated series. Its slope is another, which costs less than that of Horner's rule.
+    Operation("polynomial", build=_polynomial, slopes=_polynomial_slope, finite=True,
+              formula=lambda x, *coefficients: special.polynomial(x, coefficients)),
     # Marks for later stages: 0 inside a domain, a shift that cancels out, and an index that is kept
     # inside its array even where its branch is not taken.
     _made("domain", lambda x: ZERO, lambda x: select(le(0, x), 0, math.nan), cheap=True,

@@ -28,7 +28,7 @@ _FMA = "fma" if has_fma() else "fmuladd"  # which rounds twice, and never calls 
 _INTRINSICS = {"abs": "fabs", "floor": "floor", "fma": _FMA, "copysign": "copysign"}
 _ON_BITS = {"add_bits": "add", "subtract_bits": "sub", "shift_left": "shl", "shift_right": "lshr"}
 _ROUTINES = ("polygamma", "erfcx", "erfc_hazard_excess")  # called whole, to skip their rare side
-NATIVE = frozenset({*VECTOR_MATH, *_ROUTINES, "clip", "seldom"})
+NATIVE = frozenset({*VECTOR_MATH, *_ROUTINES, "clip", "seldom", "rarely"})
 
 
 def constant(node: Node) -> Value:
@@ -59,6 +59,8 @@ class Elementwise:
         match op, operands:
             case "neg", [a]:
                 return code.emit(f"fneg {a}", "double", a.width)
+            case "rarely", [a]:
+                return a
             case "not", [a]:
                 return code.binary("xor", a, Value("true", "i1"))
             case "select" | "seldom", [condition, a, b]:
@@ -122,10 +124,7 @@ class _Routine:
         code = self.code
         condition, usual = self._value(operands[0], done), self._value(operands[2], done)
         result = code.spill(usual)
-        in_any_lane = condition
-        if condition.width > 1:
-            in_any_lane = code.call(f"llvm.vector.reduce.or.{suffix(condition)}", [condition], "i1")
-        with code.only_if(in_any_lane, rarely=True):
+        with code.only_if(code.in_any_lane(condition), rarely=True):
             rare = self._value(operands[1], dict(done))
             code.store(code.select(condition, rare, usual), result)
         return code.load(result, "double", usual.width)

@@ -198,6 +198,12 @@ class Writer:
         self.do(f"br label %{done}")
         self.label(done)
 
+    def in_any_lane(self, condition: Value) -> Value:
+        """Whether a condition holds in at least one of its lanes."""
+        if condition.width == 1:
+            return condition
+        return self.call(f"llvm.vector.reduce.or.{suffix(condition)}", [condition], "i1")
+
     def spill(self, value: Value) -> Value:
         """Put a value on the stack, so that a loop can visit its lanes."""
         pointer = self.variable(value.element, value.width)

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
-from symgd.compiler.graph.build import ROW
+from symgd.compiler.graph import walk
+from symgd.compiler.graph.build import FALSE, ROW
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import topological
@@ -65,9 +66,7 @@ class NestWriter:
         if level == len(self.nest.order):
             if self.cursor:
                 self.cursor.advance(len(points) * points[0].lanes.width)
-            for write in self.nest.writes:
-                for point in points:
-                    self._do(write, point)
+            self._body(points)
             return
         self._read_ahead(points)
         opened = [write for write in self.nest.writes if self.levels[write] == level]
@@ -82,6 +81,26 @@ class NestWriter:
             self._level(level + 1, inner)
         for write in opened:
             self._flush(write, list(self.accumulators.pop(write).values()))
+
+    def _body(self, points: list[Point]) -> None:
+        """The writes. Where no lane meets a rare condition, they go without what that guards."""
+        code, values = self.code, [write.value for write in self.nest.writes]
+        rare = [node for node in topological(values) if node.op == "rarely"]
+        is_tail = points[0].lanes.mask is not None and self.tiles.is_small
+        if not rare or is_tail:
+            self._writes(values, points)
+            return
+        met = (code.in_any_lane(self.values.real(c, point)) for c in rare for point in points)
+        is_met = reduce(partial(code.binary, "or"), met)
+        with self.values.scope(), code.only_if(is_met):
+            self._writes(values, points)
+        with self.values.scope(), code.only_if(code.binary("xor", is_met, Value("true", "i1"))):
+            self._writes(walk.replace(values, dict.fromkeys(rare, FALSE)), points)
+
+    def _writes(self, values: list[Node], points: list[Point]) -> None:
+        for write, value in zip(self.nest.writes, values, strict=True):
+            for point in points:
+                self._do(write, value, point)
 
     def _read_ahead(self, points: list[Point]) -> None:
         """Load now what the inner loops do not vary: LLVM cannot know that no store touches it."""
@@ -134,11 +153,11 @@ class NestWriter:
     def _tile_of(self, write: Write, point: Point) -> tuple[int, ...]:
         return tuple(point.in_tile[axis] for axis in self.nest.order[: self.levels[write]])
 
-    def _do(self, write: Write, point: Point) -> None:
+    def _do(self, write: Write, node: Node, point: Point) -> None:
         if write in self.accumulators:
-            self._accumulate(write, point)
+            self._accumulate(write, node, point)
             return
-        value, vector = self.values.real(write.value, point), self.nest.vector
+        value, vector = self.values.real(node, point), self.nest.vector
         assert vector is None or vector in write.place.axes
         self._put(write, value, point)
 
@@ -146,12 +165,12 @@ class NestWriter:
         fold = None if write.fresh else write.fold
         self.values.write(self.values.memory.of(write.place), value, point, fold)
 
-    def _accumulate(self, write: Write, point: Point) -> None:
+    def _accumulate(self, write: Write, node: Node, point: Point) -> None:
         code, accumulator = self.code, self.accumulators[write][self._tile_of(write, point)]
         split = sum(point.in_tile[axis] for axis in self.nest.order[self.levels[write] :])
         # Many sums at once would not fit the registers, so each then makes do with one.
         apart = self.nest.vector in write.place.axes or len(self.nest.writes) == 1
-        operands = [code.widen(value, point.lanes.width) for value in self._terms(write, point)]
+        operands = [code.widen(term, point.lanes.width) for term in self._terms(write, node, point)]
         for number in range(point.lanes.width // self.lanes):
             register = self._register(write, accumulator, (split, number if apart else 0))
             total = code.load(register, "double", self.lanes)
@@ -161,9 +180,9 @@ class NestWriter:
             else:
                 code.store(self.values.combine(_fold(write), total, pieces[0]), register)
 
-    def _terms(self, write: Write, point: Point) -> list[Value]:
+    def _terms(self, write: Write, node: Node, point: Point) -> list[Value]:
         """The value to fold in, or the two factors of it, with the unused lanes made neutral."""
-        values, node, vector = self.values, write.value, self.nest.vector
+        values, vector = self.values, self.nest.vector
         mask = point.lanes.mask if vector not in write.place.axes else None
         fused = write.fold is SUM and node.op == "mul"
         zeroed = fused and all(arg.op == "load" and vector in arg.axes for arg in node.args)

@@ -12,7 +12,7 @@ from symgd.compiler.targets.source.expressions import Code, called
 from symgd.compiler.targets.source.names import Names, words_in
 from symgd.errors import SymgdError
 
-MARKERS = ("frozen", "seldom")  # operations that only mean something to the kernels
+MARKERS = ("frozen", "seldom", "rarely", "polynomial")  # they mean something only to the compiler
 
 
 class Module:
