@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         softplus,
         vector,
     )
+    from symgd.inference.comparison import compare
     from symgd.inference.fit import Fit
     from symgd.inference.storage import load
     from symgd.solvers.interrupt import Interrupted
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "GD", "LBFGS", "LM", "SGD", "Adam", "ConvergenceWarning", "Fit", "Interrupted", "LeastSquares",
-    "Likelihood", "Loss", "Newton", "SymgdError", "check", "compile", "dot", "gradient", "hessian",
-    "jacobian", "load", "logsumexp", "matrix", "norm1", "normal_cdf", "sigmoid", "softplus",
-    "vector",
+    "Likelihood", "Loss", "Newton", "SymgdError", "check", "compare", "compile", "dot", "gradient",
+    "hessian", "jacobian", "load", "logsumexp", "matrix", "norm1", "normal_cdf", "sigmoid",
+    "softplus", "vector",
 ]  # fmt: skip
 
 # Names are imported on first use, so that a script in text never waits for SymPy.
@@ -40,6 +41,7 @@ _HOMES = {
     "api.calculus": "gradient jacobian hessian",
     "checking": "check",
     "inference.fit": "Fit",
+    "inference.comparison": "compare",
     "solvers.interrupt": "Interrupted",
     "solvers.methods": "GD SGD Adam LBFGS Newton LM",
     "inference.storage": "load",

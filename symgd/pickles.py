@@ -22,6 +22,8 @@ _RESULTS = {
     "Fits": "symgd.inference.fits",
     "History": "symgd.inference.fit",
     "Optimum": "symgd.inference.fit",
+    "Estimate": "symgd.inference.estimate",
+    "Comparison": "symgd.inference.comparison",
     "Report": "symgd.checking.report",
     "Result": "symgd.checking.report",
     "Convexity": "symgd.checking.report",

@@ -150,7 +150,7 @@ def test_a_fit_of_format_version_1_opens():
 
 def test_a_newer_format_is_refused(firms, tmp_path):
     fit_firms(firms).save(path := tmp_path / "fit.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
     with pytest.raises(sg.SymgdError, match="Upgrade symgd"):
         sg.load(path)
 

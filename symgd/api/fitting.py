@@ -1,7 +1,7 @@
 """The way from the arguments of `fit`, `minimize` and `fit_many` to their results."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,10 +16,11 @@ from symgd.fitting.runs import DEGENERATE
 from symgd.fitting.space import Start
 from symgd.fitting.status import AS_ASKED, message, warn
 from symgd.fitting.tuning import candidates
-from symgd.inference.covariance import standard_errors
-from symgd.inference.evidence import Computed
+from symgd.inference.covariance import uncertainty_of_many
+from symgd.inference.evidence import Computed, context_of
 from symgd.inference.fit import Fit, History, Optimum
 from symgd.inference.fits import Fits
+from symgd.inference.statistics import statistics_of_many
 from symgd.runtime.binding import uses_dask
 from symgd.runtime.data.points import split
 from symgd.runtime.problem import Problem
@@ -112,6 +113,7 @@ def _fit_all(
     runs.status[flat] = "degenerate"
     status = objective.by_problem(runs.status, "no rows")
     status[~problems.complete] = "missing values"
+    uncertainty = cache(partial(uncertainty_of_many, objective, runs, good & ~flat))
     fits = Fits(
         objective.by_problem(runs.x, np.nan),
         objective.shapes,
@@ -121,7 +123,10 @@ def _fit_all(
         status,
         problems.groups,
         by if isinstance(by, str) else "problem" if by is None else "group",
-        partial(standard_errors, objective, runs, good & ~flat),
+        lambda: uncertainty()[0],
+        lambda: uncertainty()[1],
+        partial(statistics_of_many, objective, runs, good, good & ~flat),
+        context_of(problem),
     )
     if objective.interruptions:
         raise Interrupted(fits)

@@ -114,6 +114,8 @@ class Loss(Model, Pickled):
         start: Any = None,
         *,
         weights: Any = None,
+        sigma: Any = None,
+        cluster: Any = None,
         missing: str = "refuse",
         **options: Any,
     ) -> "Fit":
@@ -123,6 +125,12 @@ class Loss(Model, Pickled):
         ----------
         data, weights, missing
             As for `bind`.
+        sigma : float, array or str, optional
+            For least squares, the known standard deviation of each row, or the name of a column
+            of them. The residuals are divided by it, and the standard errors are absolute.
+        cluster : array or str, optional
+            A label for each row, or the name of a column of them. The default standard errors
+            then allow the rows of a cluster to depend on each other.
         start : array, mapping or "random", optional
             A mapping may be partial. The default is zeros, moved inside any bounds, and scattered
             where zeros would trap the solver.
@@ -134,7 +142,8 @@ class Loss(Model, Pickled):
         bounds : mapping
             ``{"sigma": (0, None)}``.
         fixed : mapping
-            ``{"c": 1.0}``. In an array, NaN leaves an entry free.
+            ``{"c": 1.0}``. In an array, NaN leaves an entry free. Here, in `bounds` and in
+            `start`, a key may also name one entry as the summary does, such as ``"a[north]"``.
         validation : mapping, DataFrame or float, optional
             Held-out data, or the share of rows to hold out. The fit stops once the loss on it has
             not improved for `patience` iterations (10 by default).
@@ -160,15 +169,21 @@ class Loss(Model, Pickled):
             If the fit stops short of a minimum.
         """
         from symgd.api.fitting import fit
+        from symgd.api.noise import noisy, with_noisy_validation
         from symgd.fitting.options import read_options
         from symgd.fitting.tuning import with_tuned_constants
 
         column = weights if isinstance(weights, str) else None
         checked = replace(read_options(options, taken=_OF_DATA), weights=column, missing=missing)
-        scan = None if missing == "refuse" else missing
+        # A missing label, unlike a missing number, would never show in the loss.
+        scan = None if missing == "refuse" and cluster is None else missing
         if checked.tune:  # a constant that is tuned needs no value of its own
             data = with_tuned_constants(data, checked.tune)
-        return fit(self._bind(data, weights=weights, missing=scan), start, checked)
+        statement, data = noisy(self.statement, data, weights, sigma, cluster)
+        problem = bind_loss(
+            statement, self.kind, str(self.reduction), data, weights=weights, missing=scan
+        )
+        return fit(problem, start, with_noisy_validation(checked, sigma, cluster))
 
     def fit_many(
         self,
@@ -177,6 +192,7 @@ class Loss(Model, Pickled):
         by: Any = None,
         *,
         weights: Any = None,
+        sigma: Any = None,
         missing: str = "refuse",
         **options: Any,
     ) -> "Fits":
@@ -190,21 +206,30 @@ class Loss(Model, Pickled):
             One for all, or with a leading axis of problems.
         by : str or array, optional
             The column whose values name the groups.
-        weights, missing, **options
+        weights, sigma, missing, **options
             As for `fit`, less `validation`, `tune`, `starts` and `path`. A problem with a missing
             value fails alone, unless those rows are dropped.
 
         Returns
         -------
         Fits
-            With `x`, `params`, `stderr`, `loss`, `converged` and `status` by problem.
+            With `x`, `params`, `stderr`, `statistics`, `loss`, `converged` and `status` by problem.
         """
         from symgd.api.fitting import fit_many
+        from symgd.api.noise import noisy
         from symgd.fitting.options import read_options
 
         without = ("validation", "patience", "tune", "starts", "path")
         checked = read_options(options, without, ("by", *_OF_DATA))
-        return fit_many(self, data, start, by, weights, replace(checked, missing=missing))
+        statement, data = noisy(self.statement, data, weights, sigma)
+        return fit_many(
+            Model(statement, self.kind, self.reduction),
+            data,
+            start,
+            by,
+            weights,
+            replace(checked, missing=missing),
+        )
 
 
 class LeastSquares(Loss):

@@ -171,6 +171,11 @@ class Modes:
         """Each output for every row, one output after the other."""
         return Result().per_row([(output.node, (ROW, *output.axes)) for output in self.outputs])
 
+    def each_jacobian(self) -> Result:
+        """The flat value for every row, and then its Jacobian for every row."""
+        result = Result().dense_by_row(values(self.outputs), self.results)
+        return result.dense_by_row(self.calculus.jacobian(self.outputs), self.results, self.inputs)
+
     def entries(self, matrix: str) -> list[Term]:
         """The terms of the "jacobian" or the "hessian"."""
         return self.curvatures if matrix == "hessian" else self.calculus.jacobian(self.totals)

@@ -25,7 +25,7 @@ def divide(
     check_missing(missing)
     dataset = read_dataset(statement, data, weights=weights, stacks=by is None)
     check_support(dataset)
-    return _stacked(dataset, missing) if by is None else (dataset, _grouped(dataset, by, missing))
+    return _stacked(dataset, missing) if by is None else (dataset, grouped(dataset, by, missing))
 
 
 def _stacked(dataset: Dataset, missing: str) -> tuple[Dataset, Problems]:
@@ -73,20 +73,25 @@ def _with_missing_unweighted(
 
 
 def _keys(dataset: Dataset, by: Any) -> tuple[np.ndarray, list[Any] | None]:
-    """A number for each row's group, NaN if it has none; and any labels that these stand for."""
+    """The `group_numbers` of a column, or of the one that is named."""
     name = name_of(by) if isinstance(by, str) or hasattr(by, "is_Symbol") else None
     if name is not None and name not in dataset.given:
         raise SymgdError(
             f"The data has no column {name!r} to group by.{suggestion(name, dataset.given)}"
         )
     column = by if name is None else dataset.given[name]
-    plain = np.asarray(frames.series_values(column))
-    if plain.shape != (dataset.rows,):
+    if (shape := np.shape(frames.series_values(column))) != (dataset.rows,):
         raise SymgdError(
-            f"by needs one value for each of {dataset.rows} rows, not the shape {plain.shape}."
+            f"by needs one value for each of {dataset.rows} rows, not the shape {shape}."
         )
     used = {n: value for n, value in dataset.given.items() if n in dataset.columns}
     refuse_reordered(row_indices({**used, name or "by": column}))
+    return group_numbers(column)
+
+
+def group_numbers(column: Any) -> tuple[np.ndarray, list[Any] | None]:
+    """A number for each row's group, NaN if it has none; and any labels that these stand for."""
+    plain = np.asarray(frames.series_values(column))
     if plain.dtype.kind in "mM":
         labels, keys = np.unique(plain, return_inverse=True)
         return np.where(np.isnat(plain), np.nan, keys), list(labels)
@@ -96,7 +101,7 @@ def _keys(dataset: Dataset, by: Any) -> tuple[np.ndarray, list[Any] | None]:
     return categories.encode("by", column, levels), levels
 
 
-def _grouped(dataset: Dataset, by: Any, missing: str) -> Problems:
+def grouped(dataset: Dataset, by: Any, missing: str) -> Problems:
     """One problem for each value of a column. The rows are looked up in order, not copied."""
     keys, labels = _keys(dataset, by)
     ungrouped = missing_rows(keys)

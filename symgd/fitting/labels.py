@@ -1,11 +1,12 @@
 """Name each entry of the parameters after the column or the level that it goes with."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.walk import topological
+from symgd.errors import SymgdError, listing, suggestion
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import Shapes
 
@@ -21,6 +22,31 @@ def entry_names(shapes: Shapes, dataset: Dataset) -> list[str]:
         )
         names += [f"{name}[{', '.join(map(str, at))}]" if shape else name for at in entries]
     return names
+
+
+def apart(values: Any, params: Sequence[Array]) -> tuple[dict[Any, Any], dict[str, Any]]:
+    """A mapping in two parts: for whole parameters, and for entries such as "a[IBM]"."""
+    names = [param.name for param in params]
+    openings = tuple(f"{name}[" for name in names)
+    entries = {
+        key: value
+        for key, value in (values or {}).items()
+        if isinstance(key, str) and key not in names and key.startswith(openings)
+    }
+    return {key: value for key, value in (values or {}).items() if key not in entries}, entries
+
+
+def positions_of(entries: Iterable[str], names: Sequence[str], what: str) -> list[int]:
+    """Where named entries lie in a flat point. A space after a comma may be left out."""
+    known = {name.replace(", ", ","): k for k, name in enumerate(names)}
+    known |= {name: k for k, name in enumerate(names)}
+    for entry in (entry for entry in entries if entry not in known):
+        own = [name for name in names if name.partition("[")[0] == entry.partition("[")[0]]
+        raise SymgdError(
+            f"{what} names {entry!r}, which is no entry of a parameter.{suggestion(entry, own)} "
+            f"There are {listing(own)}."
+        )
+    return [known[entry] for entry in entries]
 
 
 def _labels_by_dimension(dataset: Dataset) -> Mapping[tuple[str, int], Sequence[Any]]:

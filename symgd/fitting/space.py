@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.indices import reads_data
 from symgd.compiler.graph.node import Array, Node
 from symgd.errors import SymgdError
-from symgd.fitting.labels import entry_names
+from symgd.fitting.labels import apart, entry_names, positions_of
 from symgd.fitting.options import Options
 from symgd.runtime.data import points
 from symgd.runtime.data.dataset import Dataset
@@ -30,6 +30,7 @@ class Start:
     named: dict[str, np.ndarray]
     flat: np.ndarray | None = None
     random: bool = False
+    entries: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(cls, start: Any, params: tuple[Array, ...], stacks: bool = False) -> "Start":
@@ -40,7 +41,8 @@ class Start:
             return cls({}, random=start is not None)
         start = points.by_label(start, (param.name for param in params))
         if isinstance(start, Mapping):
-            return cls(points.named_point(start, params, "start", stacks))
+            whole, entries = apart(start, params)
+            return cls(points.named_point(whole, params, "start", stacks), entries=entries)
         flat = points.as_floats("start", start).copy()
         return cls({}, flat if stacks and flat.ndim == 2 else flat.reshape(-1))
 
@@ -49,7 +51,7 @@ class Start:
         start, params = self, problem.formula.params
         if start.flat is None and not start.named and is_listing(options.starts):
             start = Start.read(options.starts[0], params)
-        named = points.named_point(options.fixed or {}, params, "fixed") | start.named
+        named = points.named_point(apart(options.fixed, params)[0], params, "fixed") | start.named
         length = None if start.flat is None else len(start.flat)
         return problem.sizes(points.shapes_of(named), length)
 
@@ -69,7 +71,7 @@ class Start:
         """One problem's start."""
         own = {name: value[number] for name, value in self.stacked(params).items()}
         flat = self.flat if self.flat is None or self.flat.ndim == 1 else self.flat[number]
-        return Start({n: own.get(n, value) for n, value in self.named.items()}, flat, self.random)
+        return replace(self, named=self.named | own, flat=flat)
 
 
 class Space:
@@ -81,15 +83,14 @@ class Space:
         self.dataset, self.spans = dataset, points.spans(shapes)
         self.size = sum(math.prod(shape) for shape in shapes.values())
         self.lower, self.upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
-        for name, pair in points.by_parameter(options.bounds or {}, params, "bounds").items():
-            self._bound(name, pair)
+        self._bound(*apart(options.bounds, params))
         for span in (self.spans[param.name] for param in params if param.sign):
             self.lower[span] = np.maximum(self.lower[span], 0)
         for entry, pair in dataset.formula.demands.bounds.items():
             self._narrow(entry, pair, sizes)
         self.require(self.lower <= self.upper, "has bounds that leave it no value")
         if options.fixed:
-            self._fix(points.named_point(options.fixed, params, "fixed"))
+            self._fix(*apart(options.fixed, params))
 
     def _narrow(self, entry: Node, pair: tuple[float, float], sizes: Sizes) -> None:
         """Bound what a density takes bare. An index from the data may pick any entry."""
@@ -105,22 +106,39 @@ class Space:
         self.lower[flat] = np.maximum(self.lower[flat], pair[0])
         self.upper[flat] = np.minimum(self.upper[flat], pair[1])
 
-    def _fix(self, fixed: dict[str, np.ndarray]) -> None:
+    def _fix(self, whole: dict[Any, Any], entries: dict[str, Any]) -> None:
+        fixed = points.named_point(whole, self.params, "fixed")
         values = points.fill(np.full(self.size, np.nan), fixed, self.shapes)
+        self.put(values, entries, "fixed")
         outside = (values < self.lower) | (values > self.upper) | np.isinf(values)
         self.require(~outside, "is fixed outside its bounds")
         held = ~np.isnan(values)
         self.lower[held] = self.upper[held] = values[held]
 
-    def _bound(self, name: str, pair: Any) -> None:
-        if not hasattr(pair, "__len__") or len(pair) != 2:
-            raise SymgdError(
-                f"The bounds of {name!r} must be (lower, upper), with None for no bound."
-            )
-        for side, bound in zip((self.lower, self.upper), pair, strict=True):
-            if bound is not None:
-                values = points.as_floats(f"a bound of {name}", bound)
-                points.fill(side, {name: values}, self.shapes)
+    def _bound(self, whole: dict[Any, Any], entries: dict[str, Any]) -> None:
+        for name, pair in (points.by_parameter(whole, self.params, "bounds") | entries).items():
+            if not hasattr(pair, "__len__") or len(pair) != 2:
+                raise SymgdError(
+                    f"The bounds of {name!r} must be (lower, upper), with None for no bound."
+                )
+            for side, bound, none in zip(
+                (self.lower, self.upper), pair, (-np.inf, np.inf), strict=True
+            ):
+                values = points.as_floats(f"a bound of {name}", none if bound is None else bound)
+                if name in entries:
+                    self.put(side, {name: values}, "bounds")
+                else:
+                    points.fill(side, {name: values}, self.shapes)
+
+    def put(self, x: np.ndarray, entries: Mapping[str, Any], what: str) -> None:
+        """Write values into a flat point, by the names that a summary prints."""
+        positions = positions_of(entries, self.names, what) if entries else []
+        for position, (name, value) in zip(positions, entries.items(), strict=True):
+            if (number := points.as_floats(name, value)).ndim:
+                raise SymgdError(
+                    f"{what} must give {name!r} one number, not the shape {number.shape}."
+                )
+            x[position] = number
 
     def clip(self, x: np.ndarray) -> np.ndarray:
         """The nearest points within the bounds."""
@@ -164,7 +182,8 @@ class Space:
         """A start as a flat point, with fixed values put in; refused if out of bounds."""
         x = self.inner_zeros() if start.flat is None else start.flat.copy()
         x = self.scattered(x, self.natural_scale(), rng()) if start.random else x
-        x = np.where(self.fixed, self.lower, points.fill(x, start.named, self.shapes))
+        self.put(points.fill(x, start.named, self.shapes), start.entries, "start")
+        x = np.where(self.fixed, self.lower, x)
         self.require(np.isfinite(x), "has a start that is not finite; its bounds are")
         self.require((self.lower <= x) & (x <= self.upper), "starts outside its bounds")
         return x

@@ -1,13 +1,17 @@
 """The covariance of estimates, for one fit or many, from matrices that kernels sum over rows."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from symgd.compiler.read.noise import CLUSTER, SIGMA
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.fitting.curvature import UNDERFLOW, Curvature, outer
 from symgd.fitting.stack import Stack
+from symgd.inference.clusters import cluster_scores
+from symgd.inference.delta import Uncertainty
 from symgd.inference.smoothness import Nudge, has_own_kinks
 from symgd.inference.unchanged import require_same_data
 
@@ -16,7 +20,7 @@ if TYPE_CHECKING:
     from symgd.fitting.objective import Objective
     from symgd.fitting.runs import Runs
 
-KINDS = ("information", "least squares", "sandwich")
+KINDS = ("information", "least squares", "sandwich", "cluster")
 DEFAULT_KIND = {
     "loss": "sandwich",
     "least squares": "least squares",
@@ -24,17 +28,55 @@ DEFAULT_KIND = {
     "function": "information",
 }
 MOST_COVARIED = 5_000  # parameters; the matrix then takes 200 MB
+_MOST_KEPT = 2**26  # entries of the covariances of many fits: 500 MB
+_LEAST_EIGENVALUE = 1e-10  # of a correlation matrix that still gives errors to six digits
 _SYNONYMS = {"hessian": "information", "observed": "information", "robust": "sandwich"}
 _NO_HESSIAN = "so its Hessian does not give standard errors. Use a bootstrap."
 
 
 class Covariance(NamedTuple):
-    """One fit's. `notes` say why an entry has no error; `freedom` is for Student's t."""
+    """One fit's. `notes` say why an entry has no error; `freedom` is for Student's t.
+
+    `root` and `flat` are as in `Uncertainty`. Files of version 1 have neither, and none has `rank`.
+    """
 
     kind: str
     covariance: np.ndarray
     notes: list[str]
     freedom: int | None
+    root: np.ndarray | None = None
+    flat: np.ndarray | None = None
+    rank: int | None = None
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The standard errors."""
+        return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+
+    @property
+    def t_freedom(self) -> float:
+        """Infinite for the normal distribution."""
+        return math.inf if self.freedom is None else float(self.freedom)
+
+    def uncertainty(self) -> Uncertainty:
+        """For the delta method, as a stack of one."""
+        notes = np.array(self.notes)
+        root = _root_from_entries(self.covariance, notes == "") if self.root is None else self.root
+        flat = np.zeros((len(notes), 0)) if self.flat is None else self.flat
+        parts = root, flat, notes == "not identifiable", notes == "on a bound", self.t_freedom
+        return Uncertainty(*(np.asarray(part)[np.newaxis] for part in parts))
+
+
+def _root_from_entries(covariance: np.ndarray, free: np.ndarray) -> np.ndarray:
+    matrix = np.where(outer(free), covariance, 0)
+    scales = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    root = _root((matrix / outer(scales))[np.newaxis])[0]
+    if ((root**2).sum(axis=0) < _LEAST_EIGENVALUE).sum() > (matrix.diagonal() == 0).sum():
+        raise SymgdError(
+            "The parameters are so strongly correlated that this older file has too few digits "
+            "for the error of a formula. Fit again."
+        )
+    return np.asarray(root * scales[:, None])
 
 
 def read_kind(kind: str | None, default: str) -> str:
@@ -86,25 +128,47 @@ def covariance_of(objective: "Objective", run: "Runs", kind: str, usable: bool) 
     known = fixed | (free & ~undetermined & usable)
     matrix = np.where(outer(known), found.root @ found.root.T, np.nan)
     freedom = None if found.freedom < 0 else int(found.freedom)
-    return Covariance(kind, matrix, notes.tolist(), freedom)
+    root, flat = found.root * (1 if usable else np.nan), found.flat[:, found.flat.any(axis=0)]
+    flat_or_none = flat if flat.size else None
+    return Covariance(kind, matrix, notes.tolist(), freedom, root, flat_or_none, int(found.rank))
 
 
-def standard_errors(objective: "SharedObjective", runs: "Runs", good: np.ndarray) -> np.ndarray:
-    """The default kind of errors for each problem; NaN unless it has a run that is `good`."""
-    kind, space = DEFAULT_KIND[objective.problem.kind], objective.space
-    errors = np.full((len(objective.usable), space.size), np.nan)
+def uncertainty_of_many(
+    objective: "SharedObjective", runs: "Runs", good: np.ndarray
+) -> tuple[np.ndarray, dict[str, np.ndarray] | SymgdError]:
+    """Each problem's standard errors, and its fields of `Uncertainty`; NaN unless it is `good`."""
+    kind, space, count = (
+        DEFAULT_KIND[objective.problem.kind],
+        objective.space,
+        len(objective.usable),
+    )
     _refuse_if_meaningless(objective, runs, kind)
+    errors, is_kept = np.full((count, space.size), np.nan), count * space.size**2 <= _MOST_KEPT
+    roots = np.full((count, space.size, space.size * is_kept), np.nan)
+    masks = np.zeros((2, count, space.size), bool)
+    every = Uncertainty(roots, roots[..., :0].copy(), masks[0], masks[1], np.full(count, np.nan))
     for part in runs.parts(good, objective.most_matrices):
         found = _covariances(objective, part, kind)
         known = space.fixed | (found.free & ~found.undetermined & ~found.on_kink[:, None])
         errors[part.problem] = np.where(known, np.linalg.norm(found.root, axis=2), np.nan)
-    return errors
+        found.root[found.on_kink] = np.nan
+        every[part.problem] = Uncertainty(
+            found.root[..., : roots.shape[2]],
+            found.flat[..., :0],
+            found.undetermined,
+            ~found.free & ~space.fixed,
+            np.where(found.freedom < 0, np.inf, found.freedom),
+        )
+    too_many = f"The covariances of these fits exceed {_MOST_KEPT:,} entries. Fit fewer at once."
+    return errors, vars(every) if is_kept else SymgdError(too_many)
 
 
 def _refuse_if_meaningless(objective: "Objective", runs: "Runs", kind: str) -> None:
     own = objective.problem.kind
     if (kind == "least squares" and own != kind) or (kind == "sandwich" and own == "function"):
         raise SymgdError(f"A {own} has no {kind} covariance. Use kind='information'.")
+    if kind == "cluster" and CLUSTER not in objective.problem.dataset.columns:
+        raise SymgdError("This fit has no clusters. Give their labels to fit, as cluster=.")
     if objective.l1.any() or (objective.has_switches and has_own_kinks(objective, runs.x[0])):
         raise SymgdError(f"The loss has kinks (an L1 penalty is one), {_NO_HESSIAN}")
 
@@ -128,7 +192,12 @@ def _covariances(objective: "Objective", runs: "Runs", kind: str) -> Covariances
     )
     if kind == "sandwich":
         root = root @ _root(_scores(objective, runs, root, curvature.is_ill_conditioned))
-    elif objective.problem.kind == "least squares":  # the inverse is that of 2 JᵀJ
+    elif kind == "cluster":
+        scores = cluster_scores(objective, runs.x[0], root[0], curvature.rank[0])
+        root = root @ _root(scores[np.newaxis])
+    elif SIGMA in objective.problem.formula.data:  # the inverse is that of 2 JᵀJ
+        root *= math.sqrt(2)
+    elif objective.problem.kind == "least squares":
         freedom = np.maximum(rows.astype(int) * objective.residuals_in_a_row - curvature.rank, 0)
         squares = loss / scales
         if not objective.is_sum_of_squares:

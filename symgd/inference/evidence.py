@@ -1,17 +1,39 @@
 """What can be worked out about a fit while its data is at hand, once it is asked for."""
 
+import math
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from symgd.compiler.read.noise import CLUSTER, SIGMA
+from symgd.errors import SymgdError
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import CRITICAL_POINTS, UNJUDGED, Runs
 from symgd.fitting.verdict import judge
-from symgd.inference.covariance import Covariance, covariance_of
+from symgd.inference.clusters import count_clusters
+from symgd.inference.covariance import MOST_COVARIED, Covariance, covariance_of
 from symgd.inference.fit import Evidence
+from symgd.inference.response import residuals
+from symgd.inference.sample import Sample, sample_of
+from symgd.inference.statistics import statistics_of_one
 from symgd.inference.unchanged import require_same_data
+from symgd.runtime.problem import Problem
 
 _NO_ESTIMATE = ("diverged", "no minimum", "saddle", "maximum", "plateau")
 _MOST_CONSTANTS = 10_000  # entries of a constant that a fit keeps, for `predict`
+
+
+def context_of(problem: Problem) -> dict[str, Any]:
+    """What `Fitted` needs besides the parameters, in plain values."""
+    statement, dataset = problem.statement, problem.dataset
+    kept = {n: v for n, v in dataset.constants.items() if v.size <= _MOST_CONSTANTS and n != SIGMA}
+    return {
+        "steps": {name: [text, names] for name, (text, names) in statement.steps().items()},
+        "constants": {name: value.tolist() for name, value in kept.items()},
+        **vars(dataset.labels),
+        "backend": statement.backend,
+    }
 
 
 class Computed(Evidence):
@@ -21,20 +43,23 @@ class Computed(Evidence):
         self.objective, self.run, self.problem = objective, run, objective.problem
         self.kind, self.status, self.covariances = self.problem.kind, run.status[0], {}
         self.labels, self.backend = self.problem.dataset.labels, self.problem.statement.backend
+        self.is_clustered = CLUSTER in self.problem.dataset.columns
 
     @cached_property
     def description(self) -> dict[str, Any]:
         """The model and the data, in words and plain values."""
         problem = self.objective.problem
-        statement, constants = problem.statement, problem.dataset.constants
+        statement, context = problem.statement, context_of(problem)
         return {
             "kind": problem.kind,
             "formula": statement.text(),
             "penalty": None if statement.penalty is None else statement.text(penalty=True),
             "reduction": problem.reduction,
             "rows": problem.dataset.rows,
-            "steps": {name: [text, names] for name, (text, names) in statement.steps().items()},
-            "constants": {n: v.tolist() for n, v in constants.items() if v.size <= _MOST_CONSTANTS},
+            "steps": context["steps"],
+            "constants": context["constants"],
+            "sigma": SIGMA in problem.formula.data,
+            "clusters": count_clusters(problem.dataset),
         }
 
     @property
@@ -52,6 +77,39 @@ class Computed(Evidence):
             require_same_data(objective, run, objective.value(run.x, run.problem))
             judge(objective, run, second_order=False)
         return CRITICAL_POINTS.get(run.point[0])
+
+    @cached_property
+    def statistics(self) -> dict[str, float]:
+        """Those that apply."""
+        if self.kind == "function":
+            return {}
+        if self.kind == "loss" or self.status in _NO_ESTIMATE:
+            return {"rows": self.objective.problem.counted_rows()}
+        return statistics_of_one(self.objective, self.run, self._estimated())
+
+    def _estimated(self) -> float:
+        """How many parameters the data settled. Without a Hessian, all that are free count."""
+        space = self.objective.space
+        try:
+            covariance = self.covariance(None)
+        except SymgdError:
+            return math.nan if space.size > MOST_COVARIED else float(np.sum(~space.fixed))
+        return (covariance.rank or 0) + covariance.notes.count("on a bound")
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The digests of the data."""
+        self._require_same_data()
+        return sample_of(self.objective.problem, self.objective.sizes)
+
+    def residuals(self) -> np.ndarray:
+        """Each row's, at the estimate."""
+        self._require_same_data()
+        return residuals(self.objective.problem, self.objective.sizes, self.run.x[0])
+
+    def _require_same_data(self) -> None:
+        objective, run = self.objective, self.run
+        require_same_data(objective, run, objective.value(run.x, run.problem))
 
     def _covariance(self, kind: str) -> Covariance:
         return covariance_of(self.objective, self.run, kind, self.status not in _NO_ESTIMATE)

@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symgd import pickles
-from symgd.errors import SymgdError, import_extra
+from symgd.errors import import_extra
+from symgd.inference import delta
 from symgd.inference.covariance import DEFAULT_KIND, Covariance, read_kind
 from symgd.inference.digits import to_precision
+from symgd.inference.estimate import Estimate, estimates
+from symgd.inference.predict import Fitted, values_by_row
 from symgd.runtime.data.points import split
 
 if TYPE_CHECKING:
     from symgd.runtime.problem import Problem
+
+Extras = dict[str, dict[str, Any]]
 
 
 @pickles.result
@@ -42,20 +47,32 @@ class Evidence:
     problem: "Problem | None" = None
     backend = "auto"
     kind: str
+    is_clustered: bool
     covariances: dict[str, Covariance]  # those that are at hand
     description: Any
     labels: Any
     names: Any
     critical_point: Any
+    statistics: Any
+    sample: Any
+
+    @property
+    def extras(self) -> Extras:
+        """Results that only some fits have, each a dict of numbers and arrays. They are saved."""
+        return {}
 
     def covariance(self, kind: str | None) -> Covariance:
         """A covariance, of the default kind for None."""
-        kind = read_kind(kind, DEFAULT_KIND[self.kind])
+        kind = read_kind(kind, "cluster" if self.is_clustered else DEFAULT_KIND[self.kind])
         if kind not in self.covariances:
             self.covariances[kind] = self._covariance(kind)
         return self.covariances[kind]
 
     def _covariance(self, kind: str) -> Covariance:
+        raise NotImplementedError
+
+    def residuals(self) -> np.ndarray:
+        """Each row's, at the estimate."""
         raise NotImplementedError
 
 
@@ -135,18 +152,30 @@ class Fit(pickles.Pickled):
     @property
     def stderr(self) -> dict[str, Any]:
         """Standard errors by name: NaN for one that is not identifiable or is on a bound."""
-        return split(self._errors(None), self.shapes)
+        return split(self.evidence.covariance(None).errors, self.shapes)
 
-    def _errors(self, kind: str | None) -> np.ndarray:
-        return np.sqrt(np.maximum(self.evidence.covariance(kind).covariance.diagonal(), 0))
+    @property
+    def pvalues(self) -> dict[str, Any]:
+        """Two-sided p-values by name, for each entry being 0: NaN for one that has no error."""
+        return split(self._pvalues(None), self.shapes)
+
+    def _pvalues(self, kind: str | None) -> np.ndarray:
+        found = self.evidence.covariance(kind)
+        errors = np.where(np.array(found.notes) == "", found.errors, np.nan)
+        return delta.pvalues(self.x, errors, found.t_freedom)
+
+    @property
+    def statistics(self) -> dict[str, float]:
+        """Those that apply of rows, dof, chi2, reduced_chi2, r2, log_likelihood, aic and bic."""
+        return dict(self.evidence.statistics)
 
     def covariance(self, kind: str | None = None) -> np.ndarray:
         """Return the covariance of `x`.
 
         Parameters
         ----------
-        kind : {"information", "least squares", "sandwich"}, optional
-            By default the one that suits the class of the loss.
+        kind : {"information", "least squares", "sandwich", "cluster"}, optional
+            By default "cluster" if the fit has clusters, or else the one that suits the loss.
 
         Returns
         -------
@@ -154,8 +183,26 @@ class Fit(pickles.Pickled):
         """
         return self.evidence.covariance(kind).covariance.copy()
 
+    def correlation(self, kind: str | None = None) -> np.ndarray:
+        """Return the correlation matrix of `x`, with NaN for an entry that has no error.
+
+        Parameters
+        ----------
+        kind : str, optional
+            As for `covariance`.
+
+        Returns
+        -------
+        ndarray
+        """
+        found = self.evidence.covariance(kind)
+        errors = np.where(found.errors > 0, found.errors, np.nan)
+        matrix = np.clip(found.covariance / errors / errors[:, None], -1, 1)
+        np.fill_diagonal(matrix, np.sign(errors))
+        return np.asarray(matrix)
+
     def confidence_intervals(self, level: float = 0.95, kind: str | None = None) -> dict[str, Any]:
-        """Return Wald intervals, from Student's t for least squares and the normal otherwise.
+        """Return Wald intervals, from Student's t if the noise was estimated, else the normal.
 
         Parameters
         ----------
@@ -172,33 +219,9 @@ class Fit(pickles.Pickled):
         return {name: (lower[name], upper[name]) for name in lower}
 
     def _interval(self, level: float, kind: str | None) -> tuple[np.ndarray, np.ndarray]:
-        from scipy import special
-
-        if not (isinstance(level, float) and 0 < level < 1):
-            raise SymgdError(f"level must be between 0 and 1, as 0.95 is; not {level!r}.")
-        freedom, tail = self.evidence.covariance(kind).freedom, (1 + level) / 2
-        width = (
-            special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail)
-        ) * self._errors(kind)
+        found = self.evidence.covariance(kind)
+        width = delta.quantile(level, found.t_freedom) * found.errors
         return self.x - width, self.x + width
-
-    def _table(self, kind: str | None = None) -> tuple[dict[str, Any], str]:
-        """Columns with a row for each entry, and a word on the errors or on why there are none."""
-        kind = kind and read_kind(kind, "")
-        try:
-            covariance = self.evidence.covariance(kind)
-        except SymgdError as error:
-            return {"estimate": self.x}, f"No standard errors. {error}"
-        lower, upper = self._interval(0.95, kind)
-        columns = {
-            "estimate": self.x,
-            "stderr": self._errors(kind),
-            "lower": lower,
-            "upper": upper,
-            "note": covariance.notes,
-        }
-        caveat = "" if self.converged else " They are unreliable, as the fit has not converged."
-        return columns, f"Standard errors: {covariance.kind}; intervals: 95%.{caveat}"
 
     def to_frame(self, kind: str | None = None) -> Any:
         """Return a pandas DataFrame of estimates, standard errors and 95% intervals, by `names`.
@@ -208,8 +231,12 @@ class Fit(pickles.Pickled):
         kind : str, optional
             As for `covariance`.
         """
+        from symgd.inference.summary import columns_of
+
         pandas = import_extra("pandas", "pandas")
-        return pandas.DataFrame(self._table(kind)[0], pandas.Index(self.names, name="parameter"))
+        return pandas.DataFrame(
+            columns_of(self, kind)[0], pandas.Index(self.names, name="parameter")
+        )
 
     def summary(self, kind: str | None = None) -> str:
         """Return the model, the verdict and a table of the estimates, as text.
@@ -221,12 +248,12 @@ class Fit(pickles.Pickled):
         """
         from symgd.inference.summary import as_text
 
-        return as_text(self, *self._table(kind))
+        return as_text(self, kind)
 
     def _repr_html_(self) -> str:
         from symgd.inference.summary import as_html
 
-        return as_html(self, *self._table())
+        return as_html(self)
 
     def __repr__(self) -> str:
         shown = [f"{name}={_briefly(value)}" for name, value in list(self.params.items())[:8]]
@@ -248,9 +275,52 @@ class Fit(pickles.Pickled):
         ndarray
             With a leading axis of rows, if any of the data varies by row.
         """
-        from symgd.inference.predict import predict
+        return values_by_row(*self._fitted().bind(formula, data, "prediction"), self.x)
 
-        return predict(self, formula, data)
+    def _fitted(self) -> Fitted:
+        evidence, about = self.evidence, self.evidence.description
+        context = (
+            about["steps"],
+            about["constants"],
+            evidence.labels.columns,
+            evidence.labels.levels,
+        )
+        return Fitted(self.shapes, evidence.names, *context, evidence.backend)
+
+    def estimate(
+        self, formula: Any, data: Any = None, level: float = 0.95, kind: str | None = None
+    ) -> Estimate:
+        """Return a formula in the parameters, with its error and interval by the delta method.
+
+        Parameters
+        ----------
+        formula, data
+            As for `predict`. Text may name entries as the summary does, such as ``a[north]``.
+            With rows of data the intervals form a pointwise confidence band.
+        level : float
+        kind : str, optional
+            As for `covariance`.
+
+        Returns
+        -------
+        Estimate
+            With `value`, `stderr`, `lower` and `upper`. The last three are NaN for a quantity that
+            the data does not determine.
+        """
+        uncertainty, x = self.evidence.covariance(kind).uncertainty(), np.array([self.x], float)
+        found = estimates(self._fitted(), x, uncertainty, formula, data, level)
+        return Estimate(*(part[0] if part.ndim > 1 else float(part[0]) for part in found))
+
+    def residuals(self) -> np.ndarray:
+        """Return the residual of each row that was fitted, unweighted and not divided by `sigma`.
+
+        For a likelihood that is stated with ``~``, it is the response less the density's mean.
+
+        Returns
+        -------
+        ndarray
+        """
+        return self.evidence.residuals()
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the loss against the iteration, and return the matplotlib axes.

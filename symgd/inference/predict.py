@@ -1,58 +1,75 @@
 """Evaluate any formula for each row, at fitted parameters."""
 
-import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from symgd.compiler.graph.build import mul_all
 from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Statement
 from symgd.compiler.read.parser import parse
 from symgd.compiler.read.syntax import names_in
 from symgd.errors import SymgdError
-from symgd.inference.fit import Fit
 from symgd.runtime.binding import uses_dask
-from symgd.runtime.data.dataset import by_name
+from symgd.runtime.data.dataset import Dataset, Labels, by_name
 from symgd.runtime.data.index_check import check_indices
 from symgd.runtime.data.missing import without_missing
+from symgd.runtime.data.points import Shapes
 from symgd.runtime.data.reading import read_dataset
-from symgd.runtime.data.sizes import find_sizes, size_value
+from symgd.runtime.data.sizes import Sizes, find_sizes, size_value
 from symgd.runtime.evaluator import each_row
 
 
-def predict(fit: Fit, formula: Any, data: Any) -> np.ndarray:
+class Fitted(NamedTuple):
+    """What a new formula may use of a fit: its parameters, named steps, constants and labels."""
+
+    shapes: Shapes
+    names: list[str]
+    steps: Mapping[str, Any]
+    constants: Mapping[str, Any]
+    columns: dict[str, list[str]]
+    levels: dict[str, list[Any]]
+    backend: str
+
+    def bind(self, formula: Any, data: Any, kind: str = "function") -> tuple[Dataset, Sizes]:
+        """A formula on other data, whose columns and levels are matched to the fit's."""
+        if uses_dask(data):
+            raise SymgdError(
+                "predict and estimate return every row, so they take data in memory. Map them "
+                "over the chunks."
+            )
+        params = [Declaration(name, ("",) * len(shape)) for name, shape in self.shapes.items()]
+        formula = _with_steps(formula, self.steps)
+        statement = Statement(formula, params, per_row=True, backend=self.backend, kind=kind)
+        given, labels = {**self.constants, **by_name(data)}, Labels(self.columns, self.levels)
+        dataset = without_missing(read_dataset(statement, given, labels=labels), "refuse")
+        sizes = find_sizes(dataset, self.shapes)
+        check_indices(dataset, sizes)
+        return dataset, sizes
+
+
+def values_by_row(dataset: Dataset, sizes: Sizes, x: np.ndarray) -> np.ndarray:
     """The formula's value for each row. The items of a list lie along the last axis."""
-    if uses_dask(data):
-        raise SymgdError(
-            "predict returns every row, so it takes data in memory. Map it over the chunks."
-        )
-    evidence, about, shapes = fit.evidence, fit.evidence.description, fit.shapes
-    given = {**about["constants"], **by_name(data)}
-    params = [Declaration(name, ("",) * len(shape)) for name, shape in shapes.items()]
-    formula = _with_steps(formula, about["steps"])
-    statement = Statement(
-        formula, params, per_row=True, backend=evidence.backend, kind="prediction"
-    )
-    dataset = without_missing(read_dataset(statement, given, labels=evidence.labels), "refuse")
-    sizes = find_sizes(dataset, shapes)
-    check_indices(dataset, sizes)
     graphs = graphs_of(dataset.formula)
-    flat = each_row(graphs, dataset, sizes, np.ascontiguousarray(fit.x, float))
-    outputs = graphs.outputs
+    flat = each_row(graphs, dataset, sizes, np.ascontiguousarray(x, float))
+    lengths = [size_value(mul_all(output.shape), sizes) for output in graphs.outputs]
     if dataset.formula.in_parts:
-        outputs = outputs[: len(outputs) // 2]
+        lengths = lengths[: len(lengths) // 2]
         flat = np.column_stack(np.split(flat, 2)).view(complex).ravel()
-    entry_shapes = [[size_value(length, sizes) for length in output.shape] for output in outputs]
-    ends = np.cumsum([dataset.rows * math.prod(shape) for shape in entry_shapes])
-    parts = [part.reshape(dataset.rows, -1) for part in np.split(flat, ends[:-1])]
-    table = (
-        np.hstack(parts)
-        if dataset.formula.listed
-        else parts[0].reshape(dataset.rows, *entry_shapes[0])
-    )
-    return table if dataset.columns else table[0]
+    parts = np.split(flat, dataset.rows * np.cumsum(lengths[:-1], dtype=int))
+    tables = [part.reshape(dataset.rows, -1) for part in parts]
+    return shaped(np.hstack(tables) if len(tables) > 1 else tables[0], dataset, sizes)
+
+
+def shaped(table: np.ndarray, dataset: Dataset, sizes: Sizes) -> np.ndarray:
+    """Flat values by row, in the formula's shape; with no axis of rows unless the data has one."""
+    shape = [size_value(length, sizes) for length in dataset.formula.shape]
+    if dataset.formula.in_parts and dataset.formula.listed:
+        shape = [table.shape[-1]]
+    rows = [dataset.rows] * bool(dataset.columns)
+    return table.reshape((*table.shape[:-2], *rows, *shape))[()]
 
 
 def _with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:

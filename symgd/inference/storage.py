@@ -16,13 +16,16 @@ import numpy as np
 from symgd import limits
 from symgd.errors import SymgdError
 from symgd.inference.covariance import DEFAULT_KIND, KINDS, Covariance
-from symgd.inference.fit import Evidence, Fit, History, Optimum
+from symgd.inference.fit import Evidence, Extras, Fit, History, Optimum
+from symgd.inference.sample import Sample
+from symgd.inference.statistics import NAMES, as_stated
 from symgd.runtime.data.dataset import Labels
 from symgd.runtime.data.points import split
 
-FORMAT, VERSION = "symgd fit", 1
+FORMAT, VERSION = "symgd fit", 2
 _MOST_SAVED_COVARIANCE = 1_000  # parameters; beyond this it is saved only if already computed
 _TOO_LARGE = "The covariance was too large to save. Ask for it before saving."
+_NO_STATISTICS = "The statistics of so large a fit were not saved. Ask for them before saving."
 _WORDS = ("status", "message", "method", "reason")
 _COPIED = ("loss", *_WORDS, "dropped", "validation_loss", "chosen")
 _MOST_AXES = 16
@@ -45,8 +48,9 @@ def _plain(value: Any) -> Any:
 def to_document(fit: Fit) -> dict[str, Any]:
     """A fit in JSON's types."""
     evidence, refusal = fit.evidence, _TOO_LARGE
+    is_affordable = len(fit.x) <= _MOST_SAVED_COVARIANCE or isinstance(evidence, Stored)
     try:
-        if len(fit.x) <= _MOST_SAVED_COVARIANCE or isinstance(evidence, Stored):
+        if is_affordable:
             evidence.covariance(None)
     except SymgdError as error:
         refusal = str(error)
@@ -62,10 +66,27 @@ def to_document(fit: Fit) -> dict[str, Any]:
         "critical_point": evidence.critical_point,
         "history": fit.history._asdict(),
         "optima": [{"x": o.x, "loss": o.loss, "starts": o.starts} for o in fit.optima],
-        "covariances": [covariance._asdict() for covariance in evidence.covariances.values()],
+        "covariances": [
+            {key: value for key, value in covariance._asdict().items() if key != "rank"}
+            for covariance in evidence.covariances.values()
+        ],
         "no_covariance": refusal,
+        "extras": evidence.extras,
+        **_statistics(evidence, is_affordable or bool(evidence.covariances)),
     }
     return dict(_plain(document))
+
+
+def _statistics(evidence: Evidence, is_affordable: bool) -> dict[str, Any]:
+    """The statistics, with the digests of the data if they can be compared; or why not."""
+    statistics, sample, refusal = None, None, _NO_STATISTICS
+    try:
+        if is_affordable or "statistics" in vars(evidence):
+            statistics, refusal = evidence.statistics, ""
+            sample = evidence.sample._asdict() if "aic" in statistics else None
+    except SymgdError as error:
+        refusal = str(error)
+    return {"statistics": statistics, "sample": sample, "no_statistics": refusal}
 
 
 def _checked_path(path: Any) -> Path:
@@ -105,7 +126,8 @@ def load(path: str | os.PathLike[str]) -> Fit:
     Returns
     -------
     Fit
-        With its estimates, errors and history; it predicts and prints as the original did.
+        With its estimates, errors, statistics and history. It predicts, estimates and prints as
+        the original did.
     """
     source = _checked_path(path)
     try:
@@ -187,10 +209,37 @@ def _tuned(value: Any, axes: int = _MOST_AXES) -> Any:
     return [_tuned(item, axes - 1) for item in value] if type(value) is list else value
 
 
+def _or_none(form: Any, name: str) -> Callable[[Any], Any]:
+    """The form of an optional part. One that is added in this form needs no new version."""
+    return lambda value: None if value in (None, ...) else _read(value, form, name)
+
+
+def _number_or_array(value: Any) -> Any:
+    array = _array(value)
+    return array if array.ndim else float(array)
+
+
+def _named_statistics(value: Any) -> dict[str, float]:
+    found = _read(value, {str: _numbers()}, "statistics")
+    _require(found.keys() <= set(NAMES) and all(map(math.isfinite, found.values())))
+    _require("aic" not in found or found.keys() >= {"rows", "log_likelihood", "bic"})
+    return {name: as_stated(name, number) for name, number in found.items()}
+
+
 def _form(size: int) -> dict[str, Any]:
     """The form of a fit with so many parameters."""
     words, chosen = (_TEXT,) * size, {str: _tuned}
     covariance = {"covariance": _numbers(size, size), "notes": words, "freedom": _freedom}
+    covariance |= {
+        "root": _numbers(size, size, optional=True),
+        "flat": _numbers(size, None, optional=True),
+    }
+    sample = {
+        "response": _TEXT_OR_NONE,
+        "weights": _TEXT,
+        "sigma": _TEXT_OR_NONE,
+        "columns": {str: _TEXT},
+    }
     return {
         "model": {
             "kind": set(DEFAULT_KIND),
@@ -200,11 +249,13 @@ def _form(size: int) -> dict[str, Any]:
             "rows": _COUNT,
             "steps": {str: (_TEXT, [_TEXT])},
             "constants": {str: lambda value: _array(value).tolist()},
+            "sigma": {bool},
+            "clusters": _or_none(_COUNT, "clusters"),
         },
         "names": words,
         "columns": {str: [_TEXT]},
         "levels": {str: [_LEVEL]},
-        **dict.fromkeys((*_WORDS, "no_covariance"), _TEXT),
+        **dict.fromkeys((*_WORDS, "no_covariance", "no_statistics"), _TEXT),
         "loss": _numbers(),
         "dropped": _COUNT,
         "validation_loss": _numbers(optional=True),
@@ -218,6 +269,23 @@ def _form(size: int) -> dict[str, Any]:
         },
         "optima": [{"x": _numbers(size), "loss": _numbers(), "starts": _COUNT}],
         "covariances": [{"kind": set(KINDS), **covariance}],
+        "statistics": _or_none(_named_statistics, "statistics"),
+        "sample": _or_none(sample, "sample"),
+        "extras": _or_none({str: {str: _number_or_array}}, "extras"),
+    }
+
+
+def _from_version_1(document: dict[str, Any]) -> dict[str, Any]:
+    """The document with what version 2 added, all of it absent."""
+
+    def completed(part: Any, **added: Any) -> Any:
+        return part | added if type(part) is dict else part
+
+    covariances = _read(document.get("covariances"), [{dict}], "covariances")
+    return document | {
+        "model": completed(document.get("model"), sigma=False),
+        "covariances": [completed(each, root=None, flat=None) for each in covariances],
+        "no_statistics": "The fit was saved by an older symgd, without statistics. Fit again.",
     }
 
 
@@ -229,6 +297,36 @@ class Stored(Evidence):
         self.labels, self.names = Labels(fields["columns"], fields["levels"]), fields["names"]
         self.critical_point, self._refusal = fields["critical_point"], fields["no_covariance"]
         self.covariances = {each["kind"]: Covariance(**each) for each in fields["covariances"]}
+        self._statistics, self._sample = fields["statistics"], fields["sample"]
+        self._no_statistics = fields["no_statistics"]
+        self._extras = fields["extras"] or {}
+        self.is_clustered = self.description["clusters"] is not None
+
+    @property
+    def statistics(self) -> Any:
+        """Those that were saved."""
+        if self._statistics is None:
+            raise SymgdError(self._no_statistics)
+        return self._statistics
+
+    @property
+    def extras(self) -> Extras:
+        """Those that were saved."""
+        return self._extras
+
+    @property
+    def sample(self) -> Sample:
+        """The digests of the data."""
+        if self._sample is None:
+            raise SymgdError(self._no_statistics)
+        return Sample(**self._sample)
+
+    def residuals(self) -> np.ndarray:
+        """Refuse."""
+        raise SymgdError(
+            "A saved fit does not hold its data, so it has no residuals. Give the residual's "
+            "formula and the data to predict, or fit again."
+        )
 
     def _covariance(self, kind: str) -> Covariance:
         other = f"The {kind} covariance was not saved. Ask for it before saving the fit."
@@ -239,10 +337,11 @@ def from_document(document: Any) -> Fit:
     """The inverse of `to_document`."""
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise SymgdError("This is not a fit that symgd saved.")
-    if (version := _read(document.get("version"), _COUNT, "version")) != VERSION:
+    if (version := _read(document.get("version"), _COUNT, "version")) not in (1, VERSION):
         raise SymgdError(
             f"The fit has format version {version}; this symgd reads {VERSION}. Upgrade symgd."
         )
+    document = _from_version_1(document) if version == 1 else document
     shapes = _read(document.get("parameters"), _shapes, "parameters")
     x = _read(document.get("x"), _numbers(sum(map(math.prod, shapes.values()))), "x")
     fields = _read(document, _form(len(x)))

@@ -1,14 +1,18 @@
 """A fit as a table, in text and in HTML."""
 
-import html
 from typing import Any
 
 import numpy as np
 
+from symgd.errors import SymgdError
+from symgd.inference.covariance import read_kind
 from symgd.inference.digits import to_precision
 from symgd.inference.fit import Fit
+from symgd.inference.tables import html_table, text_table
 
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_CORRELATIONS = 200, 3
+_STRONG = 0.9  # a correlation at which either error would fall by over half with the other fixed
+_IN_A_LINE = 4  # statistics
 _ESTIMATES = ("estimate", "lower", "upper")
 _TITLES = {
     "loss": "Loss",
@@ -49,7 +53,7 @@ def _cell(title: str, value: Any, error: float) -> str:
         return value
     if title in _ESTIMATES:
         return to_precision(value, error)
-    return "-" if np.isnan(value) else f"{value:.7g}"
+    return "-" if np.isnan(value) else f"{value:.{3 if title == 'pvalue' else 7}g}"
 
 
 def _rows(fit: Fit, columns: dict[str, Any]) -> list[list[str]]:
@@ -65,25 +69,65 @@ def _rows(fit: Fit, columns: dict[str, Any]) -> list[list[str]]:
     return [["parameter", *columns], *rows, *more]
 
 
-def as_text(fit: Fit, columns: dict[str, Any], footnote: str) -> str:
-    """The summary for a terminal."""
-    rows = _rows(fit, columns)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
+def columns_of(fit: Fit, kind: str | None) -> tuple[dict[str, Any], str]:
+    """Columns with a row for each entry, and a word on the errors or on why there are none."""
+    kind = kind and read_kind(kind, "")
+    try:
+        covariance = fit.evidence.covariance(kind)
+    except SymgdError as error:
+        return {"estimate": fit.x}, f"No standard errors. {error}"
+    lower, upper = fit._interval(0.95, kind)
+    columns = {"estimate": fit.x, "stderr": covariance.errors, "lower": lower, "upper": upper}
+    about, words = fit.evidence.description, covariance.kind
+    if words == "cluster":
+        words = f"cluster-robust, {about['clusters']:,} clusters"
+    elif about["sigma"] and words != "sandwich":
+        words += ", from the given sigma"
+    caveat = "" if fit.converged else " They are unreliable, as the fit has not converged."
+    return columns | {
+        "note": covariance.notes
+    }, f"Standard errors: {words}; intervals: 95%.{caveat}"
+
+
+def _statistics(fit: Fit) -> list[str]:
+    """All but the rows, which the heading has."""
+    try:
+        found = {name: value for name, value in fit.statistics.items() if name != "rows"}
+    except SymgdError:
+        return []
+    told = [f"{name} = {value:.7g}" for name, value in found.items()]
+    return [", ".join(told[k : k + _IN_A_LINE]) for k in range(0, len(told), _IN_A_LINE)]
+
+
+def _correlations(fit: Fit, kind: str | None) -> list[str]:
+    matrix, names = np.triu(np.nan_to_num(fit.correlation(kind)), 1), fit.names
+    pairs = np.argwhere(abs(matrix) >= _STRONG)
+    strongest = pairs[np.argsort(-abs(matrix[tuple(pairs.T)]).round(9), kind="stable")]
+    told = [
+        f"{names[i]} and {names[j]} {matrix[i, j]:+.3f}" for i, j in strongest[:_MOST_CORRELATIONS]
     ]
-    return _Text("\n".join([*_heading(fit), "", *table, "", footnote]))
+    told += [f"{len(pairs) - len(told):,} more"] * (len(pairs) > len(told))
+    return [f"Strong correlations: {'; '.join(told)}."] * bool(told)
 
 
-def as_html(fit: Fit, columns: dict[str, Any], footnote: str) -> str:
-    """The summary for a notebook, with users' text escaped."""
+def _parts(fit: Fit, kind: str | None) -> tuple[list[str], list[list[str]], list[str]]:
+    """The lines above the table, its rows, and the lines below."""
+    columns, footnote = columns_of(fit, kind)
+    below = [*_statistics(fit), footnote]
+    if notes := columns.pop("note", None):
+        is_of_data = fit.evidence.kind != "function"
+        columns |= {"pvalue": fit._pvalues(kind)} if is_of_data else {}
+        columns["note"] = notes
+        below[-1:-1] = _correlations(fit, kind)
+    return _heading(fit), _rows(fit, columns), below
 
-    def tagged(tag: str, texts: list[str]) -> str:
-        return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
-    titles, *rows = _rows(fit, columns)
-    body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
-    table = f"<table><thead><tr>{tagged('th', titles)}</tr></thead><tbody>{body}</tbody></table>"
-    content = tagged("div", _heading(fit)) + table + tagged("div", [footnote])
-    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
+def as_text(fit: Fit, kind: str | None) -> str:
+    """The summary for a terminal."""
+    above, rows, below = _parts(fit, kind)
+    return _Text("\n".join([*above, "", *text_table(rows), "", *below]))
+
+
+def as_html(fit: Fit) -> str:
+    """The summary for a notebook."""
+    return html_table(*_parts(fit, None))

@@ -27,7 +27,7 @@ _CHUNK_COST = 1_500_000  # instructions: enough to repay waking a thread
 _FINE_CHUNKS, _MOST_CHUNKS = 32, 4096
 _LONGEST_CHUNK_COST = 300_000_000  # short enough for Ctrl-C to be seen soon
 _ROW_ALIGNMENT = 32
-_DISJOINT_MODES = ("each_row",)  # each row writes places of its own
+_DISJOINT_MODES = ("each_row", "each_jacobian")  # each row writes places of its own
 
 
 class Plan(NamedTuple):

@@ -95,6 +95,10 @@ class Problem:
         weights = self.dataset.columns.get(WEIGHT)
         return self.dataset.rows if weights is None else int(np.count_nonzero(weights))
 
+    def findings(self, search: Callable[[Dataset], Any]) -> list[Any]:
+        """What a search finds in each chunk of the rows. Here they are one chunk."""
+        return [search(self.dataset)]
+
     def first_finding(self, search: Callable[[Dataset], Found | None]) -> Found | None:
         """The first thing that a search finds, wherever the rows are."""
         return search(self.dataset)

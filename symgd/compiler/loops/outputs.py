@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from symgd.compiler.differentiate.terms import Layout, Term
+from symgd.compiler.differentiate.terms import Layout, Place, Term
 from symgd.compiler.graph.build import ROW, in_order, load, mul_all
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node
 from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, OUT, capacity, flatten
@@ -36,6 +36,12 @@ class Result:
             self._add(flatten(indices, lengths), term.value, term.axes)
         self.length = self.length + mul_all(lengths)
         return self
+
+    def dense_by_row(self, terms: Sequence[Term], *layouts: Layout) -> "Result":
+        """As `dense`, with one array for each row of the data."""
+        row = Place(0, (FIRST_ROW + ROW,))
+        placed = [Term((row, *term.places), term.value) for term in terms]
+        return self.dense(placed, Layout([(ALL_ROWS,)]), *layouts)
 
     def per_row(self, values: Sequence[tuple[Node, tuple[Node, ...]]]) -> "Result":
         """Add, one after the other, each value at every point of its axes, which may hold `ROW`."""

@@ -34,12 +34,17 @@ class Requirement:
 
 @dataclass
 class Demands:
-    """What a formula asks of the data, the bounds of parameters' entries, and tables' names."""
+    """What a formula asks of the data, the bounds of parameters' entries, and tables' names.
+
+    `responses` are the left of each `~`; `residuals` are given unless the outputs are those.
+    """
 
     params: Collection[str] = ()
     requirements: list[Requirement] = field(default_factory=list)
     bounds: dict[Node, tuple[float, float]] = field(default_factory=dict)
     tabulated: set[str] = field(default_factory=set)
+    responses: list[Tensor] = field(default_factory=list)
+    residuals: list[Tensor] = field(default_factory=list)
 
     def is_fitted(self, node: Node) -> bool:
         """Whether a node depends on a parameter."""
@@ -80,9 +85,12 @@ class Relation:
     def lower(self, parts: Sequence[Tensor], arrays: Tensors, demands: Demands) -> Tensor:
         """The residual or the log-density, from the response and the model or the operands."""
         parts = [Tensor(as_number(part.node), part.axes) for part in parts]
+        demands.responses.append(parts[0])
         if self.density is None:
             return arrays.elementwise(Node.__sub__, *parts)
-        entries = arrays.elementwise(partial(self._entry, DENSITIES[self.density], demands), *parts)
+        density = DENSITIES[self.density]
+        entries = arrays.elementwise(partial(self._entry, density, demands), *parts)
+        demands.residuals.append(arrays.elementwise(density.residual, *parts))
         if entries.rank > parts[0].rank:
             raise ShapeError(
                 f"{self.model!r} has more axes than {self.response!r}, which it would count "
