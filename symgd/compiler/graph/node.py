@@ -133,8 +133,8 @@ def _digest(attr: Any) -> int:
         return attr.digest
     if isinstance(attr, tuple):
         return hash(tuple(_digest(part) for part in attr))
-    if isinstance(attr, Fraction):
-        return hash((attr.numerator, attr.denominator, attr.numerator < 0))
+    if isinstance(attr, Fraction):  # Python gives -1 and -2 one hash
+        return hash((abs(attr.numerator), attr.denominator, attr.numerator < 0))
     return _text_digest(str(getattr(attr, "name", attr)))
 
 
