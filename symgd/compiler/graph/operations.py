@@ -31,6 +31,9 @@ class Statements(Protocol):
     def assign(self, values: Mapping[Node, Node]) -> None:
         """Change entries of buffers, at every point of their axes."""
 
+    def readers(self, node: Node) -> set[str]:
+        """The names of the operations that have a node as an operand."""
+
     def in_order(self, length: Node) -> AbstractContextManager[Node]:
         """A loop around the statements that are made meanwhile. It gives its counter."""
 
@@ -144,7 +147,7 @@ class Operation:
         return run.in_place_of(node, self.rewritten(node, self.formula))
 
     def precise_value(self, node: Node, run: Any) -> Any:
-        """The same in mpmath's arithmetic, where `run` is a `checking.precise.Precise`."""
+        """The same in mpmath's arithmetic, where `run` is a `runtime.precise.Precise`."""
         if self.precise:
             return run.entrywise(node, self.precise)
         defined = self.rewritten(node, self.definition, self.textbook, self.formula)

@@ -60,7 +60,7 @@ def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | Non
     """
     stages = [_expanded(outputs, target) for outputs in stages]
     nodes = topological(output.value for outputs in stages for output in outputs)
-    is_cut, lowering = len(nodes) > target.longest_function, _Lowering(target)
+    is_cut, lowering = len(nodes) > target.longest_function, _Lowering(target, nodes)
     if unset is not None:
         first, is_whole = _as_assignments(stages[0], unset)
         lowering.body += [] if is_whole else [Fill(unset, 0.0)]
@@ -102,8 +102,8 @@ class _Item(NamedTuple):
 class _Lowering:
     """Builds the statements. It is also the `Statements` that an operation lowers itself with."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, nodes: Sequence[Node]) -> None:
+        self.target, self.nodes = target, nodes
         self.body: list[Statement] = []
         self.buffers: list[Buffer] = []
         self._before_pass = self.body
@@ -130,6 +130,10 @@ class _Lowering:
         pairs = zip(values, self.target.expand(list(values.values())), strict=True)
         items = [_Item(value, place.axes, None, place) for place, value in pairs]
         self._nest(items[0].kept, items)
+
+    def readers(self, node: Node) -> set[str]:
+        """The names of the operations that have a node as an operand."""
+        return {reader.op for reader in self.nodes if node in reader.args}
 
     @contextmanager
     def in_order(self, length: Node) -> Iterator[Node]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 
 from symgd.compiler.graph.build import axes_for, call, extent, in_order
-from symgd.compiler.graph.elimination import eliminate
+from symgd.compiler.graph.elimination import NEARLY_ZERO, eliminate
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.linear import accumulate, plus, times, total
 from symgd.compiler.graph.node import ONE, ZERO, Node
@@ -36,7 +38,7 @@ class Matrix(Operation):
 
 
 def _from_elimination(code: Any, node: Node, eliminated: Any, *entry: Node) -> Any:
-    return getattr(eliminated, node.op)(*entry)
+    return eliminated.read(node.op, *entry)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,8 +84,8 @@ class MatrixFunction(Operation):
         summed = node.axes - square.axes - sweep.kept
         share = ZERO
         for first, second in self.slope(*entry, *node.args):
-            partial = total(times(adjoint, first), summed - second.axes)
-            share = plus(share, total(times(partial, second), summed & second.axes))
+            inner = total(times(adjoint, first), summed - second.axes)
+            share = plus(share, total(times(inner, second), summed & second.axes))
         sweep.give(square, substitute(share, dict(zip(entry, square.attr, strict=True))))
 
     def push_forward(self, node: Node, sweep: Any) -> Any:
@@ -99,24 +101,67 @@ class MatrixFunction(Operation):
         return result
 
 
-def _inverse(stack: Any, adjugate: bool = False) -> Any:
-    """By singular values, which give the adjugate of a singular matrix too."""
-    usable = np.isfinite(stack).all(axis=(-2, -1), keepdims=True)
-    left, values, right = np.linalg.svd(np.where(usable, stack, 0))
-    weights = 1 / values
-    if adjugate:
-        others = np.where(np.eye(values.shape[-1], dtype=bool), 1, values[..., None, :])
-        weights = others.prod(axis=-1) * np.sign(np.linalg.det(left @ right))[..., None]
-    return np.where(usable, (right.mT * weights[..., None, :]) @ left.mT, np.nan)
+def _by_singular_values(weigh: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
+    """A function that is like the inverse, with weights for the reciprocal singular values."""
+
+    def compute(stack: Any) -> Any:
+        usable = np.isfinite(stack).all(axis=(-2, -1), keepdims=True)
+        left, values, right = np.linalg.svd(np.where(usable, stack, 0))
+        weights = weigh(values, np.sign(np.linalg.det(left @ right))[..., None])
+        return np.where(usable, (right.mT * weights[..., None, :]) @ left.mT, np.nan)
+
+    return compute
 
 
-def _inverse_slope(row: Node, column: Node, square: Node, i: Node, j: Node) -> Products:
-    return [(-call("inverse", square, i, row), call("inverse", square, column, j))]
+def _others(values: Any, sign: Any) -> Any:
+    """The adjugate's weights: for each value, the product of the others."""
+    return sign * np.where(np.eye(values.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
+
+
+def _lifted(values: Any) -> tuple[Any, Any]:
+    """The values with a stand-in for a zero in the last place but one; and which are not last."""
+    places, largest = np.arange(values.shape[-1])[::-1], values[..., :1]
+    least = NEARLY_ZERO * np.where(largest > 0, largest, 1)
+    return np.where(places == 1, np.maximum(values, least), values), places > 0
+
+
+def _leading_weights(values: Any, sign: Any) -> Any:
+    values, is_leading = _lifted(values)
+    return np.where(is_leading & (values > 0), 1 / values, 0)
+
+
+def _half_weights(values: Any, sign: Any) -> Any:
+    values, is_leading = _lifted(values)
+    return _others(values, sign) / np.where(is_leading, 2, 1)
+
+
+def _inverse_slope(name: str) -> Callable[..., Products]:
+    return lambda r, c, square, i, j: [(-call(name, square, i, r), call(name, square, c, j))]
 
 
 def _adjugate_slope(row: Node, column: Node, square: Node, i: Node, j: Node) -> Products:
-    through = -call("adjugate", square, i, row), call("inverse", square, column, j)
-    return [through, (call("adjugate", square, i, j), call("inverse", square, column, row))]
+    """The textbook's det(A) (inv[i, j] inv[c, r] - inv[i, r] inv[c, j]) cancels as A nears
+    singularity. The square of the last pivot's part of the inverse drops out of it exactly, and
+    what remains is products of B, the inverse without that part, and adj(A) - det(A) B/2.
+    """
+    return [
+        (sign * call(first, square, i, a), call(second, square, column, b))
+        for first, second in permutations(("half_adjugate", "leading_inverse"))
+        for sign, a, b in ((1, j, row), (-1, row, j))
+    ]
+
+
+def _half_adjugate_slope(row: Node, column: Node, square: Node, i: Node, j: Node) -> Products:
+    ((first, second),) = _inverse_slope("leading_inverse")(row, column, square, i, j)
+    return [
+        *_adjugate_slope(row, column, square, i, j),
+        (-call("leading_inverse", square, i, j) / 2, call("adjugate", square, column, row)),
+        (-call("det", square) / 2 * first, second),
+    ]
+
+
+def _det_times_inverse(square: Node, *at: Node) -> Node:
+    return call("det", square) * call("inverse", square, *at)
 
 
 register(
@@ -135,12 +180,22 @@ register(
         definition=lambda square: call("log_abs", call("det", square)),
     ),
     MatrixFunction(
-        "inverse", _inverse_slope, arity=3, called=("inv", "Inverse"), compute=_inverse,
+        "inverse", _inverse_slope("inverse"), arity=3, called=("inv", "Inverse"),
+        compute=_by_singular_values(lambda values, sign: 1 / values),
         precise=lambda mp, square, det: (square**-1).tolist() if det else mp.nan,
         spelling=lambda s, square, *at: s.element(s.checked("Inverse", square), *at),
     ),
     MatrixFunction(
-        "adjugate", _adjugate_slope, arity=3, compute=lambda stack: _inverse(stack, adjugate=True),
-        textbook=lambda square, *at: call("det", square) * call("inverse", square, *at),
+        "adjugate", _adjugate_slope, arity=3, compute=_by_singular_values(_others),
+        textbook=_det_times_inverse,
+    ),
+    # The two parts of the adjugate's slope. Any pair that stands in that relation gives the same.
+    MatrixFunction(
+        "leading_inverse", _inverse_slope("leading_inverse"), arity=3,
+        compute=_by_singular_values(_leading_weights), textbook=partial(call, "inverse"),
+    ),
+    MatrixFunction(
+        "half_adjugate", _half_adjugate_slope, arity=3, compute=_by_singular_values(_half_weights),
+        textbook=lambda square, *at: _det_times_inverse(square, *at) / 2,
     ),
 )  # fmt: skip

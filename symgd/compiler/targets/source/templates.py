@@ -16,6 +16,26 @@ def NAME(index, length):
     return length - 1 if index >= length else int(index) if index > 0 else 0''',
 }
 
+_OTHERS = """\
+    w = np.where(np.eye(a.shape[-1], dtype=bool), 1.0, s[..., None, :]).prod(axis=-1)
+    w *= np.sign(np.linalg.det(u @ vt))[..., None]
+"""
+_LIFTED = """\
+    place, least = np.arange(a.shape[-1])[::-1], np.where(s[..., :1] > 0.0, s[..., :1], 1.0)
+    s = np.where(place == 1, np.maximum(s, 2.0**-200 * least), s)  # the stand-in cancels out
+"""
+
+
+def _by_singular_values(summary: str, weights: str) -> str:
+    return f'''\
+def NAME(a):
+    """{summary}"""
+    finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
+    u, s, vt = np.linalg.svd(np.where(finite, a, 0.0))
+{weights}\
+    return np.where(finite, np.einsum("...ki,...k,...jk->...ij", vt, w, u), np.nan)'''
+
+
 NUMPY = {
     "clip": '''\
 def NAME(index, length):
@@ -26,14 +46,17 @@ def NAME(a):
     """The inverse of each matrix in a stack, or NaN where there is none."""
     singular = ~np.isfinite(np.linalg.slogdet(a)[1])[..., None, None]
     return np.where(singular, np.nan, np.linalg.inv(np.where(singular, np.eye(a.shape[-1]), a)))''',
-    "adjugate": '''\
-def NAME(a):
-    """The adjugate of each matrix in a stack, singular or not."""
-    finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
-    u, s, vt = np.linalg.svd(np.where(finite, a, 0.0))
-    others = np.where(np.eye(a.shape[-1], dtype=bool), 1.0, s[..., None, :]).prod(axis=-1)
-    signed = others * np.sign(np.linalg.det(u @ vt))[..., None]
-    return np.where(finite, np.einsum("...ki,...k,...jk->...ij", vt, signed, u), np.nan)''',
+    "adjugate": _by_singular_values(
+        "The adjugate of each matrix in a stack, singular or not.", _OTHERS
+    ),
+    "leading_inverse": _by_singular_values(
+        "The inverse of each matrix in a stack, without its smallest singular value's part.",
+        _LIFTED + "    w = np.where((place > 0) & (s > 0.0), 1.0 / s, 0.0)\n",
+    ),
+    "half_adjugate": _by_singular_values(
+        "The adjugate, with all but the smallest singular value's part halved.",
+        _LIFTED + _OTHERS + "    w /= np.where(place > 0, 2.0, 1.0)\n",
+    ),
     "lambertw": '''\
 def NAME(x, branch):
     """Lambert's W where it is real, and NaN elsewhere."""
