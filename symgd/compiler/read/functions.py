@@ -85,7 +85,7 @@ _SYNONYMS = {
 # Functions that are formulas in those of the table, or that check or complete their operands.
 _COMPOSED: dict[str, Callable[..., Node]] = {
     **{name: _reciprocal(op) for name, op in _RECIPROCALS.items()},
-    **{f"a{name}": _of_reciprocal(f"a{op}") for name, op in _RECIPROCALS.items()},
+    **{f"a{name}": _of_reciprocal(f"a{op}") for name, op in _RECIPROCALS.items() if op != "tan"},
     "log": _log,
     "log2": lambda x: _log(x, const(2)),
     "log10": lambda x: _log(x, const(10)),

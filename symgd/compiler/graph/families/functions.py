@@ -104,7 +104,7 @@ def _abs(x: Node) -> Node:
 
 
 def _can_overflow(node: Node, depth: int = _NEAREST) -> bool:
-    through = node.args if depth and node.operation.rational else ()
+    through = node.args if depth and (node.operation.rational or node.op == "held") else ()
     return node.operation.overflows or any(_can_overflow(arg, depth - 1) for arg in through)
 
 
@@ -180,6 +180,8 @@ register(
     _arc("acos", lambda x: -(((1 - x) * (1 + x)) ** -0.5), sign=NONNEGATIVE, integrable=True),
     _arc("atan", lambda x: 1 / (1 + x**2), sign=_same, finite=True, precise_limit=inf,
          difference=differences.atan, parity=-1),
+    _known("acot", lambda x: -1 / (1 + x**2), numpy="", libm="", finite=True, precise_limit=inf,
+           formula=lambda x: select(eq(x, 0), PI / 2, call("atan", 1 / x)), switch=lambda x: x),
     _arc("atan2", _atan2_slopes, arity=2, precise_limit=inf),
     _known("sinh", lambda x: call("cosh", x), sign=_same, finite=True,
            difference=differences.wave("cosh", "sinh"), parity=-1),
