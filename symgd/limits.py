@@ -8,3 +8,5 @@ GRAPH_NODES = 500_000
 NUMBER_BITS = 33_220  # 10,000 decimal digits
 ARRAY_ENTRIES = 2**31 - 1
 DENSE_ENTRIES = 2**30
+PRECISE_ROWS = 100  # that one call computes again in high precision
+PRECISE_OPERATIONS = 20_000  # in one evaluation of all those rows

@@ -101,7 +101,7 @@ def test_error_only_in_a_tail():
 
 def test_lost_digits_are_mentioned_but_are_no_failure():
     report = sg.check(
-        "a**2", "a", gradient="2*a + (exp(a) + sin(a))**2 - exp(2*a) - sin(a)*(2*exp(a) + sin(a))"
+        "a**2", "a", gradient="2*a + sin(a + 1e12) - sin(a)*cos(1e12) - cos(a)*sin(1e12)"
     )
     assert report.ok, report
     assert "rounding or overflow" in str(report)
@@ -206,3 +206,35 @@ def test_convexity_unknown():
 def test_refusals(arguments, message):
     with pytest.raises(sg.SymgdError, match=message):
         sg.check("a*b*log(t)", "a b", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("formula", "at"),
+    [
+        ("abs(x) + max(x, y)", {"x": 0, "y": 0}),
+        ("x**1.5 + y", {"x": 0, "y": 2}),
+        ("(1 if x == 0 else 2)*y", {"x": 0, "y": 2}),
+        ("(x - 0.1)**2 + (x - 0.2)**2 + (x + 0.3)**2 + 1e9*(3*y - 1)**2", {"x": 0, "y": 1 / 3}),
+    ],
+)
+def test_kinks_jumps_and_optima_at_the_given_point_are_no_failure(formula, at):
+    assert failed(sg.check(formula, "x y", at)) == set()
+
+
+@pytest.mark.parametrize("wrong", [0.0, 2.0, np.nan])
+def test_a_hessian_that_is_wrong_only_at_the_given_point_is_caught(monkeypatch, wrong):
+    right = Function.hessian
+
+    def hessian(self, at, data=None):
+        return right(self, at, data) if at["x"] else np.array([[1, wrong], [wrong, 2]])
+
+    monkeypatch.setattr(Function, "hessian", hessian)
+    report = sg.check("exp(x) + x*y + y**2", "x y", {"x": 0, "y": 1})
+    assert not report.ok
+    assert f"the second derivative in x and y is {wrong:g}, not 1, at the given" in str(report)
+
+
+def test_digits_lost_at_the_given_point_are_a_failure():
+    rounded = "(gamma(x + 1) - x*gamma(x)) + 1e-13"
+    assert sg.check("1e-13*x", "x", gradient=rounded).ok
+    assert "not 1e-13, at the given" in str(sg.check("1e-13*x", "x", {"x": 6.3}, gradient=rounded))

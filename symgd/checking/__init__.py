@@ -7,9 +7,10 @@ import numpy as np
 
 from symgd.checking import accuracy, rules
 from symgd.checking.convexity import convexity
+from symgd.checking.given_point import fault_at
 from symgd.checking.kinks import kinks
-from symgd.checking.report import Report
-from symgd.checking.sampling import Sampler
+from symgd.checking.report import Report, Result
+from symgd.checking.sampling import Sample, Sampler
 from symgd.checking.subject import MOST_DENSE, Subject, Written
 
 _POINTS = 3
@@ -26,7 +27,7 @@ def check(f: Any, wrt: Any, data: Any = None, *, gradient: Any = None) -> Report
     wrt : symbol, list of symbols or names, or text such as "W[k,p] b[k]"
     data : mapping, optional
         Values of the other symbols, and sizes. Those left out get sample values. A value for a
-        symbol of `wrt` says where to check.
+        symbol of `wrt` says where to check: at that very point, and around it.
     gradient : SymPy expression, text, or a list of them, optional
         A hand-written gradient to test in place of ours, shaped as `gradient` returns it.
 
@@ -48,7 +49,7 @@ def _report(subject: Subject, rng: np.random.Generator) -> Report:
     far = islice(sampler.tails(samples), 1 if is_large else None)
     probes = [accuracy.Probe(subject, sampler, sample) for sample in samples]
     results = [
-        accuracy.values(probes),
+        _with_given_point(accuracy.values(probes), subject, sampler, samples[0]),
         accuracy.tails([accuracy.Probe(subject, sampler, point, tail=True) for point in far]),
         accuracy.taylor(probes, order=2),
         accuracy.taylor(probes, order=3),
@@ -56,3 +57,11 @@ def _report(subject: Subject, rng: np.random.Generator) -> Report:
     ]
     verdict = convexity(subject, sampler, samples)
     return Report(tuple(results), kinks(subject.formula), verdict, tuple(sampler.notes))
+
+
+def _with_given_point(result: Result, subject: Subject, sampler: Sampler, near: Sample) -> Result:
+    """The samples lie a hair away from the user's point, so that is tested by itself."""
+    if not result.ok or sampler.given.keys().isdisjoint(subject.calculus.names):
+        return result
+    fault = fault_at(accuracy.Probe(subject, sampler, near | sampler.given))
+    return Result(result.name, False, fault) if fault else result

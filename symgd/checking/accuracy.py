@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from symgd.checking.plain import Jolted, Plain
-from symgd.checking.precise import Precise, context
 from symgd.checking.report import Result
 from symgd.checking.sampling import Sample, Sampler
 from symgd.checking.subject import MOST_DENSE, Subject
 from symgd.compiler.graph.walk import topological
+from symgd.runtime.precise import Precise, context
 
 TOLERANCE = 1e-9
 _MOST_ENTRIES = 12

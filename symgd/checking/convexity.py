@@ -9,7 +9,6 @@ import numpy as np
 from symgd.checking.accuracy import describe_sample, floats
 from symgd.checking.curvature import Shapes
 from symgd.checking.plain import Plain
-from symgd.checking.precise import Precise
 from symgd.checking.report import Convexity
 from symgd.checking.sampling import Sample, Sampler
 from symgd.checking.subject import MOST_DENSE, Subject
@@ -20,6 +19,7 @@ from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.operations import TRUTH
 from symgd.compiler.graph.walk import dependents, topological
 from symgd.compiler.targets.sympy.tidy import tidy
+from symgd.runtime.precise import Precise
 
 _CHORDS = 60
 _MOST_EXACT = 30

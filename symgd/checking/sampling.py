@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from symgd.checking.precise import Precise
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.indices import clip_indices, index_range, indexed_lengths
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.formula import Formula
 from symgd.errors import SymgdError, listing
+from symgd.runtime.precise import Precise
 
 # The value of every symbol and size, by name.
 Sample = dict[str, Any]

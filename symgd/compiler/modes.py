@@ -1,10 +1,11 @@
 """What each kernel of a formula computes. Results are flat, with their parts end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from symgd.compiler.differentiate import forward
+from symgd.compiler.differentiate.held import with_held
 from symgd.compiler.differentiate.terms import Calculus, Layout, Place, Term, values, weighted_sum
 from symgd.compiler.graph import build
 from symgd.compiler.graph.build import ROW, ROW_COUNT, TRUE, both, extent, when
@@ -83,6 +84,13 @@ class Modes:
             per_row = self.calculus.hessian(self._weighted(self.outputs[0].node), per_row=True)
             return [_of_all_rows(term) for term in per_row]
         return self.calculus.hessian(self.totals[0].node)
+
+    def guarded(self, products: bool = True) -> "Modes":
+        """The same kernels, in which what the data holds at 0 or infinity has the slope 0."""
+        tensors, count = (*self.outputs, *self.residuals), len(self.outputs)
+        roots = with_held([tensor.node for tensor in tensors], self.calculus.names, products)
+        new = tuple(Tensor(node, tensor.axes) for node, tensor in zip(roots, tensors, strict=True))
+        return replace(self, outputs=new[:count], residuals=new[count:])
 
     def _weighted(self, node: Node) -> Node:
         """A row of weight 0 does not count, even if its loss is not finite."""

@@ -62,12 +62,16 @@ class SharedObjective(Objective):
         batch = Batch(task, self.problems, self.scales, self.options.threads)
         ends = batch.solve(runs.x, runs.problem, self.progress, limits=limits)
         self.interruptions += filter(None, [batch.interrupts.error])
+        steep = (ends["status"] == state.BAD_START) & np.isfinite(ends["first_loss"])
         runs.stop[:] = np.where(ends["status"] == state.STOPPED, state.RUNNING, ends["status"])
         runs.loss[:] = np.where(runs.stop == state.RUNNING, np.nan, ends["loss"])
         runs.singular[:] = ends["singular"]
         runs.point[:] = np.where(ends["certified"], MINIMUM, UNJUDGED)
         runs.iterations += ends["iterations"].astype(int)
         np.copyto(runs.first_loss, ends["first_loss"], where=np.isnan(runs.first_loss))
+        if steep.any() and not self.interruptions and task.evaluator.guard():
+            for part in runs.parts(steep):
+                self.minimise(task, part, limits[steep])
 
     def _minimise_within(
         self, task: Task, x: np.ndarray, problems: np.ndarray, boxes: np.ndarray

@@ -10,6 +10,7 @@ from symgd.compiler.graph.build import CONDITIONS, in_order
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.origin import origin
 from symgd.compiler.graph.rows import WEIGHT, by_rows
 from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.graphs import Graphs
@@ -70,7 +71,7 @@ def _culprit(
     interpreter, (root,) = Interpreter(values), by_rows([root], dataset.columns)
     where = f", in row {dataset.first_row + row}" if dataset.columns and row is not None else ""
     if not np.isfinite(interpreter(root)).all():
-        node = _origin(root, interpreter)
+        node = origin(root, interpreter)
         return f"The {what} is not finite at the start{where}: {_account(node, interpreter)}."
     steep = _steep_node(root, interpreter, params)
     cause = f": {describe(steep)} has no finite slope there" if steep else ""
@@ -86,20 +87,6 @@ def _first_bad_row(evaluator: Evaluator, x: np.ndarray) -> int | None:
         middle = (start + stop) // 2
         start, stop = (start, middle) if is_bad(start, middle) else (middle, stop)
     return start if is_bad(start, stop) else None
-
-
-def _origin(node: Node, interpreter: Interpreter) -> Node:
-    """Follow the trouble down, through the branches taken, to where it begins."""
-    while True:
-        operands = [arg for arg in node.args if arg.op not in CONDITIONS]
-        if node.op in ("select", "when") and np.size(taken := interpreter(node.args[0])) == 1:
-            operands = operands[:1] if np.all(taken) else operands[1:]
-        bad = [
-            arg for arg in operands if arg.op != "const" and not np.isfinite(interpreter(arg)).all()
-        ]
-        if not bad:
-            return node
-        node = bad[0]
 
 
 def _account(node: Node, interpreter: Interpreter) -> str:

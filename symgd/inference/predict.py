@@ -53,7 +53,7 @@ class Fitted(NamedTuple):
 def values_by_row(dataset: Dataset, sizes: Sizes, x: np.ndarray) -> np.ndarray:
     """The formula's value for each row. The items of a list lie along the last axis."""
     graphs = graphs_of(dataset.formula)
-    flat = each_row(graphs, dataset, sizes, np.ascontiguousarray(x, float))
+    flat = each_row(graphs, dataset, sizes, np.ascontiguousarray(x, float), takes_limits=True)
     lengths = [size_value(mul_all(output.shape), sizes) for output in graphs.outputs]
     if dataset.formula.in_parts:
         lengths = lengths[: len(lengths) // 2]

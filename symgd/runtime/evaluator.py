@@ -19,7 +19,7 @@ from symgd.runtime.data.index_check import IndexWatch
 from symgd.runtime.data.sizes import Sizes, shapes_at, size_value
 from symgd.runtime.data.values import is_sparse
 from symgd.runtime.frame import Frame, address_of
-from symgd.runtime.kernel import Kernel
+from symgd.runtime.kernel import NO_MEMORY, Kernel
 from symgd.runtime.program import program_for
 from symgd.runtime.threads import run_tasks, thread_count
 
@@ -28,6 +28,7 @@ _FINE_CHUNKS, _MOST_CHUNKS = 32, 4096
 _LONGEST_CHUNK_COST = 300_000_000  # short enough for Ctrl-C to be seen soon
 _ROW_ALIGNMENT = 32
 _DISJOINT_MODES = ("each_row", "each_jacobian")  # each row writes places of its own
+_WITH_VALUE = ("value", "gradient", "hessian", "diagonal", "normal", "whitened")  # it comes first
 
 
 class Plan(NamedTuple):
@@ -54,6 +55,8 @@ class Evaluator:
     ----------
     size, shapes : the length of a flat point, and each parameter's shape by name.
     is_local : whether the rows are in this process, so that there is a `frame` for the kernels.
+    takes_limits : whether rows that are not finite are computed again, in high precision.
+    stated : the graphs before any part of them was computed ahead.
     """
 
     is_local = True
@@ -82,6 +85,7 @@ class Evaluator:
         self.plans: dict[str, Plan] = {}
         self._is_bare = self.scale == 1 and self.penalty is None
         self._patterns: dict[str, Any] = {}
+        self.stated, self.takes_limits, self._is_guarded = graphs, False, False
 
     @cached_property
     def value_shape(self) -> tuple[int, ...]:
@@ -129,11 +133,44 @@ class Evaluator:
         kernel, length, _, bounds = self.plans.get(mode) or self.plan(mode)
         if len(bounds) == 2:
             out = np.zeros(length)
-            if kernel.on_arrays(self.frame.words, x, x if v is None else v, out):
+            trouble = kernel.on_arrays(self.frame.words, x, x if v is None else v, out)
+            if trouble == NO_MEMORY:
                 raise out_of_memory()
         else:
             out = self._in_chunks(mode, x, v)
+            trouble = not np.isfinite(out).all()
+        if trouble:
+            if _may_need_guards(mode, out) and self.guard():
+                return self.run(mode, x, v)
+            out = self._with_limits(mode, x, v, out)
         return out if self._is_bare else self._completed(out, mode, x, v)
+
+    def guard(self) -> bool:
+        """Change to kernels that allow for 0 and infinity in the data. Says whether they differ."""
+        if self._is_guarded:
+            return False
+        plain = self.program
+        self.program = program_for(plain.modes.guarded(), plain.backend)
+        self.plans, self._patterns, self._is_guarded = {}, {}, True
+        return self.program is not plain
+
+    def adapt(self, mode: str, x: np.ndarray) -> bool:
+        """Take up guards or limits if a solver needs them to start at x. Says whether it does."""
+        if self.takes_limits:
+            return False
+        program = self.program
+        if np.isfinite(self.run(mode, x)).all():
+            return self.program is not program
+        self.takes_limits = True
+        self.takes_limits = bool(np.isfinite(self.run(mode, x)).all())
+        return self.takes_limits or self.program is not program
+
+    def _with_limits(self, mode: str, x: np.ndarray, v: Any, out: np.ndarray) -> np.ndarray:
+        if not self.takes_limits:
+            return out
+        from symgd.runtime.recompute import recomputed
+
+        return recomputed(self, mode, x, v, out)
 
     def _completed(self, out: np.ndarray, mode: str, x: np.ndarray, v: Any) -> np.ndarray:
         out *= self.scale
@@ -157,12 +194,14 @@ class Evaluator:
         with np.errstate(all="ignore"):
             return parts[0] if shared else np.add.reduce(parts, axis=0)
 
-    def run_rows(self, mode: str, x: np.ndarray, start: int, stop: int) -> np.ndarray:
+    def run_rows(
+        self, mode: str, x: np.ndarray, start: int, stop: int, v: np.ndarray | None = None
+    ) -> np.ndarray:
         """A mode's bare result for a range of rows."""
         kernel, length, *_ = self.plan(mode)
         out = np.zeros(length)
-        at = address_of(x)
-        if kernel.on_addresses(self.frame.address, at, at, address_of(out), start, stop, 0, 0):
+        arrays = map(address_of, (x, x if v is None else v, out))
+        if kernel.on_addresses(self.frame.address, *arrays, start, stop, 0, 0):
             raise out_of_memory()
         return out
 
@@ -172,13 +211,22 @@ class Evaluator:
 
         if not self.is_local:
             raise SymgdError("sparse=True needs the data in this process, not in Dask.")
+        values = self.run_rows(mode := f"sparse_values {matrix}", x, 0, self.rows)
+        if not np.isfinite(values).all():
+            if self.guard():
+                return self.sparse(matrix, x, shape)
+            values = self._with_limits(mode, x, None, values) if self.rows == 1 else values
         digest = IndexWatch(self.dataset).digest()  # indices may be changed in place
         if matrix not in self._patterns or self._patterns[matrix][0] != digest:
             places = self.run_rows(f"sparse_places {matrix}", x, 0, self.rows)
             self._patterns[matrix] = digest, Pattern(places, shape)
-        values = self.run_rows(f"sparse_values {matrix}", x, 0, self.rows)
         result = self._patterns[matrix][1].filled(values, self.scale)
         return result if self.penalty is None else result + self.penalty.sparse(matrix, x, shape)
+
+
+def _may_need_guards(mode: str, out: np.ndarray) -> bool:
+    """Guards mend derivatives only, so a point with no value costs nothing more."""
+    return math.isfinite(out[0]) if mode in _WITH_VALUE else mode != "each_row"
 
 
 def out_of_memory() -> SymgdError:
@@ -203,7 +251,14 @@ def scale_for(reduction: str, weight: float) -> float:
 
 
 def each_row(
-    graphs: Graphs, dataset: Dataset, sizes: Sizes, x: np.ndarray, threads: int | None = None
+    graphs: Graphs,
+    dataset: Dataset,
+    sizes: Sizes,
+    x: np.ndarray,
+    threads: int | None = None,
+    takes_limits: bool = False,
 ) -> np.ndarray:
     """Each output's value in every row, flat, one output after the other."""
-    return Evaluator(graphs, dataset, sizes, threads=threads).run("each_row", x)
+    evaluator = Evaluator(graphs, dataset, sizes, threads=threads)
+    evaluator.takes_limits = takes_limits
+    return evaluator.run("each_row", x)

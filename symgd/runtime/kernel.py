@@ -15,6 +15,7 @@ from symgd.compiler.targets.llvm import builtin
 from symgd.compiler.targets.llvm.staging import staging_text
 from symgd.runtime import loader
 
+NO_MEMORY, NOT_FINITE = builtin.NO_MEMORY, builtin.NOT_FINITE
 _EXPORTS = ("kernel", builtin.ENTRY)
 _ON_ADDRESSES = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 8)
 
@@ -39,7 +40,8 @@ class Kernel:
     length : the length of the result, in the sizes.
     row_cost, fixed_cost : about how many instructions each row takes, and the rest.
     address, on_addresses : the entry that `Signature` describes.
-    on_arrays : an entry for all rows, which takes (frame, x, v, out) as contiguous arrays.
+    on_arrays : an entry for all rows, which takes (frame, x, v, out) as contiguous arrays. It
+        returns 0, `NO_MEMORY` or `NOT_FINITE`.
     assembly : gives the machine code as text, to read when tuning.
     """
 
@@ -71,7 +73,9 @@ class Kernel:
         function = compiled(code.text, code.externals)
 
         def on_arrays(*arrays: np.ndarray) -> Any:
-            return function.ctypes(*(a.ctypes.data for a in arrays), 0, int(arrays[0][0]), 0, 0)
+            if function.ctypes(*(a.ctypes.data for a in arrays), 0, int(arrays[0][0]), 0, 0):
+                return NO_MEMORY
+            return 0 if np.isfinite(arrays[-1]).all() else NOT_FINITE
 
         self.address, self.on_arrays, self.assembly = (
             function.address,

@@ -65,7 +65,9 @@ class Problem:
         """The formula as stated, for points of these shapes or this length."""
         key = tuple((shapes or {}).items()), flat_length
         if key not in self._evaluators:
-            self._evaluators[key] = self.bind(self.graphs, self.sizes(shapes, flat_length))
+            evaluator = self.bind(self.graphs, self.sizes(shapes, flat_length))
+            evaluator.takes_limits = True
+            self._evaluators[key] = evaluator
         if self.is_local and self.reduction:  # a function's data comes anew with each call
             self.indices.check(self._evaluators[key].sizes)
         return self._evaluators[key]
@@ -77,11 +79,13 @@ class Problem:
 
     def bind(self, graphs: Graphs, sizes: Sizes, hoist: bool = False) -> Evaluator:
         """Any graphs in the same symbols, on this data. `hoist` suits many evaluations."""
-        dataset = self.dataset
+        dataset, stated = self.dataset, graphs
         if hoist:
             graphs, dataset = hoisted(graphs, dataset, sizes, self.threads)
         scale = scale_for(self.reduction, total_weight(dataset)) if self.reduction else None
-        return Evaluator(graphs, dataset, sizes, scale, self.threads)
+        evaluator = Evaluator(graphs, dataset, sizes, scale, self.threads)
+        evaluator.stated = stated
+        return evaluator
 
     def with_constants(self, values: dict[str, Any]) -> "Problem":
         """The same problem with other, or further, constants."""

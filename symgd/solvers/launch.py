@@ -111,7 +111,8 @@ class _Launch:
 
     def _link_if_small(self, mode: int) -> None:
         evaluator = self.evaluator
-        if evaluator.is_local and (plan := evaluator.plan(state.MODES[mode])).is_one_call:
+        is_plain = evaluator.is_local and not evaluator.takes_limits
+        if is_plain and (plan := evaluator.plan(state.MODES[mode])).is_one_call:
             self.run.link(mode)
             factoring = len(self.x) ** 3 if mode in (state.HESSIAN, state.NORMAL) else 1
             affordable = int(_PAUSE_COST // (plan.cost + factoring))
@@ -164,4 +165,9 @@ def _view(address: int, length: int) -> Any:
 
 def launch(task: Task, x: np.ndarray, watch: Watcher | None, progress: Progress) -> Outcome:
     """Run a solver from x. `watch` sees each iterate, and stops the run by returning False."""
-    return _Launch(task, x, watch, progress).outcome()
+    outcome = _Launch(task, x, watch, progress).outcome()
+    is_doubtful = watch is None and (outcome.status == state.STALLED or outcome.singular)
+    is_stuck = outcome.error is None and (outcome.status == state.BAD_START or is_doubtful)
+    if is_stuck and task.evaluator.adapt(state.MODES[task.curvature], x):
+        return _Launch(task, x, watch, progress).outcome()
+    return outcome

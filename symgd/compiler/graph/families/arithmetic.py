@@ -143,11 +143,6 @@ def _norm_vanishes(base: Node, exponent: Node) -> str:
     return f"{describe(base)} = 0" * squares
 
 
-def _precise_power(mp: Any, base: Any, exponent: Any) -> Any:
-    too_slow = base and abs(exponent * mp.mag(base)) > Operation.precise_limit
-    return mp.nan if too_slow else mp.power(base, exponent)
-
-
 _RATIONAL: Any = {"rational": True, "precise_limit": math.inf}
 _RING: Any = {**_RATIONAL, "keeps_integers": True, "finite": True}
 register(
@@ -173,7 +168,8 @@ register(
         spelling=lambda s, a, b: s.div(a, b), **_RATIONAL,
     ),
     _Power(
-        "pow", arity=2, build=power, compute=np.power, precise=_precise_power, sympy="Pow",
+        "pow", arity=2, build=power, compute=np.power, precise=lambda mp, a, b: mp.power(a, b),
+        sympy="Pow",
         precise_limit=math.inf, underflows=True, place=_norm_vanishes,
         finite=lambda base, k: (is_integer(k) and k.attr > 0) or _is_positive_number(base),
     ),

@@ -7,7 +7,7 @@ from symgd.compiler.graph import differences, quadrature, special, tails
 from symgd.compiler.graph.build import call, le, lt, negate, select, when
 from symgd.compiler.graph.facts import ANY_SIGN, EVEN, FALLING, NONNEGATIVE, POSITIVE, RISING
 from symgd.compiler.graph.families.functions import Function, bell, next_order
-from symgd.compiler.graph.node import HALF, ZERO, Node, make
+from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, make
 from symgd.compiler.graph.operations import INTEGER, Operation, register
 
 
@@ -147,6 +147,10 @@ register(
           textbook=lambda x: ZERO),
     _made("frozen", None, lambda x: x, textbook=lambda x: ZERO, inert=True, exact=True, cheap=True,
           transparent=True),
+    # A value that the data holds constant where a condition is met.
+    Operation("held", arity=2, formula=lambda x, still: x, textbook=lambda x, still: x,
+              slopes=lambda x, still: (when(negate(still), ONE), None), exact=True, cheap=True,
+              transparent=True, finite=True),
     _made("clip", None, lambda index, length: call("max", call("min", index, length - 1), 0),
           precise=lambda mp, index, length: max(min(index, length - 1), mp.zero), type=INTEGER,
           textbook=lambda index, length: index, exact=True, cheap=True, transparent=True),

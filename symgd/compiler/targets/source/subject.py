@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from symgd.compiler.differentiate.held import unmarked
 from symgd.compiler.differentiate.terms import Layout, Place, Term, values
 from symgd.compiler.graph.build import ROW, ROW_COUNT, axes_for, indicator, load, lt, sum_over
 from symgd.compiler.graph.linear import unguarded
@@ -105,7 +106,7 @@ class Subject:
         arrays = [formula.data[name] for name in sorted(formula.data)]
         arrays += [Array(WEIGHT)] * (WEIGHT in columns)
         self.data = [replace(array, by_row=array.name in columns) for array in arrays]
-        self.modes = graphs.over_rows(columns, frozenset(), bool(columns))
+        self.modes = graphs.over_rows(columns, frozenset(), bool(columns)).guarded(products=False)
         is_scalar = self.is_loss or formula.is_scalar
         self.wanted = _chosen(
             ["value", *(["gradient", "hessian"] if is_scalar else ["jacobian"])], only
@@ -114,8 +115,9 @@ class Subject:
     def routines(self) -> list[Routine]:
         """The functions that are wanted."""
         if self.is_loss or self.formula.is_scalar:
-            return list(map(self._of_scalar, self.wanted))
-        return [self._array_value() if n == "value" else self._jacobian() for n in self.wanted]
+            return [_unmarked(self._of_scalar(name)) for name in self.wanted]
+        makers = {"value": self._array_value, "jacobian": self._jacobian}
+        return [_unmarked(makers[name]()) for name in self.wanted]
 
     def _of_scalar(self, name: str) -> Routine:
         main, penalty = self.modes, Modes(self.graphs.params, (Tensor(self.graphs.penalty),))
@@ -177,6 +179,12 @@ def _output(place: Node, term: Term) -> Output:
     if not term.axes or total.op != "sum" or total.attr[0] in term.axes:
         return Output(place, term.value, term.axes)
     return Output(place, factor * total.args[0], term.axes.union(total.attr))
+
+
+def _unmarked(routine: Routine) -> Routine:
+    values = unmarked([term.value for term in routine.terms])
+    terms = [Term(term.places, value) for term, value in zip(routine.terms, values, strict=True)]
+    return replace(routine, terms=terms)
 
 
 def _without_idle_guard(term: Term) -> Term:

@@ -10,6 +10,7 @@ import numpy as np
 
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.operations import Operation
 from symgd.compiler.read.tensor import Tensor
 
 
@@ -23,6 +24,8 @@ def context(digits: int) -> Any:
 
 class Precise(Interpreter):
     """Values as arrays of mpmath numbers: NaN outside the domain, and where mpmath gives up."""
+
+    reach: Any = Operation.precise_limit  # in place of that limit, where no other is stated
 
     def __init__(self, values: Mapping[str, Any], digits: int) -> None:
         self.mp = context(digits)
@@ -43,10 +46,17 @@ class Precise(Interpreter):
     def entrywise(self, node: Node, function: Callable[..., Any]) -> Any:
         """A function of mpmath's context and of one entry of each operand, at all entries."""
         mp, limit = self.mp, node.operation.precise_limit
+        limit = self.reach if limit == Operation.precise_limit and node.op != "user" else limit
 
         def entry(*given: Any) -> Any:
             operands = [mp.mpf(x) for x in given]
             if any(mp.isnan(x) or abs(x) > limit for x in operands):
+                return mp.nan
+            if (
+                node.op == "pow"
+                and operands[0]
+                and abs(operands[1] * mp.mag(operands[0])) > self.reach
+            ):
                 return mp.nan
             try:
                 value = function(mp, *operands)
