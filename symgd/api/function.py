@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _FLOAT = np.dtype(float)
 
 
-def compile(formula: Any, wrt: Any, *, backend: str = "auto") -> "Function":
+def compile(formula: Any, wrt: Any, *, backend: str = "auto", accuracy: float = 1e-8) -> "Function":
     """Compile a formula and its derivatives.
 
     Parameters
@@ -34,6 +34,8 @@ def compile(formula: Any, wrt: Any, *, backend: str = "auto") -> "Function":
     backend : {"auto", "numba"}
         By default kernels are LLVM vector code. With "numba" they are generated Python, compiled
         by `numba.njit`.
+    accuracy : float
+        The relative error that integrals and differential equations may have.
 
     Returns
     -------
@@ -45,7 +47,7 @@ def compile(formula: Any, wrt: Any, *, backend: str = "auto") -> "Function":
     >>> compile("x*sin(y)", "x y").gradient([2.0, 0.0])
     array([0., 2.])
     """
-    return Function(Statement(formula, wrt, backend=backend))
+    return Function(Statement(formula, wrt, backend=backend, accuracy=accuracy))
 
 
 class Function(Model):

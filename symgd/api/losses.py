@@ -34,6 +34,8 @@ class Loss(Model, Pickled):
     backend : {"auto", "numba"}
         By default kernels are LLVM vector code. With "numba" they are generated Python, compiled
         by `numba.njit`.
+    accuracy : float
+        The relative error that integrals and differential equations may have.
 
     Examples
     --------
@@ -51,6 +53,7 @@ class Loss(Model, Pickled):
         reduction: str = "mean",
         *,
         backend: str = "auto",
+        accuracy: float = 1e-8,
     ) -> None:
         if reduction not in ("mean", "sum"):
             raise SymgdError(f"reduction must be 'mean' or 'sum', not {reduction!r}.")
@@ -62,6 +65,7 @@ class Loss(Model, Pickled):
             per_row=True,
             scalar=scalar,
             backend=backend,
+            accuracy=accuracy,
             kind=self._kind,
         )
         super().__init__(statement, self._kind, reduction)
@@ -239,7 +243,7 @@ class LeastSquares(Loss):
     ----------
     formula : str, SymPy expression, or a list of them
         One row's residual, or residuals. Text may end in ``y ~ model``, for ``y - model``.
-    params, penalty, reduction, backend
+    params, penalty, reduction, backend, accuracy
         As for `Loss`.
     """
 
@@ -253,7 +257,7 @@ class Likelihood(Loss):
     ----------
     formula : str or SymPy expression
         One row's log-density. Text may end in ``y ~ normal(m, s)``, or another density.
-    params, penalty, reduction, backend
+    params, penalty, reduction, backend, accuracy
         As for `Loss`.
     """
 

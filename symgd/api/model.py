@@ -32,7 +32,7 @@ class Model:
         """The statement in plain values, for a pickle. `restated` makes arguments of them."""
         stated = self.statement
         params = [(each.name, each.lengths, each.symbol) for each in stated.declared]
-        names = ("formula", "penalty", "backend")
+        names = ("formula", "penalty", "backend", "accuracy")
         return {"params": params, **{name: getattr(stated, name) for name in names}}
 
     def _formula(self) -> Formula:

@@ -28,6 +28,9 @@ class Statements(Protocol):
     def keep(self, value: Node, *axes: Node) -> Node:
         """Compute an expression, or a reduction of one, into a buffer with any further axes."""
 
+    def compute(self, values: Sequence[Node]) -> list[Node]:
+        """Compute any expressions, with their sums and what they share, each into a buffer."""
+
     def assign(self, values: Mapping[Node, Node]) -> None:
         """Change entries of buffers, at every point of their axes."""
 
@@ -36,6 +39,16 @@ class Statements(Protocol):
 
     def in_order(self, length: Node) -> AbstractContextManager[Node]:
         """A loop around the statements that are made meanwhile. It gives its counter."""
+
+    def while_any(self, condition: Node, turns: int = 1) -> AbstractContextManager[None]:
+        """A loop that runs while a condition on buffers holds at any point of its axes.
+
+        Its body runs at every point, so it must leave alone those that are done. What the body
+        keeps can be read only in the body, and `turns` is how many it usually takes.
+        """
+
+    def if_any(self, condition: Node) -> AbstractContextManager[None]:
+        """The same, but at most once."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

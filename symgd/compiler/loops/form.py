@@ -105,6 +105,23 @@ class For:
 
 
 @dataclass(frozen=True, eq=False)
+class While:
+    """A loop that runs while a variable is not 0. Costs are estimated from its usual `turns`."""
+
+    flag: Buffer
+    turns: Node
+    body: list["Statement"]
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    """Statements that are skipped where a variable is 0."""
+
+    flag: Buffer
+    body: list["Statement"]
+
+
+@dataclass(frozen=True, eq=False)
 class Pass:
     """One pass over the rows, which may be split anywhere, as it only adds up what each gives.
 
@@ -115,7 +132,7 @@ class Pass:
     body: list["Statement"]
 
 
-Statement = Nest | Fill | For | Pass
+Statement = Nest | Fill | For | While | If | Pass
 
 
 @dataclass(frozen=True)

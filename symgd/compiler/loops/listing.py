@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from symgd.compiler.graph.build import ROW
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Node
-from symgd.compiler.loops.form import OUT, Fill, For, Loops, Nest, Pass, Statement
+from symgd.compiler.loops.form import OUT, Fill, For, If, Loops, Nest, Pass, Statement, While
 
 _MOST_LINES = 40
 _DEPTH = 3  # of an expression, past which it is cut off
@@ -28,6 +28,9 @@ def _lines(body: Sequence[Statement], indent: str) -> Iterator[str]:
                 yield from _lines(inner, indent + "  ")
             case For(counter, length, inner):
                 yield f"{indent}for {counter.name} < {describe(length)}, in order:"
+                yield from _lines(inner, indent + "  ")
+            case While(flag, _, inner) | If(flag, inner):
+                yield f"{indent}{type(statement).__name__.lower()} {flag.name}:"
                 yield from _lines(inner, indent + "  ")
             case Fill(array, value):
                 yield f"{indent}{array.name} = {value:g}"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from symgd.compiler.graph.build import ROW, extent, in_order, load, mul_all
+from symgd.compiler.graph.build import ROW, extent, in_order, indicator, load, mul_all
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import Array, Node, const, make
 from symgd.compiler.graph.walk import topological
@@ -17,10 +17,12 @@ from symgd.compiler.loops.form import (
     Buffer,
     Fill,
     For,
+    If,
     Loops,
     Nest,
     Pass,
     Statement,
+    While,
     Write,
     capacity,
     offset,
@@ -125,6 +127,17 @@ class _Lowering:
         item = _Item(value.args[0] if fold else value, kept, fold)
         return self._nest(kept.union(value.operation.bound_axes(value)), [item])[0]
 
+    def compute(self, values: Sequence[Node]) -> list[Node]:
+        """Compute any expressions, with their sums and what they share, each into a buffer."""
+        places = [self._place(_Item(value, value.axes), None) for value in values]
+        outputs = [Output(at, v, v.axes, True) for at, v in zip(places, values, strict=True)]
+        outside, self._homes = self._homes, {}
+        longest = self.target.longest_nest if self.target.vectors else None
+        for groups in schedule(_expanded(outputs, self.target), longest):
+            self._groups(groups)
+        self._homes = outside
+        return places
+
     def assign(self, values: Mapping[Node, Node]) -> None:
         """Change entries of buffers, at every point of their axes."""
         pairs = zip(values, self.target.expand(list(values.values())), strict=True)
@@ -143,7 +156,30 @@ class _Lowering:
             yield load(counter)
 
     @contextmanager
-    def _inside(self, loop: For | Pass) -> Iterator[None]:
+    def while_any(self, condition: Node, turns: int = 1) -> Iterator[None]:
+        """A loop around the statements made meanwhile, while a condition holds anywhere."""
+        flag = self._buffer((), "real")
+        self._raise_flag(flag, condition)
+        with self._inside(While(flag, const(turns), [])):
+            yield
+            self._raise_flag(flag, condition)
+
+    @contextmanager
+    def if_any(self, condition: Node) -> Iterator[None]:
+        """A branch around the statements made meanwhile, taken if a condition holds anywhere."""
+        flag = self._buffer((), "real")
+        self._raise_flag(flag, condition)
+        with self._inside(If(flag, [])):
+            yield
+
+    def _raise_flag(self, flag: Buffer, condition: Node) -> None:
+        """Count the points where a condition holds: of the rows, those of the block at hand."""
+        (count,) = self.target.expand([indicator(condition)])
+        self.body.append(Fill(flag, 0.0))
+        self._nest(count.axes, [_Item(count, frozenset(), SUM, load(flag))])
+
+    @contextmanager
+    def _inside(self, loop: For | While | If | Pass) -> Iterator[None]:
         outside, self.body = self.body, loop.body
         yield
         self.body = outside

@@ -18,13 +18,14 @@ from symgd.compiler.read.inline import inlined
 from symgd.compiler.read.parser import check_operations, parse
 from symgd.compiler.read.ranks import array_operands, rank_candidates
 from symgd.compiler.read.relations import Demands, relation_of
-from symgd.compiler.read.scope import Scope, open_size_names
+from symgd.compiler.read.scope import ACCURACY, Scope, open_size_names
 from symgd.compiler.read.syntax import Program
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.compiler.read.text import TextReader
 from symgd.errors import SymgdError, listing, suggestion
 
 BACKENDS = ("auto", "numba")
+_ACCURACIES = 1e-13, 1e-2  # rounding would swamp the estimate of a smaller error
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +92,7 @@ class Statement:
     per_row : whether this is one row's loss, where `X @ w` most likely means a dot product.
     scalar : whether the value must be one number.
     backend : what compiles its kernels; one of `BACKENDS`.
+    accuracy : the relative error that its integrals and differential equations may have.
     kind : "function", "loss", "least squares", "likelihood" or "prediction", which says what `~`
         may mean, and whether the value may be complex.
 
@@ -108,6 +110,7 @@ class Statement:
         per_row: bool = False,
         scalar: bool = False,
         backend: str = "auto",
+        accuracy: float = ACCURACY,
         kind: str = "function",
     ) -> None:
         if not (isinstance(backend, str) and backend in BACKENDS):
@@ -117,6 +120,7 @@ class Statement:
             )
         self.formula, self.penalty, self.backend = formula, penalty, backend
         self.per_row, self.scalar, self.kind = per_row, scalar, kind
+        self.accuracy = _checked_accuracy(accuracy)
         self.declared = [] if params is None else declarations(params)
         items = _items(formula)
         self._listed = items is not None
@@ -147,6 +151,7 @@ class Statement:
             per_row=self.per_row,
             scalar=self.scalar,
             backend=self.backend,
+            accuracy=self.accuracy,
             kind=self.kind,
         )
         return restate, (self.formula, self.declared or None, self.penalty)
@@ -198,7 +203,7 @@ class Statement:
         raise errors[0]
 
     def _settle(self, ranks: Mapping[str, int]) -> Formula:
-        scope = Scope()
+        scope = Scope(self.accuracy)
         while True:
             formula = self._read(scope, ranks)
             if not scope.learnt:
@@ -261,6 +266,13 @@ class Statement:
             elif isinstance(source, Node):
                 results[position] = Tensor(source)
         return [results[position] for position in range(len(self._sources))]
+
+
+def _checked_accuracy(accuracy: Any) -> float:
+    least, most = _ACCURACIES
+    if not (isinstance(accuracy, numbers.Real) and least <= float(accuracy) <= most):
+        raise SymgdError(f"accuracy must be a number from {least:g} to {most:g}, not {accuracy!r}.")
+    return float(accuracy)
 
 
 def _items(formula: Any) -> list[Any] | None:

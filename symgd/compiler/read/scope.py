@@ -15,6 +15,8 @@ from symgd.compiler.graph.node import ZERO, Array, Node, is_integer
 from symgd.compiler.graph.walk import Memo, replace, substitute, topological
 from symgd.errors import SymgdError
 
+ACCURACY = 1e-8
+
 
 def open_size_names(name: str, rank: int) -> list[str]:
     """What an array's lengths are called when the user gave them no names."""
@@ -39,6 +41,7 @@ class Scope:
 
     Attributes
     ----------
+    accuracy : the relative error that integrals and differential equations may have.
     arrays : every symbol but the sizes, in order of first use.
     originals : the user's own SymPy object for each name that has one.
     aliases : for each size found equal to another, that other.
@@ -47,7 +50,8 @@ class Scope:
     tables : those that are interpolated, whose places must prove to be in order.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, accuracy: float = ACCURACY) -> None:
+        self.accuracy = accuracy
         self.size_names: set[str] = set()
         self.aliases: dict[Node, Node] = {}
         self.signs: dict[str, str] = {}

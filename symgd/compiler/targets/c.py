@@ -87,6 +87,9 @@ class CPrinter(LoopPrinter):
         opening = f"for (ptrdiff_t {index} = {start}; {index} < {length.text}; {index}++) {{"
         return [opening, *indented(body), "}"]
 
+    def block(self, keyword: str, condition: str, body: list[str]) -> list[str]:
+        return [f"{keyword} ({condition}) {{", *indented(body), "}"]
+
     def entry(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:
         return f"{name}[{self.whole(flatten(indices, shape)).text}]"
 

@@ -1,7 +1,7 @@
 """A small writer of LLVM's text form."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -184,6 +184,19 @@ class Writer:
         self.do(f"{following} = add nsw {counter}, {step.name}")
         again = self.binary("icmp slt", Value(following), stop)
         self.do(f"br {again}, label %{body}, label %{done}")
+        self.label(done)
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """while (condition())."""
+        top = self.fresh("while")
+        self.do(f"br label %{top}")
+        self.label(top)
+        body, done = self.fresh("loop"), self.fresh("done")
+        self.do(f"br {condition()}, label %{body}, label %{done}")
+        self.label(body)
+        yield
+        self.do(f"br label %{top}")
         self.label(done)
 
     @contextmanager

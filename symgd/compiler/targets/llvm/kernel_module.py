@@ -15,10 +15,12 @@ from symgd.compiler.loops.form import (
     BLOCK,
     Fill,
     For,
+    If,
     Loops,
     Nest,
     Pass,
     Statement,
+    While,
     is_ragged,
     nests_in,
 )
@@ -118,8 +120,18 @@ class KernelModule:
                     with turns as index, values.scope():
                         values.write(self.memory.of(load(counter)), index, Point())
                         self._run(inner, first, count)
+                case While(flag, _, inner):
+                    with code.repeat(partial(self._is_raised, flag)), values.scope():
+                        self._run(inner, first, count)
+                case If(flag, inner):
+                    with code.only_if(self._is_raised(flag)), values.scope():
+                        self._run(inner, first, count)
                 case Pass(inner):
                     self._pass(inner)
+
+    def _is_raised(self, flag: Array) -> Value:
+        count = self.values.read(self.memory.of(load(flag)), Point())
+        return self.code.binary("fcmp une", count, real(0))
 
     def _pass(self, body: Sequence[Statement]) -> None:
         code, stop, block = self.code, Value("%stop"), Value("%block")

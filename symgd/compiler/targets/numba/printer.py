@@ -22,6 +22,9 @@ class NumbaPrinter(LoopPrinter):
         ends = length.text if start == "0" else f"{start}, {length.text}"
         return [f"for {index} in range({ends}):", *indented(body)]
 
+    def block(self, keyword: str, condition: str, body: list[str]) -> list[str]:
+        return [f"{keyword} {condition}:", *indented(body)]
+
     def entry(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:
         return f"{name}[{', '.join(self.whole(index).text for index in indices)}]"
 

@@ -10,10 +10,12 @@ from symgd.compiler.loops.form import (
     Buffer,
     Fill,
     For,
+    If,
     Loops,
     Nest,
     Pass,
     Statement,
+    While,
     Write,
     nests_in,
 )
@@ -49,6 +51,10 @@ class LoopPrinter(Printer):
 
     def loop(self, index: str, length: Code, body: list[str], start: str = "0") -> list[str]:
         """A loop up to a length."""
+        raise NotImplementedError
+
+    def block(self, keyword: str, condition: str, body: list[str]) -> list[str]:
+        """Statements under "while" or "if"."""
         raise NotImplementedError
 
     def entry(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:
@@ -122,6 +128,9 @@ class LoopPrinter(Printer):
                     turns, name = self.whole(length), next(self.temporaries)
                     self._variables[counter] = name
                     lines += self.loop(name, turns, self._statements(inner))
+                case While(flag, _, inner) | If(flag, inner):
+                    keyword, raised = type(statement).__name__.lower(), self._place(flag, ())
+                    lines += self.block(keyword, f"{raised} != 0.0", self._statements(inner))
                 case Pass(inner):
                     lines += self.over_rows(self._in_parts(inner))
         return lines
