@@ -76,3 +76,42 @@ def test_what_is_not_a_path_is_refused(path):
     for action in (LINE.fit(DATA).save, sg.load):
         with pytest.raises(sg.SymgdError, match="path of a file"):
             action(path)
+
+
+@pytest.mark.parametrize("residual", ["(y - a*exp(-k*x))/2", "y*exp(k*x) - a", "a*exp(-k*x)/y - 1"])
+def test_an_exact_fit_does_not_warn(residual):
+    fit = sg.LeastSquares(residual, "a k").fit({"x": X, "y": 2 * np.exp(-X)}, [1.9, 1.1])
+    assert fit.x == pytest.approx([2, 1])
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: sg.gradient("x.T*A*x", "x"), "product with @"),
+        (lambda: sg.compile("x.T*A*x", "x")([1, 2], {"A": np.eye(2)}), "product with @"),
+        (lambda: sg.compile("e^x", "x")([1]), r"write exp\("),
+        (lambda: sg.compile("rely(x)", "x"), r"not supported\.(?! Did you mean 're')"),
+        (lambda: sg.LeastSquares("y = a*exp(-k*t)", "a k"), "with ~"),
+        (lambda: LINE.fit(DATA, speed=2), "The options are .*'weights', 'missing'"),
+        (lambda: sg.vector("w", 3)[3], "count from 0"),
+        (lambda: sg.compile("sum(w[i] for i in range(1, n + 1))", "w[n]")([1, 2]), "count from 0"),
+        (lambda: sg.compile("f(u) = f(u - 1); f(x)", "x"), "cannot call itself"),
+        (lambda: sg.compile("f(u, v) = u*v; f(x)", "x"), r"takes \(u, v\)"),
+        (lambda: sg.compile("[x for i in range(3) for j in range(i)]", "x"), "fixed length"),
+        (lambda: sg.compile("sum(w, axis=2)", "w[n]"), "no axis 2"),
+    ],
+)
+def test_a_message_shows_the_way_out(call, words):
+    with pytest.raises(sg.SymgdError, match=words):
+        call()
+
+
+def test_a_new_word_may_still_name_a_symbol():
+    names = ["eye", "outer", "cross", "solve", "ones", "axis", "range", "for", "in", "None"]
+    f = sg.compile(" + ".join(f"x*{name}" for name in names), "x")
+    assert f([2], dict.fromkeys(names, 1)) == 20
+
+
+def test_data_shows_that_a_name_is_a_vector():
+    assert sg.compile("norm(X@w - y)^2", "w")([1, 1], {"X": np.eye(2), "y": [1, 3]}) == 4
+    assert sg.compile("v = [x, 2*x]; dot(v, v)", "x")([1]) == 5

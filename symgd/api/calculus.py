@@ -20,7 +20,7 @@ class _Derivatives:
     def __init__(self, f: Any, wrt: Any) -> None:
         if wrt is None:
             raise SymgdError("Say what to differentiate in, as in wrt='a b' or wrt=[a, b].")
-        self.formula = Statement(f, wrt).lower()
+        self.formula = Statement(f, wrt, kind="calculus").lower()
         symbols = Symbols(self.formula)
         self.params, self.writer = symbols.params, MatrixWriter(symbols)
         self.outputs = readable_outputs(self.formula, stabilise(self.formula.roots)[0])[:-1]

@@ -9,7 +9,7 @@ from symgd.compiler.read.scope import open_size_names
 from symgd.errors import SymgdError
 
 
-class _NoSuchEntry(SymgdError, IndexError):
+class NoSuchEntry(SymgdError, IndexError):
     """A refusal that also ends a loop over the entries."""
 
 
@@ -20,7 +20,7 @@ class Vector(sp.MatrixSymbol):
         try:
             return super().__getitem__(key if isinstance(key, tuple) else (key, 0))
         except IndexError:
-            raise _NoSuchEntry(
+            raise NoSuchEntry(
                 f"{self.name}[{key}] is outside the vector, which has {self.rows} entries. "
                 f"Indices count from 0, so the last is {self.name}[{self.rows - 1}]."
             ) from None

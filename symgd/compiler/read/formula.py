@@ -94,7 +94,8 @@ class Statement:
     backend : what compiles its kernels; one of `BACKENDS`.
     accuracy : the relative error that its integrals and differential equations may have.
     kind : "function", "loss", "least squares", "likelihood" or "prediction", which says what `~`
-        may mean, and whether the value may be complex.
+        may mean, and whether the value may be complex; or "calculus", a function that is never
+        computed and so may call unspecified ones.
 
     Attributes
     ----------
@@ -187,6 +188,9 @@ class Statement:
     def _in_reals(self, formula: Formula, complex_names: frozenset[str]) -> Formula:
         nodes = topological(formula.roots)
         check_operations(len(nodes))
+        for node in nodes:
+            if node.op == "user" and self.kind != "calculus":
+                node.attr.require_values()
         if complex_names or holds_complex(nodes):
             formula = in_real_parts(formula, complex_names, self.kind)
             check_operations(len(topological(formula.roots)))

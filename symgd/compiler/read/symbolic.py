@@ -26,7 +26,7 @@ from symgd.compiler.read.scope import Scope
 from symgd.compiler.read.sums import bind_index, close_sum
 from symgd.compiler.read.symbolic_matrices import MatrixReader, Maximum
 from symgd.compiler.read.tensor import Tensor, Tensors
-from symgd.compiler.read.user_functions import UserFunction, definition, is_untabled
+from symgd.compiler.read.user_functions import as_slope, definition, is_untabled, user_call
 from symgd.errors import SymgdError
 
 
@@ -160,6 +160,8 @@ class SympyReader:
             return [arg for arg in expr.args if not isinstance(arg, sp.Lambda)]
         if isinstance(expr, sp.BlockMatrix):
             return list(expr.blocks)
+        if slope := as_slope(expr):
+            return slope[1]
         if is_untabled(expr):
             if id(expr) not in self.definitions:
                 self.definitions[id(expr)] = definition(expr)
@@ -218,6 +220,8 @@ class SympyReader:
             return self._piecewise(expr)
         if is_untabled(expr):
             return self._untabled(expr)
+        if slope := as_slope(expr):
+            return make("user", tuple(as_number(self.scalar(arg)) for arg in slope[1]), slope[0])
         name = type(expr).__name__
         if type(expr) in _LOGIC:
             return _LOGIC[type(expr)](*(as_condition(self.scalar(arg)) for arg in expr.args))
@@ -263,7 +267,7 @@ class SympyReader:
         if formula is not None:
             return self.scalar(formula)
         operands = tuple(as_number(self.scalar(arg)) for arg in expr.args)
-        return make("user", operands, UserFunction(type(expr), len(operands)))
+        return user_call(type(expr), operands)
 
     def _sum(self, expr: Any) -> Tensor:
         node = as_number(self.scalar(expr.function))

@@ -12,7 +12,7 @@ from sympy.core.function import AppliedUndef, ArgumentIndexError
 from sympy.utilities.lambdify import MPMATH_TRANSLATIONS
 
 from symgd.compiler.graph.build import load
-from symgd.compiler.graph.node import Array, Node
+from symgd.compiler.graph.node import Array, Node, make
 from symgd.compiler.graph.walk import replace
 from symgd.compiler.read.complex_numbers import Splitter
 from symgd.compiler.read.functions import is_function
@@ -74,12 +74,17 @@ class UserFunction:
         """The name of its class."""
         return str(self.function.__name__)
 
-    def __post_init__(self) -> None:
+    def require_values(self) -> None:
+        """Refuse a function that can be differentiated but not computed."""
         if not _has_values(self.function):
             raise SymgdError(
                 f"The function {self.name} does not say how it is computed. Give it a "
                 "formula (_eval_rewrite or doit), or a numeric _imp_ or _eval_evalf."
             )
+
+    def spell(self, speller: Any, *operands: Any) -> Any:
+        """A call in SymPy."""
+        return speller(self.function, *operands)
 
     def compute(self, *operands: Any) -> Any:
         """Its values at arrays of operands: NaN where it has no real value."""
@@ -105,6 +110,66 @@ class UserFunction:
         """The derivative of a call in one operand, by SymPy's `fdiff`."""
         stand_ins = {load(Array(f"#{k}")): arg for k, arg in enumerate(node.args)}
         return replace([_rule(self, position)], stand_ins)[0]
+
+
+class Subs(sp.Subs):
+    """A derivative at a point. At a dot product, SymPy's own `doit` would make it 0."""
+
+    def doit(self, **hints: Any) -> Any:
+        slope = self.expr.doit()
+        if slope.has(sp.Derivative):
+            return self
+        value = slope.subs(dict(zip(self.variables, self.point, strict=True)), simultaneous=True)
+        return value.doit(**hints)
+
+
+@dataclass(frozen=True)
+class Unspecified(UserFunction):
+    """SymPy's `Function("l")`, differentiated in the operands at some `positions`."""
+
+    positions: tuple[int, ...] = ()
+
+    def __hash__(self) -> int:
+        # SymPy's hash of the function imports, which fails for nodes that are freed at exit.
+        return hash((self.name, self.positions))
+
+    def slope(self, node: Node, position: int) -> Node:
+        positions = tuple(sorted((*self.positions, position)))
+        return make("user", node.args, Unspecified(self.function, self.arity, positions))
+
+    def spell(self, speller: Any, *operands: Any) -> Any:
+        """As SymPy has it: a Derivative in a plain symbol, and otherwise a Subs of one."""
+        variables, points = list(operands), {}
+        for k in dict.fromkeys(self.positions):
+            is_alone = sum(other.has(operands[k]) for other in operands) == 1
+            if not (operands[k].is_Symbol and not operands[k].is_Dummy and is_alone):
+                variables[k] = sp.Dummy(f"xi_{k + 1}")
+                points[variables[k]] = operands[k]
+        call = speller(self.function, *variables)
+        slope = call.diff(*(variables[k] for k in self.positions)) if self.positions else call
+        return Subs(slope, tuple(points), tuple(points.values())) if points else slope
+
+
+def user_call(function: Any, operands: tuple[Node, ...]) -> Node:
+    """The node for a call of a function that has no formula."""
+    is_unspecified = issubclass(function, AppliedUndef) and not _has_values(function)
+    kind = Unspecified if is_unspecified else UserFunction
+    return make("user", operands, kind(function, len(operands)))
+
+
+def as_slope(expr: Any) -> tuple[Unspecified, list[Any]] | None:
+    """A derivative of an unspecified function, as `spell` writes one, and its operands."""
+    slope = expr.expr if isinstance(expr, sp.Subs) else expr
+    if not (isinstance(slope, sp.Derivative) and isinstance(call := slope.expr, AppliedUndef)):
+        return None
+    points = dict(zip(expr.variables, expr.point, strict=True)) if slope is not expr else {}
+    for variable in (*slope.variables, *points):
+        if [arg for arg in call.args if arg.has(variable)] != [variable]:
+            return None
+    if _has_values(call.func):
+        return None
+    positions = tuple(sorted(map(call.args.index, slope.variables)))
+    return Unspecified(call.func, len(call.args), positions), [points.get(a, a) for a in call.args]
 
 
 @functools.cache

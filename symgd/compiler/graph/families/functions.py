@@ -37,7 +37,7 @@ class _Callback(Function):
         return str(node.attr.name)
 
     def spell(self, node: Node, speller: Any, *operands: Any) -> Any:
-        return speller(node.attr.function, *operands)
+        return node.attr.spell(speller, *operands)
 
 
 def _known(name: str, slopes: Any, *synonyms: str, **columns: Any) -> Function:

@@ -17,6 +17,16 @@ _MOST_TERMS = 64
 
 def cancel_complements(node: Node) -> Node:
     """The node, or a shorter one in which only one of sigmoid(s) and sigmoid(-s) is left."""
+    weights = terms(node)
+    if not weights or not all(term.op == "div" for term in weights):
+        return _cancelled(node)
+    if len(divisors := {term.args[1] for term in weights}) > 1:
+        return node
+    above = sum((term.args[0] * weight for term, weight in weights.items()), ZERO)
+    return node if (short := _cancelled(above)) is above else short / divisors.pop()
+
+
+def _cancelled(node: Node) -> Node:
     sigmoids = [part for part in _arithmetic(node) if part.op == "sigmoid"]
     best = node
     for pair in combinations(sigmoids, 2):

@@ -5,6 +5,8 @@ from typing import Any
 import sympy as sp
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
+from sympy.printing.precedence import PRECEDENCE
+from sympy.printing.pretty.stringpict import prettyForm
 
 MOST_EXPLICIT_ENTRIES = 400
 
@@ -84,12 +86,73 @@ class FunctionMatrix(sp.FunctionMatrix):
         return f"{array}([[{entry} {loops[1]}] {loops[0]}], dtype=float)"
 
 
+def entry_indices(entry: Any) -> list[Any]:
+    """The indices of a `MatrixElement`, of which a vector's has one."""
+    if entry.parent.cols == 1:
+        return [entry.i]
+    return [entry.j] if entry.parent.rows == 1 else [entry.i, entry.j]
+
+
+class Operand(sp.Expr):
+    """A matrix where a function of each entry has its variable. It only prints."""
+
+    is_commutative = True
+
+    @property
+    def precedence(self) -> int:
+        """How tightly it binds."""
+        return int(PRECEDENCE["Atom" if self.args[0].is_symbol else "Add"])
+
+    def sort_key(self, order: Any = None) -> Any:
+        return sp.Symbol("operand").sort_key(order)
+
+    def _sympystr(self, printer: Any) -> str:
+        return str(printer._print(self.args[0]))
+
+    _latex = _sympystr
+
+
+def _with_operand(body: Any, variable: Any, operand: Operand) -> Any:
+    """A substitution in which SymPy cannot look inside the matrix."""
+    if body == variable or not body.has(variable):
+        return operand if body == variable else body
+    args = [_with_operand(arg, variable, operand) for arg in body.args]
+    return body.func(*args) if isinstance(body, sp.Subs) else unevaluated(type(body), *args)
+
+
+def _is_logistic(part: Any) -> bool:
+    """Whether it is a negative power of 1 + exp(u)."""
+    if not (part.is_Pow and part.exp.is_Integer and part.exp < 0):
+        return False
+    return bool(part.base.is_Add and isinstance(part.base - 1, sp.exp))
+
+
 class Entrywise(ElementwiseApplyFunction):
-    """A function of each entry, which `lambdify` can compute."""
+    """A function of each entry, which prints as a call and which `lambdify` can compute."""
 
     def __new__(cls, function: Any, expr: Any) -> Any:
         # SymPy's constructor would hand a 1 by 1 matrix to the function whole.
         return sp.MatrixExpr.__new__(cls, function, expr)
+
+    def applied(self, sigmoid: str = "sigmoid") -> Any:
+        """The function's body at the matrix, for printing."""
+        named = sp.Function(sigmoid)
+        body = self.function.expr.replace(
+            _is_logistic, lambda power: named(-(power.base - 1).args[0]) ** -power.exp
+        )
+        return _with_operand(body, self.function.variables[0], unevaluated(Operand, self.expr))
+
+    def _sympystr(self, printer: Any) -> str:
+        applied = self.applied()
+        return ("%s" if isinstance(applied, sp.Function) else "each(%s)") % printer._print(applied)
+
+    def _latex(self, printer: Any) -> str:
+        applied = self.applied("sigma")
+        is_call = isinstance(applied, sp.Function) and not isinstance(applied, sp.exp)
+        return ("%s" if is_call else r"\left[%s\right]_\circ") % printer._print(applied)
+
+    def _pretty(self, printer: Any) -> Any:
+        return prettyForm(sp.sstr(self))
 
     def _numpycode(self, printer: Any) -> str:
         (entry,) = map(printer._print, self.function.variables)

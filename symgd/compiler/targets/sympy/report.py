@@ -15,7 +15,8 @@ from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.targets.sympy.derive import derivatives, readable_outputs
 from symgd.compiler.targets.sympy.matrices import MatrixWriter
-from symgd.compiler.targets.sympy.printers import LatexPrinter, TextPrinter
+from symgd.compiler.targets.sympy.notation import TextPrinter
+from symgd.compiler.targets.sympy.printers import LatexPrinter
 from symgd.compiler.targets.sympy.steps import name_steps
 from symgd.compiler.targets.sympy.symbols import Symbols
 from symgd.errors import SymgdError
@@ -53,7 +54,35 @@ def explain_derivatives(formula: Formula, stable_roots: list[Node], hessian: boo
             left = printer.derivative(equation.function, equation.variables)
             lines.append(f"  {left} = {printer.doprint(equation.value)}")
         lines.extend(["  ... and more"] * omitted)
-    return "\n".join(lines)
+    return "\n".join([*lines, *_shapes_as_text(formula, printer)])
+
+
+def _shapes_as_text(formula: Formula, printer: TextPrinter) -> list[str]:
+    """How each name was read. The arrays are written as a step would declare them."""
+    arrays, numbers = [], []
+    for name, lengths in _shapes(formula).items():
+        told = (":" if "(" in (text := printer.doprint(n)) else text for n in lengths)
+        shown = printer.doprint(sp.Symbol(name))
+        if lengths:
+            arrays.append(f"{shown}[{', '.join(told)}]")
+        else:
+            numbers.append(shown)
+    if not arrays:
+        return []
+    lines = ["Shapes:", f"  arrays: {', '.join(arrays)}"]
+    if numbers:
+        lines.append(f"  scalars: {', '.join(numbers)}")
+        lines.append(f"  To make one an array, declare it in a step, as in {numbers[-1]}[n].")
+    return lines
+
+
+def _shapes(formula: Formula) -> dict[str, list[Any]]:
+    """The lengths of the first symbols, if any symbol is an array."""
+    if not any(array.shape for array in formula.arrays.values()):
+        return {}
+    writer = MatrixWriter(Symbols(formula), for_report=True)
+    arrays = sorted(formula.arrays.values(), key=lambda array: not array.shape)[:_MOST_LINES]
+    return {array.name: list(map(writer.scalar, array.shape)) for array in arrays}
 
 
 def latex_of(formula: Formula, stable_roots: list[Node], hessian: bool = False) -> str:
@@ -66,6 +95,13 @@ def latex_of(formula: Formula, stable_roots: list[Node], hessian: bool = False) 
             left = printer.derivative(equation.function, equation.variables)
             lines.append(f"{left} &= {printer.doprint(equation.value)}")
         lines.extend([r"&\vdots"] * omitted)
+    if shapes := _shapes(formula):
+        spaces = {n: r" \times ".join(map(printer.doprint, shape)) for n, shape in shapes.items()}
+        members = (
+            rf"{printer.doprint(sp.Symbol(name))} \in \mathbb{{R}}" + f"^{{{power}}}" * bool(power)
+            for name, power in spaces.items()
+        )
+        lines.append("&" + r",\quad ".join(members))
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 
