@@ -34,7 +34,7 @@ from symgd.compiler.targets.source.subject import Routine
 
 HARD = json.loads(Path(__file__).with_name("hard_derivatives.json").read_text())
 TOLERANCES = {"value": 1e-9, "gradient": 1e-9, "hessian": 1e-7}
-NEED_SCIPY = ("bessel", "LambertW", "Ei(", "lowergamma", "uppergamma")
+NEED_SCIPY = ("bessel", "LambertW", "Ei(")
 RNG = np.random.default_rng(0)
 X, Y, GROUPS = RNG.normal(size=(7, 3)), RNG.normal(size=7), np.array([0, 2, 1, 1, 0, 2, 2])
 W, SQUARE = RNG.normal(size=3), RNG.normal(size=(3, 3)) + 3 * np.eye(3)

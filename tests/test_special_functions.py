@@ -1,10 +1,12 @@
 """The functions named as in NumPy and scipy.special, with derivatives in every operand."""
 
 import warnings
+from functools import partial
 
 import mpmath as mp
 import numpy as np
 import pytest
+import sympy as sp
 from exported import assert_agree, kernel_results
 from numpy.testing import assert_allclose
 from scipy import special
@@ -17,6 +19,10 @@ def voigt(x, sigma, gamma):
     return mp.re(mp.exp(-(z**2)) * mp.erfc(-1j * z)) / (sigma * mp.sqrt(2 * mp.pi))
 
 
+def gamma_tail(upper, a, x):
+    return mp.gammainc(a, *((x, mp.inf) if upper else (0, x)), regularized=True)
+
+
 # mpmath's function, and points from the middle to the tails.
 EXACT = {
     "relu": (lambda x: max(x, 0), [[-1], [2]]),
@@ -25,6 +31,12 @@ EXACT = {
     "dawsn": (lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x), [[2], [1e-9], [-300]]),
     "erfinv": (mp.erfinv, [[0.3], [-1e-9], [-0.8], [1 - 1e-12]]),
     "voigt_profile": (voigt, [[0.4, 1, 0.5], [-9, 1, 1e-9], [300, 0.1, 2], [0.1, 1e-3, 1]]),
+    "gammainc": (partial(gamma_tail, 0), [[2.5, 1.2], [0.05, 1e-9], [300, 320]]),
+    "gammaincc": (partial(gamma_tail, 1), [[2.5, 4.2], [0.3, 60]]),
+    "betainc": (
+        lambda a, b, x: mp.betainc(a, b, 0, x, regularized=True),
+        [[2, 3.5, 0.7], [0.1, 0.2, 0.4], [30, 2, 1e-5], [0.5, 300, 0.002], [80, 90, 0.46]],
+    ),
 }
 XS, YS = np.array([0, 1, 1, 2.5, 4]), np.array([1, 3, -1, 0.5, 2])
 
@@ -57,6 +69,21 @@ def test_the_voigt_profile_takes_widths_of_zero():
     f = sg.compile("voigt_profile(x, s, g)", "x s g")
     for at in ([1, 0, 2], [1, 2, 0], [1, 0, 0], [0, 0, 0], [np.inf, 1, 1]):
         assert_allclose(f(at), special.voigt_profile(*at), rtol=1e-14)
+
+
+def test_the_tails_of_betainc_keep_their_digits():
+    f = sg.compile("[log(betainc(a, b, x)), log(1 - betainc(b, a, 1 - x))]", "a b x")
+    at = [900, 3, 0.25]
+    expected = derivatives(lambda *p: mp.log(EXACT["betainc"][0](*p)), at)
+    assert_allclose(f(at), expected["value"], rtol=1e-13)
+    assert_allclose(f.jacobian(at), [expected["gradient"]] * 2, rtol=1e-11)
+
+
+def test_sympys_betainc_keeps_its_meaning():
+    a = sp.Symbol("a")
+    for kind in (sp.betainc, sp.betainc_regularized):
+        expr = kind(a, 3, 0.2, 0.7)
+        assert sg.compile(expr, a)([1.5]) == pytest.approx(float(expr.subs(a, 1.5)), rel=1e-13)
 
 
 def test_interp_is_numpys():

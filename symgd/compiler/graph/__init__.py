@@ -9,6 +9,7 @@ from symgd.compiler.graph.families import (  # noqa: F401
     arithmetic,
     conditions,
     functions,
+    incomplete_beta,
     matrices,
     powers,
     primitives,

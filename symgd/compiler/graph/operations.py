@@ -71,6 +71,7 @@ class Operation:
     # Value.
     compute: Callable[..., Any] | None = None  # on NumPy arrays, where `numpy` names nothing
     formula: Callable[..., Node] | None = None  # accurate in floats, for a target that lacks it
+    portable: Callable[..., Node] | None = None  # for a file that cannot call SciPy's routine
     definition: Callable[..., Node] | None = None  # in exact arithmetic, for mpmath and SymPy
     textbook: Callable[..., Node] | None = None  # what it stands for, if it only serves floats
     # It as (weight, exponent), for weight*exp(exponent), if its values can leave the floats.

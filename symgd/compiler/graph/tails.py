@@ -32,11 +32,12 @@ _DEBYE_RADIUS, _DEBYE_TERMS = 50, 9  # from this hypot(order, x) on, so many ter
 _SERIES_RADIUS, _SERIES_TERMS = 0.25, 6
 _TINY_EXPONENT = -250
 _EI_RADIUS, _EI_TERMS = 100, 15
-_FAR_TAIL = 1e-20
+FAR_TAIL = 1e-20
 _NEWTON_STEPS = 2
 
 
-def _either_form(condition: Node, a: Form, b: Form) -> Form:
+def either_form(condition: Node, a: Form, b: Form) -> Form:
+    """The first form where the condition holds, else the second."""
     holds = frozen(condition)
     return select(holds, a[0], b[0]), select(holds, a[1], b[1])
 
@@ -62,8 +63,8 @@ def bessel(name: str, order: Node, x: Node) -> Form:
     weight, rest = _debye(side, v, size)
     exponent = select(frozen(lt(x, 0)), rest - x, rest + x) if grows else -rest - x
     series = (sign if grows else HALF), side * lead + _log_of_series(side, v, x)
-    ordinary = _either_form(near, series, (make(name, (order, x)), ZERO))
-    return _either_form(far, (sign * weight, exponent), ordinary)
+    ordinary = either_form(near, series, (make(name, (order, x)), ZERO))
+    return either_form(far, (sign * weight, exponent), ordinary)
 
 
 def _debye(side: int, v: Node, x: Node) -> Form:
@@ -102,18 +103,18 @@ def exponential_integral(x: Node) -> Form:
     """Ei, by its asymptotic series on both sides."""
     series = polynomial(1 / x, [0, *map(math.factorial, range(_EI_TERMS))])
     far = both(lt(_EI_RADIUS, call("abs", x)), _is_inside(call("abs", x)))
-    return _either_form(far, (series, x), (call("Ei", x), ZERO))
+    return either_form(far, (series, x), (call("Ei", x), ZERO))
 
 
 def incomplete_gamma(name: str, other: str, a: Node, x: Node) -> Form:
     """gammainc or gammaincc. Near 1, its logarithm comes from the other one."""
     value, upper = call(name, a, x), name == "gammaincc"
     own_side = lt(a + 1, x) if upper else le(x, a + 1)
-    far = both(both(lt(value, _FAR_TAIL), own_side), both(_is_inside(x), lt(0, a)))
+    far = both(both(lt(value, FAR_TAIL), own_side), both(_is_inside(x), lt(0, a)))
     near_one = ONE, call("log1p", -call(other, a, x))
-    ordinary = _either_form(lt(HALF, value), near_one, (value, ZERO))
+    ordinary = either_form(lt(HALF, value), near_one, (value, ZERO))
     _, tail, exponent = _gamma_tail(TRUE if upper else FALSE, a, x, 0)
-    return _either_form(far, (tail, exponent), ordinary)
+    return either_form(far, (tail, exponent), ordinary)
 
 
 def _gamma_tail(upper: Node, a: Node, x: Node, order: int) -> tuple[Node, Node, Node]:
@@ -124,6 +125,15 @@ def _gamma_tail(upper: Node, a: Node, x: Node, order: int) -> tuple[Node, Node, 
     moment = call("gamma_moment", order, 0, select(upper, 1, -1), shape, x)
     weight = select(upper, moment, int(order == 0) + x * moment)
     return shape, weight, a * call("log", x) - x - call("loggamma", shape)
+
+
+def gamma_by_quadrature(name: str, a: Node, x: Node) -> Node:
+    """gammainc or gammaincc, from the tail that lies beyond x."""
+    upper = lt(a + 1, x)
+    _, weight, exponent = _gamma_tail(upper, a, x, 0)
+    tail = select(either(eq(x, 0), eq(x, math.inf)), 0, weight * call("exp", exponent))
+    sides = (tail, 1 - tail) if name == "gammaincc" else (1 - tail, tail)
+    return select(le(0, a), select(upper, *sides), math.nan)
 
 
 def gamma_shape_slope(a: Node, x: Node) -> Node:

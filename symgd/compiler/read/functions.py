@@ -38,6 +38,21 @@ def _binomial(n: Node, k: Node) -> Node:
     return _factorial(n) / (_factorial(k) * _factorial(n - k))
 
 
+def _beta(a: Node, b: Node) -> Node:
+    return call("gamma", a) * call("gamma", b) / call("gamma", a + b)
+
+
+def _beta_interval(a: Node, b: Node, start: Node, end: Node) -> Node:
+    if end is ONE:
+        return call("betaincc", a, b, start)
+    return call("betainc", a, b, end) - (ZERO if start is ZERO else call("betainc", a, b, start))
+
+
+def _betainc(a: Node, b: Node, x: Node, end: Node | None = None) -> Node:
+    """SciPy's; or with four operands SymPy's, which is not regularised."""
+    return call("betainc", a, b, x) if end is None else _beta(a, b) * _beta_interval(a, b, x, end)
+
+
 def _heaviside(x: Node, at_zero: Node = HALF) -> Node:
     return select(eq(x, 0), at_zero, (call("sign", x) + 1) / 2)
 
@@ -107,10 +122,15 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "normal_cdf": lambda x: call("erfc", -x / const(2) ** HALF) / 2,
     "factorial": _factorial,
     "binomial": _binomial,
-    "beta": lambda a, b: call("gamma", a) * call("gamma", b) / call("gamma", a + b),
+    "beta": _beta,
     "polygamma": _polygamma,
     "digamma": lambda x: call("polygamma", 0, x),
     "trigamma": lambda x: call("polygamma", 1, x),
+    "gammainc": lambda a, x: call("gammainc", a, x),
+    "gammaincc": lambda a, x: call("gammaincc", a, x),
+    "betainc": _betainc,
+    "betaincc": lambda a, b, x: call("betaincc", a, b, x),
+    "betainc_regularized": _beta_interval,
     "lowergamma": lambda s, x: call("gamma", s) * call("gammainc", s, x),
     "uppergamma": lambda s, x: call("gamma", s) * call("gammaincc", s, x),
     "LambertW": _lambertw,

@@ -85,8 +85,12 @@ def _compound(node: Node) -> Node | None:
     return u and call("pow1pm1", u, node.args[1])
 
 
+_OTHER_TAILS = {"gammainc": "gammaincc", "betainc": "betaincc"}
+_OTHER_TAILS |= {upper: lower for lower, upper in _OTHER_TAILS.items()}
+
+
 def _other_tail(node: Node) -> Node | None:
-    other = {"gammainc": "gammaincc", "gammaincc": "gammainc"}.get(node.op)
+    other = _OTHER_TAILS.get(node.op)
     return -call(other, *node.args) if other else None
 
 
@@ -108,7 +112,7 @@ _TABLE: list[tuple[str, Fraction | int, Excess]] = [
     ("1 - erf(u) = erfc(u)", 1, _of("erf", lambda u: -call("erfc", u))),
     ("2 - erfc(u) = erfc(-u)", 2, _of("erfc", lambda u: -call("erfc", -u))),
     ("1 - erfc(u) = erf(u)", 1, _of("erfc", lambda u: -call("erf", u))),
-    ("1 - gammainc(a, x) = gammaincc(a, x)", 1, _other_tail),
+    ("1 - gammainc(a, x) = gammaincc(a, x), and likewise for betainc", 1, _other_tail),
     ("exp(u) - 1 = expm1(u)", 1, _of("exp", lambda u: call("expm1", u))),
     ("1 + expm1(u) = exp(u)", -1, _of("expm1", lambda u: call("exp", u))),
     ("1 - cos(u) = 2*sin(u/2)**2", 1, _of("cos", lambda u: -2 * call("sin", u / 2) ** 2)),

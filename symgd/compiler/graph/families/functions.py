@@ -74,7 +74,7 @@ def _incomplete_gamma(name: str, sympy: str, side: int, precise: Any) -> Functio
     return Function(
         name, arity=2, numpy=f"special.{name}", precise=precise, precise_limit=1e3, slopes=slopes,
         sign=NONNEGATIVE, spelling=lambda s, a, x: s.div(s(sympy, a, x), s("gamma", a)),
-        integrable=True,
+        integrable=True, portable=partial(tails.gamma_by_quadrature, name),
         scaled=partial(tails.incomplete_gamma, name, "gammaincc" if side > 0 else "gammainc"),
     )  # fmt: skip
 

@@ -1,9 +1,10 @@
 """What the stand-alone files of all languages share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from symgd.compiler.graph.node import Array
+from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.rows import WEIGHT
+from symgd.compiler.graph.walk import rewrite
 from symgd.compiler.loops.form import OUT, Loops
 from symgd.compiler.loops.lower import Target, lower
 from symgd.compiler.structure import structure
@@ -41,4 +42,9 @@ class File(Module):
 
     def loops(self, routine: Routine) -> Loops:
         """A function in the loop form."""
-        return lower(routine.stages(), Target(self.lowered), Array(OUT, routine.shape))
+        return lower(routine.stages(), Target(self._portable), Array(OUT, routine.shape))
+
+    def _portable(self, roots: Sequence[Node]) -> list[Node]:
+        """A file of loops does without SciPy."""
+        own = rewrite(roots, lambda node: node.operation.rewritten(node, node.operation.portable))
+        return self.lowered(own)
