@@ -101,7 +101,9 @@ def test_an_unspecified_function_shows_the_chain_rule():
     gradient = sg.gradient(g(sg.dot(w, x)), w)
     assert gradient == sp.MatMul(slope, x) == pickle.loads(pickle.dumps(gradient))
     assert (2 * gradient).doit().has(sp.Derivative)
-    assert "Derivative" in str(sg.gradient(sg.dot(x, (sg.matrix("A", "p", "p") * w).applyfunc(g)), w))
+    assert "Derivative" in str(
+        sg.gradient(sg.dot(x, (sg.matrix("A", "p", "p") * w).applyfunc(g)), w)
+    )
     assert sg.hessian(g(sg.dot(w, x)), w).args[1:] == (x, x.T)
 
 

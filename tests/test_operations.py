@@ -32,10 +32,12 @@ WHOLE = {"lambertw": {1: 0}} | {
 STEPS = ("sign", "floor", "mod")
 # These serve only in a tail, where test_range.py holds them against mpmath.
 TAILS = ("lambertw_of_log", "gamma_moment")
+# SymPy cannot differentiate these, so test_special_functions.py holds them against mpmath.
+BEYOND_SYMPY = ("betainc", "betaincc", "voigt_profile")
 SCALAR = [
     name
     for name, op in OPERATIONS.items()
-    if isinstance(op, Function) and op.slopes and name not in TAILS
+    if isinstance(op, Function) and op.slopes and name not in TAILS + BEYOND_SYMPY
 ]
 
 

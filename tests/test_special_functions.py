@@ -122,3 +122,7 @@ def test_a_new_name_is_still_a_symbol():
     names = [*EXACT, "interp", "real", "imag", "conj", "angle", "I", "j", "J", "normal"]
     f = sg.compile(f"relu(relu) + 2*j + {' + '.join(names)}", names)
     assert f(np.ones(len(names))) == len(names) + 3
+
+
+def test_check_stays_inside_the_domain_of_gammainc():
+    assert sg.check("gammainc(a, 2)", "a").ok

@@ -93,6 +93,7 @@ def test_an_exact_fit_does_not_warn(residual):
         (lambda: sg.compile("rely(x)", "x"), r"not supported\.(?! Did you mean 're')"),
         (lambda: sg.LeastSquares("y = a*exp(-k*t)", "a k"), "with ~"),
         (lambda: LINE.fit(DATA, speed=2), "The options are .*'weights', 'missing'"),
+        (lambda: sg.gradient("w[1] + w[3]", "w[3]"), "count from 0"),
         (lambda: sg.vector("w", 3)[3], "count from 0"),
         (lambda: sg.compile("sum(w[i] for i in range(1, n + 1))", "w[n]")([1, 2]), "count from 0"),
         (lambda: sg.compile("f(u) = f(u - 1); f(x)", "x"), "cannot call itself"),

@@ -4,6 +4,7 @@ from typing import Any
 
 import sympy as sp
 
+from symgd.compiler.graph.indices import refuse_outside
 from symgd.compiler.read.formula import Statement
 from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.stabilise import stabilise
@@ -21,6 +22,7 @@ class _Derivatives:
         if wrt is None:
             raise SymgdError("Say what to differentiate in, as in wrt='a b' or wrt=[a, b].")
         self.formula = Statement(f, wrt, kind="calculus").lower()
+        refuse_outside(self.formula.roots)
         symbols = Symbols(self.formula)
         self.params, self.writer = symbols.params, MatrixWriter(symbols)
         self.outputs = readable_outputs(self.formula, stabilise(self.formula.roots)[0])[:-1]

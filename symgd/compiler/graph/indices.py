@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterable
 
 from symgd.compiler.graph.algebra import from_terms, terms, tidy_index
 from symgd.compiler.graph.build import call, extent, with_args
-from symgd.compiler.graph.node import ZERO, Node, const
+from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.node import ONE, ZERO, Node, const
 from symgd.compiler.graph.walk import dependents, topological
+from symgd.errors import SymgdError
 
 
 def reads_data(node: Node) -> bool:
@@ -39,6 +41,19 @@ def always_inside(index: Node, length: Node) -> bool:
         return False
     margins = (bounds[0], tidy_index(length - 1 - bounds[1]))
     return all(margin.op == "const" and margin.attr >= 0 for margin in margins)
+
+
+def refuse_outside(roots: Iterable[Node]) -> None:
+    """Refuse an index that leaves its array whatever the data, unless a branch guards it."""
+    for node in topological(clip_indices(roots)):
+        for index, length in indexed_lengths(node):
+            least, greatest = index_range(index) or (ZERO, -ONE)
+            margins = (least, tidy_index(length - 1 - greatest))
+            if any(margin.op == "const" and margin.attr < 0 for margin in margins):
+                raise SymgdError(
+                    f"The index {describe(index)} of {describe(node)} reaches outside the array. "
+                    "Indices count from 0, and the upper limit of a Sum is included."
+                )
 
 
 def clip_indices(roots: Iterable[Node], params: Collection[str] = ()) -> list[Node]:

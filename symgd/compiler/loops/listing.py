@@ -4,9 +4,10 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from symgd.compiler.graph.build import ROW
+from symgd.compiler.graph.build import ROW, axis, extent
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Node
+from symgd.compiler.graph.walk import substitute
 from symgd.compiler.loops.form import OUT, Fill, For, If, Loops, Nest, Pass, Statement, While
 
 _MOST_LINES = 40
@@ -38,16 +39,23 @@ def _lines(body: Sequence[Statement], indent: str) -> Iterator[str]:
                 yield from _nest(statement, indent)
 
 
-def _range(axis: Node, start: Node, stop: Node) -> str:
-    return f"{describe(start)} <= " * (start is not ZERO) + f"{describe(axis)} < {describe(stop)}"
-
-
 def _nest(nest: Nest, indent: str) -> Iterator[str]:
-    loops = ["row" if axis is ROW else _range(axis, *nest.span(axis)) for axis in nest.order]
+    # Axes of different lengths may share a letter, so each loop is given its own.
+    named = [index for index in nest.order if index is not ROW]
+    letters = {index: axis(extent(index), level) for level, index in enumerate(named)}
+
+    def text(node: Node) -> str:
+        return describe(substitute(node, letters), _DEPTH)
+
+    def span(index: Node) -> str:
+        start, stop = nest.span(index)
+        return f"{text(start)} <= " * (start is not ZERO) + f"{text(index)} < {text(stop)}"
+
+    loops = ["row" if index is ROW else span(index) for index in nest.order]
     if loops:
         yield f"{indent}for {', '.join(loops)}:"
     for write in nest.writes:
-        value = describe(write.value, _DEPTH)
+        value = text(write.value)
         if write.fold:
             value = f"{write.fold.name} of {value}" + " and itself" * (not write.fresh)
-        yield f"{indent}{'  ' * bool(loops)}{describe(write.place)} = {value}"
+        yield f"{indent}{'  ' * bool(loops)}{text(write.place)} = {value}"

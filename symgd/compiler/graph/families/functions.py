@@ -66,7 +66,11 @@ def _bessel(name: str, scipy: str, below: int, above: int) -> Function:
     return _scipy(name, scipy, slopes, arity=2, precise_limit=1e3, scaled=scaled)
 
 
-def _incomplete_gamma(name: str, sympy: str, side: int, precise: Any) -> Function:
+def _incomplete_gamma(name: str, sympy: str, side: int) -> Function:
+    def precise(mp: Any, a: Any, x: Any) -> Any:
+        limits = (0, x) if side > 0 else (x, mp.inf)
+        return mp.gammainc(a, *limits, regularized=True) if a >= 0 and x >= 0 else mp.nan
+
     def slopes(a: Node, x: Node) -> tuple[Node, Node]:
         density = call("monomial", -x - call("loggamma", a), x, a - 1)
         return times(const(side), tails.gamma_shape_slope(a, x)), when(ne(x, inf), side * density)
@@ -218,10 +222,8 @@ register(
              precise=lambda mp, order, x: mp.psi(int(order), x) if x > -1e4 else mp.nan,
              slopes=next_order("polygamma"), integrable=True),
     # Through SciPy's compiled routines.
-    _incomplete_gamma("gammainc", "lowergamma", 1,
-                      lambda mp, s, x: mp.gammainc(s, 0, x, regularized=True)),
-    _incomplete_gamma("gammaincc", "uppergamma", -1,
-                      lambda mp, s, x: mp.gammainc(s, x, mp.inf, regularized=True)),
+    _incomplete_gamma("gammainc", "lowergamma", 1),
+    _incomplete_gamma("gammaincc", "uppergamma", -1),
     _bessel("besselj", "jv", 1, -1),
     _bessel("bessely", "yv", 1, -1),
     _bessel("besseli", "iv", 1, 1),
