@@ -31,7 +31,10 @@ MOST_COVARIED = 5_000  # parameters; the matrix then takes 200 MB
 _MOST_KEPT = 2**26  # entries of the covariances of many fits: 500 MB
 _LEAST_EIGENVALUE = 1e-10  # of a correlation matrix that still gives errors to six digits
 _SYNONYMS = {"hessian": "information", "observed": "information", "robust": "sandwich"}
-_NO_HESSIAN = "so its Hessian does not give standard errors. Use a bootstrap."
+_NO_HESSIAN = (
+    "so its Hessian does not give standard errors. Use a bootstrap: "
+    "confidence_intervals(method='bootstrap')."
+)
 
 
 class Covariance(NamedTuple):
@@ -163,12 +166,17 @@ def uncertainty_of_many(
     return errors, vars(every) if is_kept else SymgdError(too_many)
 
 
-def _refuse_if_meaningless(objective: "Objective", runs: "Runs", kind: str) -> None:
+def check_kind(objective: "Objective", kind: str) -> None:
+    """Refuse a kind of covariance that this loss does not have."""
     own = objective.problem.kind
     if (kind == "least squares" and own != kind) or (kind == "sandwich" and own == "function"):
         raise SymgdError(f"A {own} has no {kind} covariance. Use kind='information'.")
     if kind == "cluster" and CLUSTER not in objective.problem.dataset.columns:
         raise SymgdError("This fit has no clusters. Give their labels to fit, as cluster=.")
+
+
+def _refuse_if_meaningless(objective: "Objective", runs: "Runs", kind: str) -> None:
+    check_kind(objective, kind)
     if objective.l1.any() or (objective.has_switches and has_own_kinks(objective, runs.x[0])):
         raise SymgdError(f"The loss has kinks (an L1 penalty is one), {_NO_HESSIAN}")
 

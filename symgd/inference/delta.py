@@ -52,12 +52,17 @@ class Uncertainty(Stack):
         return np.where(unknown | (reads(self.on_bound) & (errors == 0)), np.nan, errors)
 
 
+def check_level(level: float) -> None:
+    """Refuse what is no level of confidence."""
+    if not (isinstance(level, float) and 0 < level < 1):
+        raise SymgdError(f"level must be between 0 and 1, as 0.95 is; not {level!r}.")
+
+
 def quantile(level: float, freedom: Any) -> Any:
     """How many standard errors an interval reaches each way."""
     from scipy import special
 
-    if not (isinstance(level, float) and 0 < level < 1):
-        raise SymgdError(f"level must be between 0 and 1, as 0.95 is; not {level!r}.")
+    check_level(level)
     tail = (1 + level) / 2
     return np.where(np.isinf(freedom), special.ndtri(tail), special.stdtrit(freedom, tail))
 

@@ -44,6 +44,7 @@ class Computed(Evidence):
         self.kind, self.status, self.covariances = self.problem.kind, run.status[0], {}
         self.labels, self.backend = self.problem.dataset.labels, self.problem.statement.backend
         self.is_clustered = CLUSTER in self.problem.dataset.columns
+        self.has_sigma = SIGMA in self.problem.formula.data
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -58,7 +59,7 @@ class Computed(Evidence):
             "rows": problem.dataset.rows,
             "steps": context["steps"],
             "constants": context["constants"],
-            "sigma": SIGMA in problem.formula.data,
+            "sigma": self.has_sigma,
             "clusters": count_clusters(problem.dataset),
         }
 
@@ -106,6 +107,11 @@ class Computed(Evidence):
         """Each row's, at the estimate."""
         self._require_same_data()
         return residuals(self.objective.problem, self.objective.sizes, self.run.x[0])
+
+    def with_data(self, purpose: str) -> "Computed":
+        """This evidence, if its data is still what was fitted."""
+        self._require_same_data()
+        return self
 
     def _require_same_data(self) -> None:
         objective, run = self.objective, self.run

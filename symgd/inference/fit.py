@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symgd import pickles
-from symgd.errors import import_extra
+from symgd.errors import SymgdError, import_extra
 from symgd.inference import delta
 from symgd.inference.covariance import DEFAULT_KIND, Covariance, read_kind
 from symgd.inference.digits import to_precision
@@ -17,6 +17,7 @@ from symgd.inference.predict import Fitted, values_by_row
 from symgd.runtime.data.points import split
 
 if TYPE_CHECKING:
+    from symgd.inference.evidence import Computed
     from symgd.runtime.problem import Problem
 
 Extras = dict[str, dict[str, Any]]
@@ -61,9 +62,17 @@ class Evidence:
         """Results that only some fits have, each a dict of numbers and arrays. They are saved."""
         return {}
 
+    def covariance_kind(self, kind: str | None) -> str:
+        """The name of a kind of covariance, or of the default for None."""
+        return read_kind(kind, "cluster" if self.is_clustered else DEFAULT_KIND[self.kind])
+
+    def with_data(self, purpose: str) -> "Computed":
+        """The evidence that holds the data, which this purpose needs."""
+        raise SymgdError(f"A saved fit does not hold its data, which {purpose} needs. Fit again.")
+
     def covariance(self, kind: str | None) -> Covariance:
         """A covariance, of the default kind for None."""
-        kind = read_kind(kind, "cluster" if self.is_clustered else DEFAULT_KIND[self.kind])
+        kind = self.covariance_kind(kind)
         if kind not in self.covariances:
             self.covariances[kind] = self._covariance(kind)
         return self.covariances[kind]
@@ -201,21 +210,51 @@ class Fit(pickles.Pickled):
         np.fill_diagonal(matrix, np.sign(errors))
         return np.asarray(matrix)
 
-    def confidence_intervals(self, level: float = 0.95, kind: str | None = None) -> dict[str, Any]:
-        """Return Wald intervals, from Student's t if the noise was estimated, else the normal.
+    def confidence_intervals(
+        self,
+        level: float = 0.95,
+        kind: str | None = None,
+        method: str = "wald",
+        *,
+        samples: int = 2000,
+        seed: int = 0,
+        progress: bool | None = None,
+    ) -> dict[str, Any]:
+        """Return an interval for each parameter.
 
         Parameters
         ----------
         level : float
         kind : str, optional
             As for `covariance`.
+        method : {"wald", "profile", "bootstrap"}
+            "wald" reaches a multiple of the standard error each way: from Student's t if the noise
+            was estimated, else from the normal. "profile" moves each entry, and refits the others,
+            until the loss has risen too far. "bootstrap" takes percentiles of the fits of
+            resampled rows, or clusters.
+        samples, seed : int
+            For the bootstrap.
+        progress : bool, optional
+            As for `Loss.fit`.
 
         Returns
         -------
         dict
-            (lower, upper) by name.
+            (lower, upper) by name. An end that does not exist is infinite.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If refits failed.
         """
-        lower, upper = (split(end, self.shapes) for end in self._interval(level, kind))
+        ends: Any
+        if method == "wald":
+            ends = self._interval(level, kind)
+        else:
+            from symgd.inference.intervals import by_refits
+
+            ends = by_refits(self.evidence, method, level, kind, samples, seed, progress)
+        lower, upper = (split(end, self.shapes) for end in ends)
         return {name: (lower[name], upper[name]) for name in lower}
 
     def _interval(self, level: float, kind: str | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,120 @@
+"""Find where one side of a profile rises to a given height.
+
+The height is the root of the rise in the deviance, which is nearly linear in the distance from the
+estimate (Bates and Watts, Nonlinear Regression Analysis, section 6.1). So the distance is
+interpolated as a function of the height, within a bracket that bisection keeps shrinking.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+CLOSE = 1e-4  # a miss of the height, from which one more interpolation is good to 1e-6 or better
+_GROWTH, _FAST_GROWTH = 3.0, 10.0  # of the distance in one step: near the estimate, and far off
+_NEAR, _FARTHEST = 30.0, 1e9  # distances, in first steps
+_FLAT, _FLAT_SPAN = 1e-7, 1e3  # a rise, and the factor of distance over which it means no end
+_NO_WIDTH = 1e-13  # of the distance: a bracket that holds a jump, and no crossing
+_STALE = 8  # a point outside is tried again once a start is this many times nearer than its own
+_MOST_POINTS = 300
+
+
+class Point(NamedTuple):
+    """A refit. One that is not `settled` at a minimum only bounds the profile from above."""
+
+    distance: float
+    height: float
+    x: np.ndarray
+    settled: bool = True
+
+
+# Takes a distance, a guess at the point there, and the farthest point that is inside.
+Refit = Callable[[float, np.ndarray, Point], Point]
+
+
+def crossing(refit: Refit, origin: Point, tangent: Point, target: float, room: float) -> float:
+    """The distance of the end; NaN if the refits failed there.
+
+    `tangent` is the point where the height is foreseen to be 1, and a bound lies `room` away.
+    """
+    inside, seen, first = [origin], [origin], tangent.distance * target
+    outside, leap, distance = None, 0.0, min(first, room)
+    while len(seen) < _MOST_POINTS:
+        low = inside[-1]
+        point = refit(distance, guess(distance, *_guides(seen, low, tangent)), low)
+        is_gaining = abs(point.height - target) < abs(seen[-1].height - target) / 2
+        seen.append(point)
+        estimate = _interpolated(seen, tangent, target)
+        if abs(point.height - target) <= CLOSE and is_gaining:
+            close = abs(estimate - distance) <= abs(distance - seen[-2].distance)
+            return min(estimate if close else distance, room) if point.settled else math.nan
+        if point.height < target:
+            inside.append(low := point)
+            outside = None if outside and outside.distance <= distance else outside
+        else:
+            outside, leap = point, distance - low.distance
+        if outside is None:
+            if distance >= room or distance > _FARTHEST * first or _is_flat(inside, _FLAT_SPAN):
+                return room
+            most = distance * (_GROWTH if distance < _NEAR * first else _FAST_GROWTH)
+            distance = min(estimate if is_gaining and distance < estimate < most else most, room)
+        elif is_gaining and low.distance < estimate < outside.distance:
+            distance = estimate
+        elif (width := outside.distance - low.distance) < leap / _STALE:
+            distance = outside.distance  # from so far off, it may have found the wrong valley
+        elif width > _NO_WIDTH * outside.distance:
+            distance = low.distance + width / 2
+        else:
+            return _at_jump(inside, outside, room)
+    return math.nan
+
+
+def guess(distance: float, near: Point, other: Point) -> np.ndarray:
+    """The point at a distance, on the line through two."""
+    gap = other.distance - near.distance
+    return near.x + ((distance - near.distance) / gap if gap else 0) * (other.x - near.x)
+
+
+def _guides(seen: list[Point], low: Point, tangent: Point) -> tuple[Point, Point]:
+    """The last two points that are of any use, along whose line the next is looked for."""
+    if len(seen) == 1:
+        return low, tangent
+    last, before = seen[-1], seen[-2]
+    return (last, before) if last.settled and before.settled else (low, low)
+
+
+def _interpolated(seen: list[Point], tangent: Point, target: float) -> float:
+    """The distance at the target, by Newton's polynomial through the last few points."""
+    points = seen[-3:]
+    heights, table = [p.height for p in points], [p.distance for p in points]
+    is_hermite = len(seen) <= 3  # the estimate counts twice, as the slope there is known
+    if is_hermite:
+        heights.insert(0, 0.0)
+        table.insert(0, 0.0)
+    for order in range(1, len(table)):
+        for k in range(len(table) - 1, order - 1, -1):
+            if is_hermite and k == order == 1:
+                table[k] = tangent.distance
+            elif gap := heights[k] - heights[k - order]:
+                table[k] = (table[k] - table[k - 1]) / gap
+            else:
+                return math.nan
+    value = 0.0
+    for height, coefficient in zip(heights[::-1], table[::-1], strict=True):
+        value = value * (target - height) + coefficient
+    return value
+
+
+def _is_flat(inside: list[Point], span: float) -> bool:
+    """Whether the profile has stopped rising, over the last such factor of distance."""
+    last = inside[-1]
+    earlier = [point for point in inside[1:] if point.distance * span <= last.distance]
+    return bool(earlier) and abs(last.height**2 - earlier[-1].height ** 2) < _FLAT
+
+
+def _at_jump(inside: list[Point], outside: Point, room: float) -> float:
+    """The edge of the loss's domain is an end. Overflow, far out on a level profile, is none."""
+    if not math.isfinite(outside.height):
+        return room if _is_flat(inside, 2) else inside[-1].distance
+    return inside[-1].distance if outside.settled and inside[-1].settled else math.nan
