@@ -134,3 +134,32 @@ def test_a_matrix_too_large_to_factor_is_refused(method):
     data = {"g": np.arange(20_000), "y": np.ones(20_000)}
     with pytest.raises(sg.SymgdError, match="5,000 parameters, not 20,000"):
         sg.LeastSquares("y - a[g]", "a").fit(data, method=method)
+
+
+def test_wide_rounding_does_not_lead_a_broken_line_astray():
+    x = np.linspace(700, 1100, 25)
+    y = 1 + 2e-4 * (x - 910) + 3e-4 * np.maximum(x - 910, 0)
+    model = sg.LeastSquares("y - h - (p if x < b else q)*(x - b)", "b h p q")
+    fit = model.fit({"x": x, "y": y}, [860, 1.1, 0, 1e-3])
+    assert fit.converged
+    np.testing.assert_allclose(fit.x, [910, 1, 2e-4, 5e-4], rtol=1e-6)
+
+
+def test_a_ridge_proves_a_minimum_only_where_the_rows_are_convex(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(40, 600)), np.arange(40) % 2
+    entropy = "p = sigmoid(b + dot(w, x)); -y*log(p) - (1 - y)*log(1 - p)"
+    logistic = sg.Loss(entropy, "w b", "dot(w, w)/10")
+    assert not logistic.fit({"x": x, "y": 1 + 0 * y}).converged  # the intercept runs away
+    wells = sg.Loss("(dot(w, x)^2 - 1)^2", "w", "dot(w, w)/10")
+    assert wells.fit({"x": x}, np.zeros(600), method="lbfgs").status == "saddle"
+    monkeypatch.delattr("symgd.fitting.site.Site.about")
+    assert logistic.fit({"x": x, "y": y}).critical_point == "minimum"
+
+
+def test_an_exact_fit_with_a_spare_term_is_no_saddle():
+    x = np.linspace(1, 20, 25)
+    model = sg.LeastSquares("y - a*exp(-k*x) - b*exp(-l*x)", "a k b l")
+    fit = model.fit({"x": x, "y": 3 * np.exp(-0.3 * x)}, [1, 0.1, 1, 1])
+    assert fit.loss < 1e-25
+    assert fit.status not in ("saddle", "maximum")

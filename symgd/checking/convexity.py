@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from symgd.checking.accuracy import describe_sample, floats
-from symgd.checking.curvature import Shapes
 from symgd.checking.plain import Plain
 from symgd.checking.report import Convexity
 from symgd.checking.sampling import Sample, Sampler
 from symgd.checking.subject import MOST_DENSE, Subject
 from symgd.compiler.differentiate.forward import directional
 from symgd.compiler.graph.build import load
+from symgd.compiler.graph.convexity import Shapes
 from symgd.compiler.graph.indices import clip_indices
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.operations import TRUTH

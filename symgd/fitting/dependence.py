@@ -4,11 +4,16 @@ import functools
 from collections.abc import Collection
 from dataclasses import replace
 
-from symgd.compiler.graph.build import add_all, in_order, indicator, ne, sum_over, with_args
-from symgd.compiler.graph.node import ZERO, Node, is_integer
+from symgd.compiler.differentiate.forward import directional
+from symgd.compiler.graph import walk
+from symgd.compiler.graph.build import add_all, in_order, indicator, load, ne, sum_over, with_args
+from symgd.compiler.graph.node import ONE, ZERO, Array, Node, is_integer
 from symgd.compiler.graph.walk import arrays_in, dependents, topological
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.tensor import Tensor
+
+_PREDICTOR = load(Array("#predictor"))
+_MOST_PREDICTORS = 3  # that are tried, of the linear forms that hold every parameter
 
 
 @functools.lru_cache(maxsize=64)
@@ -106,6 +111,27 @@ def reach(graphs: Graphs) -> Graphs:
             linear[node] = sum_over(total, *in_order(total.axes - node.axes))
     loss, penalty = (linear.get(root, ZERO) for root in roots)
     return Graphs(graphs.params, (Tensor(loss),), (), penalty)
+
+
+def curvature_in_predictor(graphs: Graphs) -> Node | None:
+    """The second derivative of a row's loss in its linear predictor, if it has just one."""
+    root, names = graphs.outputs[0].node, {param.name for param in graphs.params}
+    varying, held = dependents([root], names), dict[Node, frozenset[str]]()
+    for node in (node for node in topological([root]) if node in varying):
+        moving = [arg for arg in node.args if arg in varying]
+        if node.op == "load" and not moving:
+            held[node] = frozenset([node.attr.name])
+        elif _is_linear(node, varying) and all(arg in held for arg in moving):
+            held[node] = frozenset().union(*(held[arg] for arg in moving))
+    every = names.intersection(arrays_in([root]))
+    predictors = [node for node, own in held.items() if own == every and not node.axes]
+    for predictor in predictors[:_MOST_PREDICTORS]:
+        outer = walk.replace([root], {predictor: _PREDICTOR})
+        if not dependents(outer, names):
+            for _ in range(2):
+                outer = directional(outer, {_PREDICTOR.attr.name}, lambda entry: ONE)
+            return walk.replace(outer, {_PREDICTOR: predictor})[0]
+    return None
 
 
 def _is_linear(node: Node, varying: set[Node]) -> bool:

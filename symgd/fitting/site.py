@@ -15,6 +15,20 @@ _DUST = (
     1e-30  # of its natural size: an entry that has converged to 0 and tells nothing of its units
 )
 _ZERO_LOSS = 1e-3  # of what was gained, up to 1: the size of a loss whose minimum is 0
+_LEAST_GAIN = 1e-3  # of the loss: what counts as gained by a run that began at the answer
+STEADY = 0.1  # the share by which a gradient may miss the model's prediction
+
+
+def sure_margin(loss: np.ndarray, first_loss: np.ndarray) -> np.ndarray:
+    """The least change of the loss that is sure."""
+    gained = np.minimum(np.maximum(first_loss - loss, 0), 1)
+    return np.asarray(_SURE * ROUNDING * (abs(loss) + _ZERO_LOSS * gained))
+
+
+def negligible_gain(objective: Objective, loss: np.ndarray, first_loss: np.ndarray) -> np.ndarray:
+    """A predicted reduction that the tolerance cannot tell from 0."""
+    scale = np.maximum(np.minimum(abs(loss), first_loss - loss), _LEAST_GAIN * abs(loss))
+    return np.asarray(objective.accuracy**2 * scale)
 
 
 @dataclass
@@ -47,8 +61,7 @@ class Site(Stack):
         else:
             loss, gradient, diagonal = objective.evaluate("diagonal", x, runs.problem)
             diagonal = np.nan_to_num(diagonal, posinf=0, neginf=0)
-        gained = np.minimum(np.maximum(runs.first_loss - loss, 0), 1)
-        margin = _SURE * ROUNDING * (abs(loss) + _ZERO_LOSS * gained)
+        margin = sure_margin(loss, runs.first_loss)
         slope, free = objective.descent(x, gradient)
         loose = ~free
         if loose.any():

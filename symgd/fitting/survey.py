@@ -68,7 +68,9 @@ class _Survey:
             open_case = ~(self.runaway | self.plateau)
             if (direction := direction * open_case[:, None]).any():
                 self._read(both_sides(self.objective, site, direction), direction, is_weak)
-        fell, negative = np.isfinite(runs.escape_gain), site.negative
+        # An exact fit can fall no further, whatever the rounding of its residuals bends.
+        exact = self.objective.is_floor(site.loss * (abs(site.loss) > site.margin))
+        fell, negative = np.isfinite(runs.escape_gain), site.negative * ~exact
         self.curved &= ~(fell | self.runaway | self.plateau) & (negative == 0)
         self._follow_valleys()
         runs.point[:] = np.where(self.soft | site.idle.any(axis=1), DEGENERATE, MINIMUM)

@@ -30,6 +30,7 @@ _LOOSEST_TOL = 1e-7  # each stage must be accurate for the next one's guess to b
 _SWAMPED = 1e-5  # of the loss: rounding the kinks off changes less only beside huge values
 _PROBE, _SURE_FALL = 1e-3, 1e-8  # a move, of an entry; and a fall that it shows, of the first loss
 _MOST_RESTARTS, _MOST_PROBED = 5, 50  # these bound the cost of a loss that is not convex
+_STUCK_GAP = 0.9  # of the gap at ten times the width, of which a tenth or less should be left
 _ZERO = 1e-8  # of the greatest entry: what the last width leaves of a norm that is 0
 
 
@@ -67,24 +68,30 @@ class Tightening:
         Then this begins again, from the lowest point seen and with narrower rounding.
         """
         pending = np.ones(len(runs), bool)
+        is_free = self.objective.options.max_iter is None and isinstance(task.method, Newton | LM)
         for restart in range(_MOST_RESTARTS):
             for part in runs.parts(pending):
-                followed = self._follow(task, part, width / 100**restart)
+                followed, astray = self._follow(task, part, width / 100**restart)
+                astray |= (part.stop == state.LIMIT) & (is_free and restart == 0)
                 ended = part.at_rest
                 moved = part.passing(ended, self._step_lower)
-                pending[pending] = moved | (part.converged & ~followed)
+                pending[pending] = moved | astray | (part.converged & ~followed)
         runs.stop[pending], runs.point[pending] = state.STALLED, UNJUDGED
 
-    def _follow(self, task: Task, runs: Runs, first: float) -> np.ndarray:
-        """Tighten to the end, and return whether that end is the lowest point seen."""
+    def _follow(self, task: Task, runs: Runs, first: float) -> tuple[np.ndarray, np.ndarray]:
+        """Tighten to the end. Returns whether that is the lowest point seen, and who went astray.
+
+        Such a search has made use of the rounding itself, so its gap to the true loss stays.
+        """
         objective, going = self.objective, np.ones(len(runs), bool)
         x, before, loss, gap = runs.x.copy(), runs.x.copy(), runs.loss.copy(), runs.loss.copy()
-        judged = Runs.begin(runs.problem, runs.x)
+        judged, astray = Runs.begin(runs.problem, runs.x), np.zeros(len(runs), bool)
         for stage in range(1, _MOST_STAGES + 1):
             width = first / 10 ** (stage - 1)
             # The minimum moves in proportion to the width, which predicts it at a tenth of that.
             guess, before = x + (stage > 2) * (x - before) / 10, x.copy()
             guess = np.where(x * guess > 0, objective.space.clip(guess), x)
+            last_gap = gap.copy()
             for part in runs.parts(going):
                 loss[going], gap[going], x[going] = self._stage(
                     task, part, guess[going], width, stage
@@ -92,13 +99,16 @@ class Tightening:
             if stage == _JUDGED_STAGE:
                 judged = runs[np.arange(len(runs))]
             going &= runs.at_rest
+            if 1 < stage < _JUDGED_STAGE:
+                astray |= going & (gap > _STUCK_GAP * last_gap) & (loss > runs.loss + gap / 2)
+                going &= ~astray
             if going.any() and self._is_narrow(width, first, x[going][0], runs.problem[going][0]):
                 scale = np.maximum(abs(loss), _LEAST_DISTANCE * abs(runs.first_loss))
                 going &= gap > SAME_LOSS * scale
             if not going.any():
                 break
         self._conclude(runs, judged)
-        return np.asarray(loss <= runs.loss + SAME_LOSS * abs(runs.first_loss) + gap)
+        return loss <= runs.loss + SAME_LOSS * abs(runs.first_loss) + gap, astray
 
     def _is_narrow(self, width: float, first: float, x: np.ndarray, problem: int) -> bool:
         if width / 10 >= _LAST_WIDTH * first:

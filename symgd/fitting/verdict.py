@@ -7,19 +7,23 @@ import numpy as np
 
 from symgd.fitting.curvature import ROUNDING, UNDERFLOW, WEAK
 from symgd.fitting.objective import Objective
+from symgd.fitting.ridge import is_held_by_ridge
 from symgd.fitting.runs import DEGENERATE, MINIMUM, RUNAWAY, SLOPING, Runs
-from symgd.fitting.site import Site
+from symgd.fitting.site import STEADY, Site, negligible_gain
 from symgd.fitting.survey import survey
 from symgd.solvers import state
+from symgd.solvers.task import MOST_DENSE
 
-_LEAST_GAIN = 1e-3  # of the loss: what counts as gained by a run that began at the answer
 _RAY = (2.0, 1e2, 1e4, 1e8)  # multiples of the way from the start, out to where any well has ended
-_STEADY = 0.1  # the share by which a gradient may miss the model's prediction
 
 
 def judge(objective: Objective, runs: Runs, second_order: bool) -> None:
     """Give each run its verdict. The search was by Newton or LM if `second_order`."""
     with np.errstate(all="ignore"):
+        is_large = objective.space.size > MOST_DENSE and not objective.is_shared
+        if is_large and len(runs) == 1 and is_held_by_ridge(objective, runs):
+            runs.point[:] = MINIMUM
+            return
         site = Site.about(objective, runs)
         # Such a solver has tested its own step, with more digits than the spectrum keeps.
         at_rest = (runs.stop == state.CONVERGED) & second_order
@@ -45,11 +49,10 @@ def falls_outward(objective: Objective, runs: Runs) -> np.ndarray:
 
 def _is_stationary(objective: Objective, site: Site) -> np.ndarray:
     """Whether the reduction that Newton predicts is 0, as far as the tolerance can tell."""
-    norm, accuracy, magnitude = site.curvature.norm, objective.accuracy, abs(site.loss)
+    norm, accuracy = site.curvature.norm, objective.accuracy
     step, gained = site.curvature.solve_absolute(site.slope), site.gained
     predicted = (site.slope * step).sum(axis=1) / 2
-    scale = np.maximum(np.minimum(magnitude, gained), _LEAST_GAIN * magnitude)
-    if (small := predicted <= accuracy**2 * scale).all():
+    if (small := predicted <= negligible_gain(objective, site.loss, site.runs.first_loss)).all():
         return np.asarray(small)
     # A loss whose minimum is 0 never gains little against itself, so the step must tell. The
     # minimum may also lie at 0, so the start lends it a size.
@@ -84,7 +87,7 @@ def _model_holds(objective: Objective, site: Site) -> np.ndarray:
         change -= objective.run("hvp", runs.x, runs.problem, x - runs.x)
         by_entry = change * curvature.free / curvature.scales
         misses = np.hstack([curvature.components(change) / roots, by_entry])
-    return np.asarray(holds & (abs(misses) < _STEADY * height).all(axis=1))
+    return np.asarray(holds & (abs(misses) < STEADY * height).all(axis=1))
 
 
 def _judge_doubtful(
