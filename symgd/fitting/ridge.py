@@ -64,7 +64,7 @@ def _guarded(objective: Objective) -> Objective | None:
     if by_kind.get(objective.problem.kind, least >= 0):
         return objective
     graphs = None if objective.kink_scale(objective.l1) else _with_guard(objective.graphs)
-    return graphs and objective.with_graphs(graphs, {})
+    return None if graphs is None else objective.with_graphs(graphs, {})
 
 
 @functools.lru_cache(maxsize=64)

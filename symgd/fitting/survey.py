@@ -34,6 +34,7 @@ _FADED = 1e6  # times the margin: a long move of an entry whose curvature has fa
 _SLACK = 4  # times the reduction that Newton predicts: a fall that is only the solver's tolerance
 _NUDGE, _ASLEEP = 1e-2, 1e-200  # of each entry's size; and a slope there that has underflowed
 _SCAN = np.outer(2.0 ** np.arange(-6, 21), (1, -1)).ravel()  # of an entry's size, to find a well
+_TRAVELLED = 1e-6  # of an entry's size: a search that moved no more began at its answer
 _INVOLVED = 1e-3  # of the greatest entry of a direction, each against its size
 
 
@@ -55,10 +56,12 @@ class _Survey:
         predicted = abs((site.slope * self.step).sum(axis=1)) * (site.negative == 0)
         slack = _SLACK * np.minimum(predicted, objective.accuracy**2 * site.scale)
         noise = rounding(objective, site, site.runs.x)
-        site.margin[:], self.noisy = (
-            np.fmax(site.margin + slack, noise),
-            noise > GRADUAL * site.scale,
-        )
+        # An exact fit can fall no further, whatever the rounding of its residuals bends.
+        self.exact = objective.is_floor(site.loss * (abs(site.loss) > site.margin))
+        site.margin[:] = np.fmax(site.margin + slack, noise)
+        self.noisy = noise > GRADUAL * site.scale
+        travelled = (abs(site.way) > _TRAVELLED * site.size).any(axis=1)
+        self.blind = travelled & (noise > GRADUAL * (abs(site.loss) + site.gained))
         self.random = np.random.default_rng(0).standard_normal(len(site.runs.x[0]))
 
     def conclude(self) -> None:
@@ -68,9 +71,7 @@ class _Survey:
             open_case = ~(self.runaway | self.plateau)
             if (direction := direction * open_case[:, None]).any():
                 self._read(both_sides(self.objective, site, direction), direction, is_weak)
-        # An exact fit can fall no further, whatever the rounding of its residuals bends.
-        exact = self.objective.is_floor(site.loss * (abs(site.loss) > site.margin))
-        fell, negative = np.isfinite(runs.escape_gain), site.negative * ~exact
+        fell, negative = np.isfinite(runs.escape_gain), site.negative * ~self.exact
         self.curved &= ~(fell | self.runaway | self.plateau) & (negative == 0)
         self._follow_valleys()
         runs.point[:] = np.where(self.soft | site.idle.any(axis=1), DEGENERATE, MINIMUM)
@@ -81,7 +82,7 @@ class _Survey:
         runs.point[(runs.point == SADDLE) & (negative == directions)] = MAXIMUM
         runs.point[self.plateau] = PLATEAU
         # A loss that is lost in its own rounding looks level, whatever it does.
-        runs.point[self.plateau & self.noisy] = SLOPING
+        runs.point[(self.plateau & self.noisy) | self.blind] = SLOPING
         runs.point[self.runaway] = RUNAWAY
         flat = runs.point == DEGENERATE
         runs.named[flat] = (curvature.undetermined | site.idle)[flat] & self.level[flat, None]
