@@ -279,6 +279,8 @@ def test_by_and_its_csv(fitted, tmp_path):
     ("model", "label"),
     [
         (DECAY, "residual"),
+        (f"{DECAY} --sigma 20", "confidence band"),
+        ('--least-squares "y ~ a[well]*exp(-k*t)" --params a,k --start a=1000', "well = B"),
         ('--loss "(y - m)**2" --params m', "iteration"),
         ('--least-squares "m[well] - y" --params m', "fitted value"),
     ],
@@ -290,8 +292,43 @@ def test_summary_plot_and_save(run, tmp_path, model, label):
     assert label in (tmp_path / "fit.svg").read_text("utf-8")
 
 
+NOISY = "\n".join(["well,t,y,err", *(f"{row},{10 + k}" for k, row in enumerate(ROWS))])
+
+
+def test_sigma_estimates_and_profiles(run, fitted):
+    arguments = f"{DECAY} --sigma err --estimate log(2)/k --estimate [a,2*a] --profile"
+    result, sigma = fitted(NOISY, arguments), 10 + np.arange(12)
+    (a, k), errors = expected(sigma=sigma, absolute_sigma=True)
+    np.testing.assert_allclose([*result["stderr"].values()], errors, rtol=1e-6)
+    chi2 = np.sum(((Y - a * np.exp(-k * T)) / sigma) ** 2)
+    np.testing.assert_allclose(result["statistics"]["chi2"], chi2)
+    error = result["estimates"]["log(2)/k"]["stderr"]
+    np.testing.assert_allclose(error, np.log(2) / k**2 * errors[1], rtol=1e-6)
+    np.testing.assert_allclose(result["profile"]["k"], k + errors[1] * np.array([-2, 2]), rtol=1e-3)
+    out = run(NOISY, arguments)[1]
+    for words in (f"{error:.7g}", "([a,2*a])[1]", f"{result['profile']['k'][1]:.7g}"):
+        assert words in out
+
+
+def test_sigma_estimates_and_curves_by_group(run, fitted, tmp_path):
+    arguments = f"{DECAY} --sigma err --estimate 1/k --by well"
+    result = fitted(NOISY, f"{arguments} --plot fit.svg")
+    (_, k), errors = expected(slice(1, None, 2), sigma=range(11, 22, 2), absolute_sigma=True)
+    np.testing.assert_allclose(result["estimates"]["1/k"]["stderr"][1], errors[1] / k**2, rtol=1e-6)
+    assert result["statistics"]["dof"] == [4, 4]
+    assert "well = B" in (tmp_path / "fit.svg").read_text("utf-8")
+    assert run(NOISY, arguments)[1].split("\n")[0].split()[-3:] == ["chi2", "1/k", "1/k_stderr"]
+
+
+def test_clusters_and_names_of_entries(fitted):
+    result = fitted(CLEAN, '--least-squares "y - m" --params m --cluster well')
+    np.testing.assert_allclose(result["stderr"]["m"], abs(Y[::2].mean() - Y[1::2].mean()) / 2)
+    result = fitted(CLEAN, '--least-squares "y - m[well]" --params m --fixed m[B]=7')
+    np.testing.assert_allclose(result["params"]["m"], [Y[::2].mean(), 7])
+
+
 @pytest.mark.filterwarnings("default::symgd.ConvergenceWarning")
-@pytest.mark.parametrize("more", ["", "--by well"])
+@pytest.mark.parametrize("more", ["--profile", "--by well"])
 def test_a_fit_that_stops_short_exits_with_1(run, more):
     code, out, err = run(CLEAN, f"{DECAY} --max-iter 1 --json {more}")
     assert code == 1
@@ -328,6 +365,10 @@ def test_a_fit_that_stops_short_exits_with_1(run, more):
         (CLEAN, f"{DECAY} --ignore-rows 99", "past the table's end"),
         (with_cell("-1"), f"{DECAY} --weights y", "row 5 is negative"),
         (CLEAN, f"{DECAY} --save data.csv", "overwrite the table"),
+        (CLEAN, f"{DECAY} --sigma t", "is 0 in row 2"),
+        (CLEAN, f"{DECAY} --sigma error", "no column"),
+        (CLEAN, f"{DECAY} --by well --profile", "does not go with --by"),
+        (CLEAN, f"{DECAY} --cluster well --profile", "not with --cluster"),
         (CLEAN, f"{DECAY} --save no/fit.json", "folder that exists"),
         (CLEAN, f"{DECAY} --plot fit.doc", ".png"),
     ],

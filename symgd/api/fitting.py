@@ -127,6 +127,7 @@ def _fit_all(
         lambda: uncertainty()[1],
         partial(statistics_of_many, objective, runs, good, good & ~flat),
         context_of(problem),
+        objective,
     )
     if objective.interruptions:
         raise Interrupted(fits)

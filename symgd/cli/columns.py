@@ -31,24 +31,30 @@ class Rows:
     groups: Any
     dropped: int
     numbers: Any
+    sigma: Any
+    clusters: Any
 
 
 def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Rows:
     """Read the columns that the formula and the options name, and no others."""
     pandas = import_extra("pandas", "tables")
     positions = _positions(formula, table, options.columns, options.set)
-    weight, by = (name and [table.position(name)] for name in (options.weights, options.by))
+    sigma = _one_sigma(options.sigma, table)
+    weight, by, cluster, noise = (
+        [table.position(name)] if name else []
+        for name in (options.weights, options.by, options.cluster, sigma is None and options.sigma)
+    )
     labelled = [
         n
         for n in index_symbols(formula) & positions.keys()
         if _is_label(formula, n, table, positions[n][0])
     ]
-    numeric = [k for n, ks in positions.items() if n not in labelled for k in ks] + (weight or [])
+    numeric = [k for n, ks in positions.items() if n not in labelled for k in ks] + weight + noise
     notation = Notation(options.decimal, options.thousands, options.missing)
     numbers = {k: numbers_in(table, k, notation) for k in numeric}
     if not options.keep_totals:
         refuse_totals(table, numbers)
-    named = [positions[name][0] for name in labelled] + (by or [])
+    named = [positions[name][0] for name in labelled] + by + cluster
     labels = {k: _labels(table, k, options.missing) for k in named}
     kept = _complete(table, [*numbers.items(), *labels.items()], options.drop_missing)
     headers = {name: [table.headers[k] for k in ks] for name, ks in positions.items()}
@@ -68,7 +74,17 @@ def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Row
         pandas.Series(_categories(labels[by[0]][kept])) if by else None,
         int((~kept).sum()),
         table.cells.index[kept],
+        numbers[noise[0]][kept] if noise else sigma,
+        pandas.Series(_categories(labels[cluster[0]][kept])) if cluster else None,
     )
+
+
+def _one_sigma(text: str | None, table: Table) -> float | None:
+    """The number that --sigma gives for all rows, unless it names a column."""
+    try:
+        return None if text is None or text in table.headers else float(text)
+    except ValueError:
+        return None
 
 
 def _positions(

@@ -3,6 +3,8 @@
 examples:
   symgd fit decay.csv --least-squares "y ~ a*exp(-k*t)" --params a,k --start a=1,k=0.1
   symgd fit decay.csv --least-squares "y - a*exp(-k*t)" --params a,k --by well --save wells.csv
+  symgd fit decay.csv --least-squares "y ~ a*exp(-k*t)" --params a,k --sigma err --profile \\
+      --estimate "log(2)/k" --plot decay.png
   symgd fit people.csv --likelihood "s = dot(w, x) + b; y*s - log(1 + exp(s))" --params w,b \\
       --columns x=age,height --columns y=insured --json
 
@@ -27,6 +29,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     _add_solver(parser.add_argument_group("the solver"))
     _add_reading(parser.add_argument_group("reading the table"))
     add = parser.add_argument_group("results").add_argument
+    add(
+        "--estimate",
+        action="append",
+        default=[],
+        metavar="FORMULA",
+        help="a formula in the parameters, with its error; may be repeated",
+    )
+    add("--profile", action="store_true", help="give 95%% profile intervals too")
     add("--json", action="store_true", help="print one JSON object")
     add("--plot", metavar="FILE", type=Path, help="draw the fit, as .png, .svg or .pdf")
     add("--save", metavar="FILE", type=Path, help="the fit as .json, or its estimates as .csv")
@@ -44,6 +54,8 @@ def _add_model(group: Any) -> None:
     add("--penalty", metavar="FORMULA", help="a formula in the parameters, added once")
     add("--reduction", choices=("mean", "sum"), default="mean", help="over rows; default: mean")
     add("--weights", metavar="COLUMN", help="a weight for each row")
+    add("--sigma", metavar="COLUMN", help="each row's known standard deviation, or one number")
+    add("--cluster", metavar="COLUMN", help="labels of rows that may depend on each other")
     add("--by", metavar="COLUMN", help="fit each of this column's groups alone")
 
 
@@ -105,6 +117,7 @@ def run(options: argparse.Namespace) -> int:
     except OutsideSupport as error:
         where = "" if error.row is None else f" in row {rows.numbers[error.row]}"
         raise SymgdError(error.told(where)) from None
+    result.add(options.estimate, options.profile)
     _show(results.as_json(result.document()) if options.json else result.text(options.by))
     if options.save:
         result.save(options.save, options.by)
@@ -138,6 +151,14 @@ def _check(options: argparse.Namespace) -> None:
         raise SymgdError("--decimal and --thousands must differ.")
     if options.by and options.starts is not None:
         raise SymgdError("--starts does not go with --by. Give one --start for all groups.")
+    for flag, given in (("--cluster", options.cluster), ("--profile", options.profile)):
+        if options.by and given:
+            raise SymgdError(f"{flag} does not go with --by. Give each group an effect, as a[g].")
+    if options.profile and (options.loss or options.cluster):
+        raise SymgdError(
+            "--profile takes the model for a true likelihood, so it goes with --least-squares or "
+            "--likelihood, and not with --cluster."
+        )
     for flag, path in (("--save", options.save), ("--plot", options.plot)):
         if path and (path.is_dir() or not path.parent.is_dir()):
             raise SymgdError(f"{flag} needs a file in a folder that exists, not {path}.")

@@ -1,13 +1,18 @@
 """What `symgd fit --plot` draws."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from symgd import plot
+from symgd.cli.columns import Rows
 from symgd.cli.results import Grouped, Single, flat_errors
 from symgd.errors import SymgdError, import_extra
+from symgd.inference.curves import FITTED, Curves, has_curves
+from symgd.plot import many
+from symgd.plot.fits import curves_for, history
+from symgd.plot.rows import curves_and_residuals
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps")
 _MOST_PANELS, _MOST_TICKS = 8, 40
@@ -21,51 +26,24 @@ def blank(path: Path) -> Any:
 
 
 def draw(figure: Any, result: Single | Grouped, by: str) -> None:
-    """Each group's estimates; or the data and the curve, if there is one; or the loss."""
-    if isinstance(result, Grouped):
-        _draw_groups(figure, result.fits, by)
-    elif (response := _response(result)) is None:
-        plot.history(result.fit, figure.subplots())
+    """The data and the curves, if there are any; or else each group's estimates, or the loss."""
+    fit = result.fit
+    if isinstance(result, Single):
+        if has_curves(fit.problem):
+            _draw_curves(figure, curves_for(fit), result.rows)
+        else:
+            history(fit, figure.subplots())
+    elif many.has_curves_by_problem(fit) and (found := many.curves_for(fit, by)).variable != FITTED:
+        _draw_curves(figure, found, result.rows)
     else:
-        _draw_response(figure.subplots(2, sharex=True, height_ratios=(3, 1)), result, *response)
+        _draw_groups(figure, fit, by)
 
 
-def _residuals(result: Single, **columns: Any) -> np.ndarray:
-    return result.fit.predict(result.loss.statement.formula, {**result.rows.data, **columns})
-
-
-def _response(result: Single) -> tuple[str, float] | None:
-    """The column y and the sign for which the residual is ±(y - something else)."""
-    if result.loss.kind != "least squares" or not result.loss.statement.lower().is_scalar:
-        return None
-    residuals = _residuals(result)
-    for name in _plain_columns(result):
-        values = result.rows.data[name]
-        shift = abs(values).max() + abs(residuals).max() or 1.0
-        try:
-            slopes = (_residuals(result, **{name: values + shift}) - residuals) / shift
-        except SymgdError:  # it is an index
-            continue
-        for sign in (1.0, -1.0):
-            if np.allclose(slopes, sign, rtol=1e-12, atol=0):
-                return name, sign
-    return None
-
-
-def _plain_columns(result: Single) -> list[str]:
-    return [name for name in result.rows.headers if isinstance(result.rows.data[name], np.ndarray)]
-
-
-def _draw_response(axes: Any, result: Single, y: str, sign: float) -> None:
-    data, headers = result.rows.data, result.rows.headers
-    fitted = data[y] - sign * _residuals(result)
-    others = [name for name in _plain_columns(result) if name != y]
-    xs, label, line = fitted, "fitted value", (np.sort(fitted),) * 2
-    if len(others) == 1 and len(headers) == 2:
-        xs, label = data[others[0]], headers[others[0]][0]
-        grid = np.linspace(xs.min(), xs.max(), 400)
-        line = grid, -sign * _residuals(result, **{others[0]: grid, y: 0.0})
-    plot._draw_curve(axes, (label, headers[y][0]), xs, data[y], fitted, line)
+def _draw_curves(figure: Any, curves: Curves, rows: Rows) -> None:
+    """The axes are named by the table's headers."""
+    x, y = (rows.headers.get(name, [name])[0] for name in (curves.variable, curves.response))
+    axes = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    curves_and_residuals(replace(curves, variable=x, response=y), axes)
 
 
 def _draw_groups(figure: Any, fits: Any, by: str) -> None:

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +14,79 @@ from symgd.api.losses import Loss
 from symgd.cli.columns import Rows
 from symgd.errors import SymgdError
 from symgd.inference.digits import to_precision
+from symgd.inference.estimate import Estimate
+from symgd.inference.intervals import USABLE
+from symgd.inference.tables import text_table
 
 _FORMULA_LIKE = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 
 
-class Single:
+class Result:
+    """A fit, or many, with the further results that were asked for."""
+
+    fit: Any
+    rows: Rows
+
+    def add(self, formulas: list[str], profile: bool) -> None:
+        """Compute the estimates of formulas, and the profile intervals if they are wanted."""
+        self.estimates = {formula: self.fit.estimate(formula) for formula in formulas}
+        self.profile = None
+        if profile and self.fit.status in USABLE["profile"]:  # any other fit has warned already
+            self.profile = self.fit.confidence_intervals(method="profile")
+
+    def document(self) -> dict[str, Any]:
+        """What --json prints."""
+        fit, estimates = self.fit, {text: found._asdict() for text, found in self.estimates.items()}
+        return {
+            "params": fit.params,
+            "stderr": errors_of(fit),
+            "loss": fit.loss,
+            "converged": fit.converged,
+            "status": fit.status,
+            "dropped": self.rows.dropped,
+            "statistics": fit.statistics,
+            **({"estimates": estimates} if estimates else {}),
+            **({"profile": self.profile} if self.profile else {}),
+        }
+
+    def _estimates(self, axes: int) -> Iterator[tuple[str, Estimate]]:
+        """Each entry of each formula, but for so many leading axes."""
+        for text, found in self.estimates.items():
+            for at in np.ndindex(np.shape(found.value)[axes:]):
+                entry = f"({text})[{', '.join(map(str, at))}]" if at else text
+                yield entry, Estimate(*(np.asarray(part)[(..., *at)] for part in found))
+
+
+class Single(Result):
     """One fit of all rows."""
 
     def __init__(self, loss: Loss, rows: Rows, settings: dict[str, Any]) -> None:
-        self.loss, self.rows = loss, rows
-        self.fit = loss.fit(rows.data, weights=rows.weights, **settings)
+        noise = {"weights": rows.weights, "sigma": rows.sigma, "cluster": rows.clusters}
+        self.rows, self.fit = rows, loss.fit(rows.data, **noise, **settings)
         self.fit.dropped, self.converged = rows.dropped, self.fit.converged
 
     def document(self) -> dict[str, Any]:
         """What --json prints."""
         more = {"message": self.fit.message, "names": self.fit.names}
-        return {**_document(self.fit, self.rows), **more}
+        return {**super().document(), **more}
 
     def text(self, by: str) -> str:
         """What is printed otherwise."""
-        return self.fit.summary()
+        parts = [self.fit.summary()]
+        if self.estimates:
+            rows = [[text, *_cells(*map(float, found))] for text, found in self._estimates(0)]
+            parts += ["", *text_table([["formula", "estimate", "stderr", "lower", "upper"], *rows])]
+        if self.profile:
+            lower, upper = (
+                np.hstack([np.ravel(e[k]) for e in self.profile.values()]) for k in (0, 1)
+            )
+            rows = [
+                [name, *(to_precision(end, (ends[1] - ends[0]) / 4) for end in ends)]
+                for name, *ends in zip(self.fit.names, lower, upper, strict=True)
+            ]
+            parts += ["", *text_table([["95% profile", "lower", "upper"], *rows])]
+        return "\n".join(parts)
 
     def save(self, path: Path, by: str) -> None:
         """Write the estimates as CSV, or the fit for `load`."""
@@ -43,26 +96,39 @@ class Single:
             self.fit.save(path)
 
 
-class Grouped:
+def _cells(value: float, error: float, lower: float, upper: float) -> list[str]:
+    value_cell, *ends = (to_precision(each, error) for each in (value, lower, upper))
+    return [value_cell, "-" if math.isnan(error) else f"{error:.7g}", *ends]
+
+
+class Grouped(Result):
     """A fit for each group."""
 
     def __init__(self, loss: Loss, rows: Rows, settings: dict[str, Any]) -> None:
-        self.rows = rows
-        self.fits = loss.fit_many(rows.data, by=rows.groups, weights=rows.weights, **settings)
-        self.converged = bool(np.all(self.fits.converged))
+        noise = {"weights": rows.weights, "sigma": rows.sigma}
+        self.rows, self.fit = rows, loss.fit_many(rows.data, by=rows.groups, **noise, **settings)
+        self.converged = bool(np.all(self.fit.converged))
 
     def document(self) -> dict[str, Any]:
         """What --json prints: as for one fit, with a leading axis of groups."""
-        return {"groups": list(self.fits.groups), **_document(self.fits, self.rows)}
+        return {"groups": list(self.fit.groups), **super().document()}
 
     def _frame(self, by: str) -> Any:
-        return self.fits.to_frame().rename_axis(by).reset_index(allow_duplicates=True)
+        frame = self.fit.to_frame().rename_axis(by).reset_index(allow_duplicates=True)
+        more = [("chi2", self.fit.statistics.get("chi2"))] if self.rows.sigma is not None else []
+        for text, found in self._estimates(1):
+            more += [(text, found.value), (f"{text}_stderr", found.stderr)]
+        for title, values in more:
+            frame.insert(frame.shape[1], title, values, allow_duplicates=True)
+        return frame
 
     def text(self, by: str) -> str:
         """What is printed otherwise."""
-        frame = self._frame(by)
-        for k, pairs in enumerate(zip(self.fits.x.T, flat_errors(self.fits).T, strict=True)):
+        frame, found = self._frame(by), [estimate[:2] for _, estimate in self._estimates(1)]
+        for k, pairs in enumerate(zip(self.fit.x.T, flat_errors(self.fit).T, strict=True)):
             frame.isetitem(1 + k, list(map(to_precision, *pairs)))
+        for k, pairs in enumerate(found, -len(found)):
+            frame.isetitem(frame.shape[1] + 2 * k, list(map(to_precision, *pairs)))
         return str(frame.to_string(index=False, na_rep="-", float_format="{:.7g}".format))
 
     def save(self, path: Path, by: str) -> None:
@@ -84,17 +150,6 @@ def errors_of(fit: Any) -> dict[str, Any]:
 def flat_errors(fits: Any) -> np.ndarray:
     """Standard errors in the shape of `fits.x`."""
     return np.hstack([np.reshape(e, (len(fits), -1)) for e in errors_of(fits).values()])
-
-
-def _document(fit: Any, rows: Rows) -> dict[str, Any]:
-    return {
-        "params": fit.params,
-        "stderr": errors_of(fit),
-        "loss": fit.loss,
-        "converged": fit.converged,
-        "status": fit.status,
-        "dropped": rows.dropped,
-    }
 
 
 def as_json(document: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from symgd.compiler.read.parser import NAME, unquoted
 
-_PAIR = re.compile(rf"\s*({NAME})\s*=\s*(\[[^\]]*\]|[^\s,;=]+)[\s,;]*")
+_PAIR = re.compile(rf"\s*({NAME})(\[[^\]]+\])?\s*=\s*(\[[^\]]*\]|[^\s,;=]+)[\s,;]*")
 _NAMED_DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
@@ -28,7 +28,7 @@ def _pairs(text: str, read: Callable[[str], Any], example: str) -> list[tuple[st
     try:
         if _PAIR.sub("", text) or not text:
             raise ValueError
-        return [(unquoted(name), read(value)) for name, value in _PAIR.findall(text)]
+        return [(unquoted(name) + entry, read(value)) for name, entry, value in _PAIR.findall(text)]
     except ValueError:
         raise argparse.ArgumentTypeError(f"cannot read {text!r}; write it as {example}") from None
 

@@ -43,8 +43,15 @@ def estimates(
     fitted: Fitted, x: np.ndarray, uncertainty: Uncertainty, formula: Any, data: Any, level: float
 ) -> Estimate:
     """The estimate at each of a stack of points."""
-    reach = quantile(level, uncertainty.freedom)[:, None, None]
     dataset, sizes = fitted.bind(_by_position(formula, fitted, by_name(data)), data)
+    return estimates_on(dataset, sizes, x, uncertainty, level)
+
+
+def estimates_on(
+    dataset: Dataset, sizes: Sizes, x: np.ndarray, uncertainty: Uncertainty, level: float
+) -> Estimate:
+    """The estimate of a formula that is bound already."""
+    reach = quantile(level, uncertainty.freedom)[:, None, None]
     blocks = [_of_rows(each, x, uncertainty) for each in _evaluators(dataset, sizes)]
     values, errors = (np.concatenate(parts, axis=1) for parts in zip(*blocks, strict=True))
     tables = values, errors, values - reach * errors, values + reach * errors

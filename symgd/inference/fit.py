@@ -361,16 +361,21 @@ class Fit(pickles.Pickled):
         """
         return self.evidence.residuals()
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the loss against the iteration, and return the matplotlib axes.
+    def plot(self, ax: Any = None, kind: str | None = None) -> Any:
+        """Draw the fit, and return the matplotlib axes.
 
         Parameters
         ----------
-        ax : Axes, optional
+        ax : Axes, or several, optional
+            A curve takes a pair, or one to leave out its residuals. Profiles take one each.
+        kind : {"curve", "residuals", "profile", "correlation", "history"}, optional
+            By default "curve" if the model was stated with ``~``, and otherwise "history": the
+            loss against the iteration. The kind may also be given first.
         """
-        from symgd.plot import history
+        from symgd.plot.fits import picture
 
-        return history(self, ax=ax)
+        kind, ax = (ax, None) if isinstance(ax, str) and kind is None else (kind, ax)
+        return picture(self, kind, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, with its formula and errors, as JSON that `load` reads.

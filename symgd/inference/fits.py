@@ -50,6 +50,7 @@ class Fits:
     _uncertainty: Any = None
     _statistics: Any = None
     _context: Any = None
+    _objective: Any = None
 
     @property
     def params(self) -> dict[str, np.ndarray]:
@@ -90,6 +91,21 @@ class Fits:
             fitted, np.ascontiguousarray(self.x, float), uncertainty, formula, data, level
         )
 
+    def plot(self, ax: Any = None, kind: str = "curve", groups: Any = None) -> Any:
+        """Draw each problem's rows with its curve and band, and return the matplotlib axes.
+
+        Parameters
+        ----------
+        ax : Axes, or a pair of them, optional
+        kind : {"curve", "residuals"}
+        groups : list, optional
+            Those of `groups` to draw. By default, up to 100 of the first.
+        """
+        from symgd.plot.many import picture
+
+        kind, ax = (ax, None) if isinstance(ax, str) else (kind, ax)
+        return picture(self, kind, ax, groups)
+
     def _settled(self, name: str) -> Any:
         if callable(work := getattr(self, name)):
             try:
@@ -107,7 +123,7 @@ class Fits:
 
     def detached(self) -> "Fits":
         """A copy that holds its errors and statistics, and not the data."""
-        return replace(self, **{name: self._settled(name) for name in _LAZY})
+        return replace(self, _objective=None, **{name: self._settled(name) for name in _LAZY})
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self.detached())

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 METHODS = ("wald", "profile", "bootstrap")
 # A loss that falls for ever, toward a limit, still has a profile that rises on the other side.
-_USABLE = {"profile": ("converged", "no minimum"), "bootstrap": ("converged",)}
+USABLE = {"profile": ("converged", "no minimum"), "bootstrap": ("converged",)}
 
 
 def by_refits(
@@ -51,7 +51,7 @@ def profile_of(evidence: Evidence, kind: str | None = None) -> Profile:
 def _checked(evidence: Evidence, method: str, kind: str | None) -> tuple["Computed", str]:
     computed, kind = evidence.with_data(f"a {method}"), evidence.covariance_kind(kind)
     check_kind(computed.objective, kind)
-    if computed.status not in _USABLE[method]:
+    if computed.status not in USABLE[method]:
         advice = "Fit without stopping early" if computed.status in AS_ASKED else "See fit.message"
         raise SymgdError(
             f"A {method} starts from a minimum, but this fit's status is {computed.status!r}. "

@@ -119,10 +119,14 @@ class Profile:
             return float((self.space.upper if sign > 0 else self.space.lower)[entry])
         return float(self.origin.x.item(entry) + sign * distance)
 
+    def error(self, entry: int) -> float:
+        """The standard error, or 0 if there is none."""
+        return float(np.nan_to_num(self._covariance.errors[entry])) if self._covariance else 0.0
+
     def tangent(self, side: Side) -> Point:
         """Where the height would be 1 if the loss were quadratic."""
         (entry, sign), x, found = side, self.origin.x, self._covariance
-        if found is None or not (error := float(found.errors[entry])) > 0:
+        if not (found and (error := self.error(entry))):
             return Point(_BLIND_STEP * max(abs(x.item(entry)), 1), 1.0, x)
         return Point(error, 1.0, x + np.nan_to_num(found.covariance[entry]) * (sign / error))
 

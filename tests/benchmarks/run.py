@@ -12,6 +12,7 @@ if __name__ == "__main__":
         os.environ.setdefault("SYMGD_CACHE_DIR", cache)  # empty, so that first calls compile
         import derivatives
         import fits
+        import intervals
         import kernels
         import resources
         from timing import row
@@ -26,6 +27,7 @@ if __name__ == "__main__":
                 derivatives.large_formulas,
                 derivatives.through_numba,
             ),
+            *(intervals.profiles, intervals.bootstrap),
             resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]

@@ -1,7 +1,6 @@
-"""Pictures of fits and formulas. Each function takes matplotlib axes, and returns them."""
+"""Pictures of formulas, and of the steps that solvers take on them."""
 
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,121 +9,14 @@ import numpy as np
 from symgd.api.function import Function
 from symgd.api.losses import Loss
 from symgd.compiler.read.formula import Statement
-from symgd.errors import SymgdError, import_extra, listing
-from symgd.inference.fit import Fit
+from symgd.errors import SymgdError
+from symgd.plot.axes import PLAIN, one
 from symgd.runtime.data.dataset import by_name
 from symgd.runtime.data.points import as_floats
 from symgd.runtime.data.values import name_of
 from symgd.runtime.pointwise import at_one_point, pointwise
 
-__all__ = ["curve", "history", "paths", "taylor"]
-
-_CURVE_POINTS, _GRID_POINTS, _MOST_MARKED, _HIGHEST_ORDER = 400, 80, 60, 10
-_PLAIN = {"parse_math": False}  # a $ in a user's name is not mathtext
-
-
-def history(fit: Fit, ax: Any = None) -> Any:
-    """Draw the loss against the iteration on a log axis, with any held-out loss.
-
-    A loss that goes below 0 is drawn as its height above the least value reached.
-
-    Parameters
-    ----------
-    fit : Fit
-    ax : Axes, optional
-
-    Returns
-    -------
-    Axes
-    """
-    ax = _axes(ax)
-    both = {"training": fit.history.loss, "validation": fit.history.validation}
-    curves = {label: losses for label, losses in both.items() if losses is not None}
-    every = np.concatenate(list(curves.values()))
-    floor = every[np.isfinite(every)].min(initial=0)
-    on_log_axis = bool((every > floor).any())
-    for label, losses in curves.items():
-        heights = np.where(losses > floor, losses - floor, np.nan) if on_log_axis else losses
-        ax.plot(heights, marker="." if len(losses) <= _MOST_MARKED else None, label=label)
-    shifted = f"loss above its least, {floor:.6g}"
-    ax.set(xlabel="iteration", ylabel=shifted if floor and on_log_axis else "loss")
-    ax.set_yscale("log" if on_log_axis else "linear")
-    ax.xaxis.get_major_locator().set_params(integer=True)
-    if len(curves) > 1:
-        ax.legend()
-    return ax
-
-
-def curve(fit: Fit, model: Any, x: Any, y: Any, data: Any = None, axes: Any = None) -> Any:
-    """Draw the data with the fitted curve, and the residuals under them.
-
-    Parameters
-    ----------
-    fit : Fit
-    model : str or SymPy expression
-        What predicts `y`, as for `Fit.predict`. If it needs other columns than `x`, the fitted
-        values are drawn as points.
-    x, y : str or symbol
-        The columns to draw.
-    data : mapping or DataFrame, optional
-        By default, the rows that were fitted.
-    axes : pair of Axes, optional
-
-    Returns
-    -------
-    pair of Axes
-    """
-    columns, x, y = _columns_for(fit, data), name_of(x), name_of(y)
-    xs, ys = (_column(columns, name) for name in (x, y))
-    if len(xs) != len(ys):
-        raise SymgdError(f"{x!r} has {len(xs)} rows and {y!r} has {len(ys)}. Make them equal.")
-    fitted = fit.predict(model, columns)
-    if fitted.shape not in ((), ys.shape):
-        raise SymgdError(f"The model must give one number for each of the {len(ys)} rows.")
-    grid = np.linspace(np.nanmin(xs), np.nanmax(xs), _CURVE_POINTS)
-    constants = {name: value for name, value in columns.items() if isinstance(value, numbers.Real)}
-    try:
-        line = grid, np.broadcast_to(fit.predict(model, {**constants, x: grid}), grid.shape)
-    except SymgdError:  # it needs other columns
-        line = None
-    return _draw_curve(axes, (x, y), xs, ys, np.broadcast_to(fitted, ys.shape), line)
-
-
-def _columns_for(fit: Fit, data: Any) -> dict[str, Any]:
-    if data is not None:
-        return dict(by_name(data))
-    if fit.problem is None or fit.dropped:
-        raise SymgdError("This fit was loaded, or it dropped rows. Pass the rows to draw as data=.")
-    return dict(fit.problem.dataset.given)
-
-
-def _column(columns: dict[str, Any], name: str) -> np.ndarray:
-    if name not in columns:
-        raise SymgdError(f"The data has no column {name!r}. It has {listing(columns)}.")
-    values = as_floats(name, columns[name])
-    if not values.ndim or values.size != len(values):
-        raise SymgdError(f"{name!r} must have one number for each row to be drawn.")
-    return values.ravel()
-
-
-def _draw_curve(
-    axes: Any, names: tuple[str, str], xs: Any, ys: Any, fitted: Any, line: Any
-) -> tuple[Any, Any]:
-    if axes is None:
-        pyplot = import_extra("matplotlib.pyplot", "plot")
-        axes = pyplot.subplots(2, sharex=True, height_ratios=(3, 1), layout="constrained")[1]
-    if np.shape(axes) != (2,):
-        raise SymgdError("axes must be two, for the curve and the residuals: plt.subplots(2)[1].")
-    top, bottom = axes
-    top.plot(xs, ys, ".", label="data")
-    top.plot(*(line or (xs, fitted)), "-" if line else "x", label="fit")
-    top.set_ylabel(names[1], **_PLAIN)
-    top.legend(loc="best" if len(xs) < 10_000 else "upper right")
-    bottom.plot(xs, ys - fitted, ".")
-    bottom.axhline(0, color="0.4", linewidth=0.8)
-    bottom.set_ylabel("residual")
-    bottom.set_xlabel(names[0], **_PLAIN)
-    return top, bottom
+_CURVE_POINTS, _GRID_POINTS, _HIGHEST_ORDER = 400, 80, 10
 
 
 def paths(
@@ -166,15 +58,15 @@ def paths(
             raise SymgdError(f"paths draws one or two parameters, not {size}. Make the rest data.")
     trails: list[Any] = [fit.history.path for fit in fits]
     ranges = _around(np.vstack(trails)) if limits is None else _checked_limits(limits, size)
-    function, ax = loss, _axes(ax)
+    function, ax = loss, one(ax)
     draw = _draw_profile if size == 1 else _draw_contours
     for trail in draw(ax, lambda at: function(at, data), ranges, trails):
         (line,) = ax.plot(*trail.T, ".-", linewidth=1, markersize=4)
         ax.plot(*trail[0], "o", color=line.get_color(), markerfacecolor="white")
         ax.plot(*trail[-1], "*", color=line.get_color(), markersize=12)
     names = [*fits[0].names, "loss"]
-    ax.set_xlabel(names[0], **_PLAIN)
-    ax.set_ylabel(names[1], **_PLAIN)
+    ax.set_xlabel(names[0], **PLAIN)
+    ax.set_ylabel(names[1], **PLAIN)
     return ax
 
 
@@ -258,22 +150,14 @@ def taylor(
     ends = (at - 3, at + 3) if limits is None else _checked_limits(limits, 1)[0]
     grid = np.linspace(ends[0], ends[1], _CURVE_POINTS)
     heights = pointwise(statement, name, 0, {**values, name: grid})[0]
-    ax, terms = _axes(ax), slopes / [math.factorial(k) for k in range(len(slopes))]
+    ax, terms = one(ax), slopes / [math.factorial(k) for k in range(len(slopes))]
     ax.plot(grid, heights, color="black", linewidth=2, label="function")
     for order in orders:
         ax.plot(grid, np.polyval(terms[order::-1], grid - at), "--", label=f"order {order}")
     ax.plot(at, slopes[0], "o", color="black")
     # The polynomials soon leave the function far behind, so it alone sets the height.
     ax.set(xlim=ends, ylim=_around(np.append(heights[np.isfinite(heights)], slopes[0])[:, None])[0])
-    ax.set_title(f"{statement.text():.70}", **_PLAIN)
-    ax.set_xlabel(name, **_PLAIN)
+    ax.set_title(f"{statement.text():.70}", **PLAIN)
+    ax.set_xlabel(name, **PLAIN)
     ax.legend()
-    return ax
-
-
-def _axes(ax: Any) -> Any:
-    if ax is None:
-        return import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
-    if not hasattr(ax, "set_xlabel"):
-        raise SymgdError(f"ax must be matplotlib axes, not a {type(ax).__name__}.")
     return ax
