@@ -9,11 +9,13 @@ from symgd.compiler.differentiate.held import with_held
 from symgd.compiler.differentiate.terms import Calculus, Layout, Place, Term, values, weighted_sum
 from symgd.compiler.graph import build
 from symgd.compiler.graph.build import ROW, ROW_COUNT, TRUE, both, extent, when
+from symgd.compiler.graph.families.links import count_of
 from symgd.compiler.graph.linear import plus, times, total
+from symgd.compiler.graph.links.equations import groupings_in
 from symgd.compiler.graph.node import ONE, TWO, ZERO, Array, Node
 from symgd.compiler.graph.walk import arrays_in, substitute
 from symgd.compiler.loops.outputs import Result
-from symgd.compiler.loops.signature import DIRECTION, Signature
+from symgd.compiler.loops.signature import DIRECTION, Signature, numbers_of
 from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.structure import lengths_in, size_names
 
@@ -60,7 +62,10 @@ class Modes:
         arrays, params = arrays_in([*roots, *lengths]), {param.name for param in self.params}
         sizes = frozenset().union(*map(size_names, lengths)) - {ROW_COUNT.attr}
         data = tuple(arrays[name] for name in sorted(arrays) if name not in params)
-        return Signature(self.params, tuple(sorted(sizes)), data)
+        groups = tuple(groupings_in(roots))
+        numbers = tuple({array: None for each in groups for array in numbers_of(each)})
+        sizes |= {count_of(array).attr for array in numbers}
+        return Signature(self.params, tuple(sorted(sizes)), data + numbers, groups)
 
     @cached_property
     def totals(self) -> tuple[Tensor, ...]:

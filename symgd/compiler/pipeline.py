@@ -16,6 +16,7 @@ from typing import Any
 
 from symgd.compiler.graph.build import add_all, sum_over
 from symgd.compiler.graph.indices import clip_indices
+from symgd.compiler.graph.links.knots import through_links
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.graphs import Graphs
@@ -44,7 +45,8 @@ def stabilised(formula: Formula) -> tuple[list[Node], list[str]]:
 @functools.lru_cache(maxsize=64)
 def graphs_of(formula: Formula, kind: str = "function") -> Graphs:
     """`kind` is "function", "loss", "likelihood" or "least squares"."""
-    *roots, penalty = clip_indices(stabilised(formula)[0], {p.name for p in formula.params})
+    clip = functools.partial(clip_indices, params={param.name for param in formula.params})
+    *roots, penalty = through_links(stabilised(formula)[0], clip)
     outputs = tuple(Tensor(node, t.axes) for node, t in zip(roots, formula.outputs, strict=True))
     if kind == "least squares":
         squares = add_all(sum_over(residual.node**2, *residual.axes) for residual in outputs)

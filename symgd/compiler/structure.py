@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from symgd.compiler.differentiate.terms import Layout
 from symgd.compiler.graph.build import reduction, with_args
 from symgd.compiler.graph.indices import indexed_lengths
+from symgd.compiler.graph.links.equations import groupings_in
 from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.walk import dependents, topological
 from symgd.compiler.read.formula import Formula
@@ -62,6 +63,28 @@ def index_symbols(formula: Formula) -> frozenset[str]:
     indices = [index for node in topological(formula.roots) for index, _ in indexed_lengths(node)]
     indices += [index for index, _ in formula.entries]
     return frozenset(index.attr.name for index in indices if index.op == "load")
+
+
+@functools.lru_cache(maxsize=64)
+def sees_rows(formula: Formula) -> bool:
+    """Whether a row sees other rows."""
+    return bool(groupings_in(formula.roots))
+
+
+@functools.lru_cache(maxsize=64)
+def key_symbols(formula: Formula) -> frozenset[str]:
+    """The symbols that are only keys, so that any values in the same order would do."""
+    keys, others = set[str](), {root.attr.name for root in formula.roots if root.op == "load"}
+    for node in topological(formula.roots) if sees_rows(formula) else ():
+        read = (arg.attr.name for arg in node.args if arg.op == "load")
+        (keys if node.op == "groups" else others).update(read)
+    return frozenset(keys - others - index_symbols(formula))
+
+
+@functools.lru_cache(maxsize=64)
+def optional_symbols(formula: Formula) -> frozenset[str]:
+    """The symbols that `missing` tests, and that may therefore hold NaN."""
+    return frozenset(n.args[0].attr.name for n in topological(formula.roots) if n.op == "missing")
 
 
 def where_used(fault: Node, entry: Node, formula: Formula) -> Node:

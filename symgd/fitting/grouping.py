@@ -11,11 +11,14 @@ from symgd.errors import SymgdError, suggestion
 from symgd.runtime.data import categories, frames
 from symgd.runtime.data.alignment import refuse_reordered, row_indices
 from symgd.runtime.data.dataset import Dataset, shown
-from symgd.runtime.data.missing import check_missing, without_missing
+from symgd.runtime.data.groups import is_recurrent, refuse_dependence
+from symgd.runtime.data.missing import check_missing, lacking_rows, without_missing
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.data.support import check_support
 from symgd.runtime.data.values import as_numbers, missing_rows, name_of
 from symgd.solvers.batch import Problems
+
+_LONG = "Branch on missing(...), or give the data as one table, with by=."
 
 
 def divide(
@@ -41,11 +44,14 @@ def _stacked(dataset: Dataset, missing: str) -> tuple[Dataset, Problems]:
         raise SymgdError(f"The stacks differ in their number of problems: {told}.")
     shape = (max(counts.values()), dataset.rows)
     complete = np.ones(shape[0], bool)
-    lacking = {name: missing_rows(value) for name, value in dataset.columns.items()}
-    if missing == "drop" and any(map(len, lacking.values())):
+    lacking = lacking_rows(dataset)
+    if missing == "drop" and lacking:
+        refuse_dependence(
+            dataset.formula.roots, "In a stack, a row is dropped by a weight of 0", _LONG
+        )
         dataset = _with_missing_unweighted(dataset, lacking, shape)
     for name, numbers in lacking.items() if missing == "refuse" else ():
-        if len(numbers) and name not in dataset.stacked:
+        if name not in dataset.stacked:
             without_missing(replace(dataset, columns={name: dataset.columns[name]}), missing)
         complete[numbers] = False
     totals, counted = np.full(shape[0], float(dataset.rows)), np.full(shape[0], dataset.rows)
@@ -62,7 +68,7 @@ def _with_missing_unweighted(
     for name, numbers in lacking.items():
         if name not in dataset.stacked:
             weights[:, numbers] = 0
-        elif len(numbers):
+        else:
             holes = np.isnan(dataset.columns[name][numbers])
             weights[numbers] = np.where(
                 holes.any(axis=tuple(range(2, holes.ndim))), 0, weights[numbers]
@@ -108,8 +114,10 @@ def grouped(dataset: Dataset, by: Any, missing: str) -> Problems:
     if len(ungrouped) and missing == "refuse":
         raise SymgdError(f"Row {ungrouped[0]} has no group. Fill it in, or pass missing='drop'.")
     lacking = np.zeros(dataset.rows, bool)
-    for value in dataset.columns.values():
-        lacking[missing_rows(value)] = True
+    for rows in lacking_rows(dataset).values():
+        lacking[rows] = True
+    if missing == "drop" and is_recurrent(dataset.formula.roots):
+        without_missing(dataset, missing)  # which refuses, if any row is to go
     order = (
         None
         if np.all(keys[1:] >= keys[:-1])
@@ -137,6 +145,16 @@ def grouped(dataset: Dataset, by: Any, missing: str) -> Problems:
     order = np.arange(dataset.rows) if order is None else order
     offsets = offsets - np.append(0, np.cumsum(holes))
     return replace(problems, complete=holes >= 0, offsets=offsets, order=order[~lacking[order]])
+
+
+def with_problems(dataset: Dataset, problems: Problems) -> Dataset:
+    """The data with each row's problem, so that groups are numbered within their own."""
+    if problems.offsets is None:
+        return dataset
+    numbers, counts = np.zeros(dataset.rows, np.intp), np.diff(problems.offsets)
+    rows = slice(None) if problems.order is None else problems.order
+    numbers[rows] = np.repeat(np.arange(1, len(counts) + 1), counts)
+    return replace(dataset, problems=numbers)
 
 
 def one_problem(dataset: Dataset, problems: Problems, number: int) -> Dataset:

@@ -8,7 +8,7 @@ import numpy as np
 
 from symgd.errors import SymgdError
 from symgd.fitting.driver import first_plan, solve
-from symgd.fitting.grouping import one_problem
+from symgd.fitting.grouping import one_problem, with_problems
 from symgd.fitting.no_response import warn_if_no_response
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import Options
@@ -36,6 +36,8 @@ class SharedObjective(Objective):
         self.example = int(np.argmax(self.usable))
         averaged = self.usable & (problem.reduction == "mean")
         self.scales = 1 / np.where(averaged, problems.weights, 1)
+        if problem.is_linked:
+            problem = replace(problem, dataset=with_problems(problem.dataset, problems))
         super().__init__(problem, sizes, options)
 
     def alone(self, number: int) -> Problem:

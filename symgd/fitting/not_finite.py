@@ -1,27 +1,32 @@
 """Say where a loss stops being finite: in which row, and in which sub-expression."""
 
 import functools
+import math
+import re
 from typing import Any
 
 import numpy as np
 
 from symgd.compiler.differentiate.partials import active_nodes, partials
-from symgd.compiler.graph.build import CONDITIONS, in_order
+from symgd.compiler.graph.build import CONDITIONS, ROW, extent, in_order
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.evaluate import Interpreter
-from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.links.equations import groupings_in
+from symgd.compiler.graph.links.knots import tied, untied
+from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.origin import origin
 from symgd.compiler.graph.rows import WEIGHT, by_rows
 from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.graphs import Graphs
+from symgd.compiler.read.tensor import Tensor
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import split
-from symgd.runtime.data.sizes import Sizes
-from symgd.runtime.evaluator import Evaluator
+from symgd.runtime.data.sizes import Sizes, size_value
+from symgd.runtime.evaluator import Evaluator, each_row
 from symgd.runtime.problem import Problem
 
 # What can turn NaN into a number, and so hide a missing value.
-_HIDES_NAN = (*CONDITIONS, "clip", "pow", "user", "hypot", "times_or_zero")
+_HIDES_NAN = (*CONDITIONS, "clip", "pow", "user", "hypot", "times_or_zero", "links", "missing")
 
 
 def scanned(problem: Problem) -> Problem:
@@ -62,6 +67,8 @@ def _culprit(
     """A sentence that names the cause, or None if all is finite."""
     evaluator = Evaluator(graphs, dataset, sizes, scale)
     params = split(x, evaluator.shapes)
+    if groupings_in(graphs.roots) and (cause := _among_rows(evaluator, x, params)):
+        return cause
     row, root, what = _first_bad_row(evaluator, x), graphs.outputs[0].node, "loss"
     if row is None:
         if evaluator.penalty is None or np.isfinite(evaluator.penalty.run("gradient", x)).all():
@@ -76,6 +83,36 @@ def _culprit(
     steep = _steep_node(root, interpreter, params)
     cause = f": {describe(steep)} has no finite slope there" if steep else ""
     return f"The gradient of the {what} is not finite at the start{where}{cause}."
+
+
+def _among_rows(evaluator: Evaluator, x: np.ndarray, params: dict[str, Any]) -> str | None:
+    """Where rows see other rows, the trouble may begin on another row than it shows on."""
+    if np.isfinite(evaluator.bare().run("gradient", x)).all():
+        return None
+    graphs, dataset, sizes = evaluator.graphs, evaluator.dataset, evaluator.sizes
+    roots, links = untied(by_rows([graphs.outputs[0].node], dataset.columns))
+    symbols = [link.symbol(name) for name, link in links.items()]
+    outputs = map(Tensor, tied(symbols, links), (link.axes for link in links.values()))
+    tables = each_row(Graphs(graphs.params, tuple(outputs), (), ZERO), dataset, sizes, x)
+    values = {**dataset.values_at(slice(None)), **sizes, **params}
+    for name, link in links.items():
+        shape = dataset.rows, *(size_value(extent(axis), sizes) for axis in link.axes)
+        values[name], tables = tables[: math.prod(shape)].reshape(shape), tables[math.prod(shape) :]
+    every, causes = Interpreter(values), []
+    for root in (*(link.term for link in links.values()), *roots):
+        table = every.spread(root, in_order(root.axes | {ROW})).reshape(dataset.rows, -1)
+        for row in np.flatnonzero(~np.isfinite(table).all(axis=1))[:1]:
+            own = {name: values[name][row : row + 1] for name in (*dataset.columns, *links)}
+            one = Interpreter({**values, **own, "#rows": 1})
+            node = origin(root, one)
+            is_echo = node.op == "load" and node.attr.name in links
+            causes.append((is_echo, row, _account(node, one)))
+    if not causes:
+        return "The gradient of the loss is not finite at the start."
+    _, row, account = min(causes)
+    for name, link in links.items():
+        account = re.sub(rf"{name}\b", f"{link.kind}(...)", account)
+    return f"The loss is not finite at the start, in row {row}: {account}."
 
 
 def _first_bad_row(evaluator: Evaluator, x: np.ndarray) -> int | None:

@@ -43,17 +43,20 @@ def _hold_out(problem: Problem, options: Options, sizes: Sizes) -> tuple[Problem
 
 
 def _split(problem: Problem, share: float, seed: int) -> tuple[Problem, Problem]:
-    rows = problem.dataset.rows
+    if dependence := problem.dependence:
+        dependence.require_several("validation holds out whole groups", "Give the held-out data.")
+    rows, what = (dependence.count, "groups") if dependence else (problem.dataset.rows, "rows")
     count = round(share * rows) if 0 < share < 1 else 0
     if not 0 < count < rows or not problem.is_local:
         raise SymgdError(
-            f"Cannot hold out the share {share} of these {rows} rows. Give a share between 0 and 1 "
-            "of data in memory, or the held-out data itself."
+            f"Cannot hold out the share {share} of these {rows} {what}. Give a share between 0 "
+            "and 1 of data in memory, or the held-out data itself."
         )
     problem.scan()
     order, is_held = np.arange(rows, dtype=np.min_scalar_type(rows)), np.zeros(rows, bool)
     np.random.default_rng(seed).shuffle(order)
     is_held[order[:count]] = True
+    is_held = is_held[dependence.units] if dependence else is_held
     kept, held = (
         replace(problem, dataset=problem.dataset.only(chosen)) for chosen in (~is_held, is_held)
     )

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
-from symgd.compiler.read.noise import CLUSTER
 from symgd.errors import SymgdError, listing
 from symgd.fitting.refits import reweighted
 from symgd.fitting.status import warn
+from symgd.inference.clusters import whole_clusters
 from symgd.inference.delta import check_level
 from symgd.progress import Progress
 from symgd.runtime.problem import Problem
@@ -59,15 +59,21 @@ def _check(level: float, samples: int, seed: int, size: int) -> None:
 
 
 def _resampling(problem: Problem, kind: str) -> Draw:
-    """What is drawn follows the covariance: clusters, the rows that weights count, or rows."""
+    """What is drawn follows the covariance: clusters, groups, rows, or what weights count."""
     dataset = problem.dataset
     if problem.kind == "function":
         raise SymgdError("A function has no rows to resample. Use method='profile'.")
     if not problem.is_local:
         raise SymgdError("The bootstrap needs the data in this process. Compute the data first.")
     weights = dataset.columns.get(WEIGHT)
+    units: np.ndarray | None
     if kind == "cluster":
-        units = dataset.columns[CLUSTER]
+        units = whole_clusters(problem)
+    elif dependence := problem.dependence:
+        dependence.require_several(
+            "The bootstrap draws independent groups", "Use method='profile'."
+        )
+        units = dependence.units
     elif weights is not None and _are_counts(weights, problem, kind):
         return partial(_from_counts, np.asarray(weights, float))
     else:

@@ -10,7 +10,8 @@ from symgd.compiler.read.noise import CLUSTER, SIGMA
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.fitting.curvature import UNDERFLOW, Curvature, outer
 from symgd.fitting.stack import Stack
-from symgd.inference.clusters import cluster_scores
+from symgd.inference.absorbed import means_taken_out, unobserved
+from symgd.inference.clusters import cluster_scores, unit_scores
 from symgd.inference.delta import Uncertainty
 from symgd.inference.smoothness import Nudge, has_own_kinks
 from symgd.inference.unchanged import require_same_data
@@ -198,7 +199,9 @@ def _covariances(objective: "Objective", runs: "Runs", kind: str) -> Covariances
         curvature.inverse_root() * np.sqrt(scales)[:, None, None],
         np.full(len(runs), -1),
     )
-    if kind == "sandwich":
+    if kind == "sandwich" and objective.problem.is_linked:
+        root = root @ _root(unit_scores(objective, runs.x[0], root[0])[np.newaxis])
+    elif kind == "sandwich":
         root = root @ _root(_scores(objective, runs, root, curvature.is_ill_conditioned))
     elif kind == "cluster":
         scores = cluster_scores(objective, runs.x[0], root[0], curvature.rank[0])
@@ -206,7 +209,9 @@ def _covariances(objective: "Objective", runs: "Runs", kind: str) -> Covariances
     elif SIGMA in objective.problem.formula.data:  # the inverse is that of 2 JᵀJ
         root *= math.sqrt(2)
     elif objective.problem.kind == "least squares":
-        freedom = np.maximum(rows.astype(int) * objective.residuals_in_a_row - curvature.rank, 0)
+        observed = rows.astype(int) * objective.residuals_in_a_row
+        observed -= unobserved(objective, runs.problem) + means_taken_out(objective, runs.problem)
+        freedom = np.maximum(observed - curvature.rank, 0)
         squares = loss / scales
         if not objective.is_sum_of_squares:
             squares = objective.run(mode, runs.x, runs.problem, bare=True)[:, 0]

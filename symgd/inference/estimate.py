@@ -9,6 +9,7 @@ import numpy as np
 
 from symgd import pickles
 from symgd.compiler.pipeline import graphs_of
+from symgd.compiler.structure import sees_rows
 from symgd.errors import SymgdError, listing
 from symgd.inference.delta import Uncertainty, quantile
 from symgd.inference.digits import to_precision
@@ -62,6 +63,9 @@ def _evaluators(dataset: Dataset, sizes: Sizes) -> Iterator[Evaluator]:
     """One for each range of rows whose Jacobian takes little memory."""
     graphs = graphs_of(dataset.formula)
     whole = Evaluator(graphs, dataset, sizes)
+    if sees_rows(dataset.formula):
+        yield whole
+        return
     step = max(1, _ENTRIES_AT_ONCE // max(whole.outputs * whole.size, 1))
     for first in range(0, dataset.rows, step):
         yield Evaluator(graphs, dataset.take(slice(first, first + step)), sizes)

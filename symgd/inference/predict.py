@@ -80,9 +80,13 @@ def _with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
         return formula
     program = parse(formula)
     needed = set(names_in(program.pieces)).difference(step.name for step in program.steps)
-    chosen: list[str] = []
-    for name, (text, names) in reversed(list(steps.items())):
-        if name.rstrip("`") in needed:
-            needed.update(names)
-            chosen.insert(0, text)
-    return "\n".join([*chosen, formula])
+    chosen: dict[str, str] = {}
+    while True:  # `prev` may name a later step
+        count = len(chosen)
+        for name, (text, names) in reversed(list(steps.items())):
+            if name.rstrip("`") in needed:
+                needed.update(names)
+                chosen[name] = text
+        if len(chosen) == count or "prev" not in needed:
+            break
+    return "\n".join([*(chosen[name] for name in steps if name in chosen), formula])

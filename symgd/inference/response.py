@@ -10,6 +10,7 @@ from symgd.compiler.graph.algebra import terms
 from symgd.compiler.graph.build import ROW
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.indices import clip_indices
+from symgd.compiler.graph.links.equations import groupings_in
 from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.rows import by_rows
 from symgd.compiler.graph.walk import arrays_in
@@ -40,7 +41,7 @@ def response_of(problem: Problem) -> Node | None:
         return None
     uses = {node: arrays_in([node]).keys() for node in candidates}
     found = [node for node, names in uses.items() if names & columns.keys() and not names & params]
-    return found[0] if len(found) == 1 else None
+    return found[0] if len(found) == 1 and not groupings_in(found) else None
 
 
 def residuals(problem: Problem, sizes: Sizes, x: np.ndarray) -> np.ndarray:

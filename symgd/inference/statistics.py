@@ -14,6 +14,7 @@ from symgd.compiler.read.noise import SIGMA
 from symgd.fitting.many import SharedObjective
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import Runs
+from symgd.inference.absorbed import means_taken_out, unobserved
 from symgd.inference.response import in_blocks, response_of
 from symgd.inference.unchanged import require_same_data
 from symgd.runtime.data.dataset import Dataset
@@ -66,9 +67,11 @@ def _table(objective: Objective, runs: Runs, fitted: np.ndarray) -> Table:
         total = objective.run("gradient", runs.x, runs.problem, bare=True)[:, 0]
     if kind == "likelihood":  # whose weights count equal rows
         observed, noise = _moments(objective, ZERO, runs.problem)[0], 0
+        observed -= unobserved(objective, runs.problem)
         table["log_likelihood"] = -total
     else:
-        observed = rows * objective.residuals_in_a_row
+        observed = rows * objective.residuals_in_a_row - unobserved(objective, runs.problem)
+        fitted = fitted + means_taken_out(objective, runs.problem)
         table |= _of_squares(objective, runs.problem, total, observed)
         noise = int("chi2" not in table)
     if not is_penalised:  # a penalty leaves no plain count of the parameters
@@ -128,7 +131,7 @@ def _sums(
     sums = np.zeros((4, len(centres)))
     for rows, (response, weights) in in_blocks(nodes, sizes, dataset):
         owner = np.zeros(len(weights), int) if owners is None else owners[rows]
-        counts = (weights > 0) & (owner >= 0)
+        counts = (weights > 0) & (owner >= 0) & (response == response)
         owner, weights = owner[counts], weights[counts]
         gaps = response[counts] - centres[owner]
         parts = weights, weights * gaps, weights * gaps**2, np.log(weights)

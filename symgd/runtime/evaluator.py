@@ -15,6 +15,7 @@ from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.tensor import Tensor
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.groups import Dependence, dependence_of
 from symgd.runtime.data.index_check import IndexWatch
 from symgd.runtime.data.sizes import Sizes, shapes_at, size_value
 from symgd.runtime.data.values import is_sparse
@@ -117,8 +118,24 @@ class Evaluator:
             cost = float(size_value(kernel.row_cost, sizes)) * self.rows
             fixed = float(size_value(kernel.fixed_cost, sizes))
             own = 0 if mode in _DISJOINT_MODES else length
-            self.plans[mode] = Plan(kernel, length, cost + fixed, self._chunks(cost, fixed, own))
+            bounds = self._chunks(cost, fixed, own)
+            if self.program.signature.groups and len(bounds) > 2:
+                bounds = self._between_groups(bounds, mode)
+            self.plans[mode] = Plan(kernel, length, cost + fixed, bounds)
         return self.plans[mode]
+
+    @cached_property
+    def dependence(self) -> Dependence | None:
+        """How the rows depend on each other, if they do."""
+        return dependence_of(self.graphs.roots, self.dataset, self.sizes)
+
+    def _between_groups(self, bounds: list[int], mode: str) -> list[int]:
+        """Move each cut to the start of a group. They then count in the order of the groups."""
+        assert self.dependence is not None
+        starts = self.dependence.starts
+        if mode in _DISJOINT_MODES and self.dependence.order is not None:
+            return [0, self.rows]
+        return list(map(int, np.unique(starts[np.searchsorted(starts, bounds)])))
 
     def _chunks(self, cost: float, fixed_cost: float, length: int) -> list[int]:
         """Each chunk repeats the fixed work and has a result of its own, which must stay cheap."""
@@ -166,7 +183,7 @@ class Evaluator:
         return self.takes_limits or self.program is not program
 
     def _with_limits(self, mode: str, x: np.ndarray, v: Any, out: np.ndarray) -> np.ndarray:
-        if not self.takes_limits:
+        if not self.takes_limits or self.program.signature.groups:  # no row can be taken alone
             return out
         from symgd.runtime.recompute import recomputed
 
@@ -186,8 +203,11 @@ class Evaluator:
         leading = self.frame.address, address_of(x), address_of(x if v is None else v)
         first, step = address_of(parts), 0 if shared else parts.strides[0]
 
+        order = self.dependence.order if self.program.signature.groups and self.dependence else None
+        rest = 0 if order is None else address_of(order), 0
+
         def task(k: int, _held: Any = (self, x, v, parts)) -> None:
-            if kernel.on_addresses(*leading, first + k * step, bounds[k], bounds[k + 1], 0, 0):
+            if kernel.on_addresses(*leading, first + k * step, bounds[k], bounds[k + 1], *rest):
                 raise out_of_memory()
 
         run_tasks(task, len(bounds) - 1, thread_count(self.threads))

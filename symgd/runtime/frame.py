@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.graph import rows as parts
-from symgd.compiler.loops.signature import SPARSE, STAGE_SLOT, TYPES, Signature
+from symgd.compiler.graph.families.links import count_of
+from symgd.compiler.loops.signature import SPARSE, STAGE_SLOT, TYPES, Signature, numbers_of
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.groups import group_numbers
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.data.values import Table, is_sparse
 from symgd.runtime.kernel import staging_address
@@ -35,6 +37,10 @@ class Frame:
         for name, value in dataset.columns.items():
             if is_sparse(value):
                 values.update(self._sparse_parts(name, value))
+        for array, groups in (p for each in signature.groups for p in numbers_of(each).items()):
+            numbers = values[array.name] = group_numbers(groups, dataset, sizes)
+            self.sizes[count_of(array).attr] = int(numbers.max()) + 1
+            self.stacked |= {array.name} if numbers.ndim > 1 else set()
         self._held: list[Any] = [values]
         self._kinds: set[int] = set()
         for name in ("#all rows", *signature.sizes):

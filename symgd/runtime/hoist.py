@@ -21,6 +21,8 @@ def _plan(graphs: Graphs, columns: frozenset[str]) -> tuple[Graphs, list[Node]]:
     """The graphs with a column in place of each such part, and those parts."""
     roots = graphs.roots
     by_row, moving = dependents(roots, columns), dependents(roots, {p.name for p in graphs.params})
+    for node in topological(roots):  # what sees other rows changes with the rows that are taken
+        moving.update([node] if node.op == "groups" or not moving.isdisjoint(node.args) else [])
 
     def is_fixed_number(node: Node) -> bool:
         return node not in moving and not node.axes and node.type in ("real", "integer")

@@ -11,7 +11,9 @@ from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Formula, Statement
+from symgd.compiler.structure import sees_rows
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.groups import Dependence, dependence_of
 from symgd.runtime.data.index_check import IndexWatch, check_indices
 from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.points import Shapes
@@ -76,6 +78,16 @@ class Problem:
     def indices(self) -> IndexWatch:
         """The data that serves as indices."""
         return IndexWatch(self.dataset)
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether a row sees other rows."""
+        return sees_rows(self.formula)
+
+    @cached_property
+    def dependence(self) -> Dependence | None:
+        """How the rows depend on each other; None if each stands alone."""
+        return dependence_of(self.graphs.roots, self.dataset, {}) if self.is_linked else None
 
     def bind(self, graphs: Graphs, sizes: Sizes, hoist: bool = False) -> Evaluator:
         """Any graphs in the same symbols, on this data. `hoist` suits many evaluations."""

@@ -11,6 +11,7 @@ import numpy as np
 from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, listing
+from symgd.runtime.data.groups import refuse_dependence
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.evaluator import Evaluator
 from symgd.solvers import descent, factors, lbfgs, state, trust_region
@@ -150,6 +151,11 @@ class Run:
                 f"{type(method).__name__} takes shuffled batches of rows, which Dask data cannot "
                 "give. Use another method, or batch_size=None."
             )
+        refuse_dependence(
+            self.task.evaluator.graphs.roots,
+            f"{type(method).__name__} takes shuffled batches of rows",
+            "Use another method, or batch_size=None.",
+        )
         own.batch, own.seed = int(method.batch_size), int(self.task.seed)
         self._evaluations = -(-rows // own.batch)
         self.cost += _PER_SHUFFLED_ROW * own.batch

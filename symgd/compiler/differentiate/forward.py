@@ -6,8 +6,7 @@ Its cost follows the non-zeros, so no colouring is needed for a sparse Jacobian 
 
 from collections.abc import Callable, Collection, Sequence
 
-from symgd.compiler.differentiate.partials import active_nodes, partials
-from symgd.compiler.differentiate.reverse import Derivative
+from symgd.compiler.differentiate.partials import Derivative, active_nodes, partials
 from symgd.compiler.graph.build import ROW, extent, fresh_axis
 from symgd.compiler.graph.linear import accumulate, times, total
 from symgd.compiler.graph.node import ONE, ZERO, Node
@@ -43,17 +42,30 @@ class Sweep:
     """What each operation's `push_forward` works on."""
 
     def __init__(self, roots: Sequence[Node], names: Collection[str], seed: Seed, level: int = 0):
-        self.roots, self.seed = roots, seed
-        self.active = dict.fromkeys(active_nodes(roots, names))
+        self.roots, self.names, self.seed = roots, names, seed
+        self.active: dict[Node, None] = {}
         self.level = max(level, free_level(roots))
         self.tangents: dict[Node, Derivative] = {}
         self.memo: Memo = {}
 
     def run(self) -> list[Derivative]:
         """The tangents of the roots."""
-        for node in self.active:
-            self.tangents[node] = node.operation.push_forward(node, self)
-        return [self.tangents.get(root, {}) for root in self.roots]
+        return self.extended(self.roots)
+
+    def extended(self, roots: Sequence[Node]) -> list[Derivative]:
+        """The tangents of any nodes whose axes are below the sweep's level."""
+        order = active_nodes(roots, self.names)
+        self.active.update(dict.fromkeys(order))
+        for node in order:
+            if node not in self.tangents:
+                self.tangents[node] = node.operation.push_forward(node, self)
+        return [self.tangents.get(root, {}) for root in roots]
+
+    def in_symbols(
+        self, roots: Sequence[Node], names: Collection[str], seed: Seed
+    ) -> list[Derivative]:
+        """The tangents in other symbols than the parameters."""
+        return Sweep(roots, names, seed, self.level).run()
 
     def chain(self, node: Node) -> Derivative:
         """The chain rule, summed over the axes that the node binds."""

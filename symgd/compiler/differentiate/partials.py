@@ -8,6 +8,9 @@ from symgd.compiler.graph.operations import REAL
 from symgd.compiler.graph.walk import topological
 from symgd.errors import SymgdError
 
+# For each entry of a parameter that is read, such as w[i + 1], what to add to the gradient there.
+Derivative = dict[Node, Node]
+
 
 def active_nodes(roots: Sequence[Node], names: Collection[str]) -> list[Node]:
     """The nodes that have a derivative in the named symbols, operands first."""

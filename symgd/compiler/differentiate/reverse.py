@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from symgd.compiler.differentiate.partials import active_nodes, partials
+from symgd.compiler.differentiate import forward
+from symgd.compiler.differentiate.partials import Derivative, active_nodes, partials
 from symgd.compiler.graph.linear import plus, times, total
 from symgd.compiler.graph.node import ONE, ZERO, Node
 
-# For each entry of a parameter that is read, such as w[i + 1], what to add to the gradient there.
-Derivative = dict[Node, Node]
 Partials = Callable[[Node, Collection[Node]], list[tuple[Node, Node]]]
 
 
 def gradient(
-    root: Node, names: Collection[str], per: Iterable[Node] = (), rules: Partials = partials
+    root: Node,
+    names: Collection[str],
+    per: Iterable[Node] = (),
+    rules: Partials = partials,
+    sums_rows_later: bool = False,
 ) -> Derivative:
     """Differentiate a scalar in the named symbols.
 
@@ -22,9 +26,10 @@ def gradient(
     per : free axes of the root that are not summed over, as the rows are for one row's gradient.
         The graph must bind none of them.
     rules : the derivative of one node in its operands.
+    sums_rows_later : whether a row that other rows see may take their shares of the gradient too.
     """
     order = active_nodes([root], names)
-    sweep = Sweep(set(order), frozenset(per), rules, {root: ONE})
+    sweep = Sweep(root, names, set(order), frozenset(per), rules, {root: ONE}, sums_rows_later)
     for node in reversed(order):
         adjoint = sweep.adjoints.pop(node, ZERO)
         if adjoint is not ZERO:
@@ -36,15 +41,34 @@ def gradient(
 class Sweep:
     """What each operation's `pull_back` works on. The `kept` axes are never summed over."""
 
+    root: Node
+    names: Collection[str]
     active: set[Node]
     kept: frozenset[Node]
     rules: Partials
     adjoints: dict[Node, Node]
+    sums_rows_later: bool
     entries: Derivative = field(default_factory=dict)
 
     def give(self, operand: Node, share: Node) -> None:
         """Add to an operand's adjoint."""
         self.adjoints[operand] = plus(self.adjoints.get(operand, ZERO), share)
+
+    def reach(self, entry: Node, share: Node) -> None:
+        """Add to the gradient at an entry of a parameter."""
+        self.entries[entry] = plus(self.entries.get(entry, ZERO), share)
+
+    def tangent_of(self, node: Node) -> Derivative:
+        """A node's derivative in every entry, by forward mode."""
+        return self._forward.extended([node])[0]
+
+    @cached_property
+    def _forward(self) -> forward.Sweep:
+        return forward.Sweep([self.root], self.names, lambda entry: {entry: ONE})
+
+    def in_symbols(self, root: Node, names: Collection[str]) -> Derivative:
+        """The gradient of another scalar, in other symbols. Its rows are not summed over."""
+        return gradient(root, names, root.axes, self.rules)
 
     def chain(self, node: Node, adjoint: Node) -> None:
         """The chain rule: each operand's share is summed over the axes that it lacks."""

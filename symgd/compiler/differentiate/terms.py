@@ -68,15 +68,15 @@ class Calculus:
         """The place of an entry of a parameter."""
         return Place(self.names[entry.attr.name], entry.args)
 
-    def gradient(self, root: Node, per_row: bool = False) -> list[Term]:
-        """The gradient of a scalar, or of each row of it."""
-        derivative = reverse.gradient(root, self.names, [ROW] * per_row)
+    def gradient(self, root: Node, per_row: bool = False, summed: bool = False) -> list[Term]:
+        """The gradient of a scalar, or of each row of it, where those may be `summed` later."""
+        derivative = reverse.gradient(root, self.names, [ROW] * per_row, sums_rows_later=summed)
         return [Term((self.place(entry),), value) for entry, value in derivative.items()]
 
     def hessian(self, root: Node, mirrored: bool = True, per_row: bool = False) -> list[Term]:
         """The Hessian. Unless `mirrored`, the blocks below the diagonal are derived as well."""
         terms = []
-        for term in self.derivatives_of(self.gradient(root, per_row)):
+        for term in self.derivatives_of(self.gradient(root, per_row, summed=True)):
             row, column = term.places
             if not mirrored or row.block <= column.block:
                 terms.append(term)

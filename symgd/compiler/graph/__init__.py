@@ -10,6 +10,7 @@ from symgd.compiler.graph.families import (  # noqa: F401
     conditions,
     functions,
     incomplete_beta,
+    links,
     matrices,
     powers,
     primitives,

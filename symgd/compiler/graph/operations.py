@@ -16,7 +16,7 @@ from symgd.compiler.graph.facts import ANY_SIGN, Sign
 
 if TYPE_CHECKING:
     from symgd.compiler.graph.evaluate import Interpreter
-    from symgd.compiler.graph.node import Node
+    from symgd.compiler.graph.node import Array, Node
 
 REAL, INTEGER, TRUTH, MATRIX = "real", "integer", "truth", "matrix"
 _NO_AXES: frozenset[Node] = frozenset()
@@ -39,6 +39,15 @@ class Statements(Protocol):
 
     def in_order(self, length: Node) -> AbstractContextManager[Node]:
         """A loop around the statements that are made meanwhile. It gives its counter."""
+
+    def table(self, shape: tuple[Node, ...]) -> Array:
+        """Memory that is 0 when the pass over the rows begins, and lasts from row to row."""
+
+    def row_by_row(self, backwards: bool) -> AbstractContextManager[None]:
+        """Run the statements that are made meanwhile for one row after another."""
+
+    def for_each_row(self, value: Node) -> Node:
+        """Inside that, keep what a buffer holds, to be read after the loop."""
 
     def while_any(self, condition: Node, turns: int = 1) -> AbstractContextManager[None]:
         """A loop that runs while a condition on buffers holds at any point of its axes.

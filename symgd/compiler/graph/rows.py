@@ -5,7 +5,7 @@ from dataclasses import replace as changed
 
 from symgd.compiler.graph.algebra import factors
 from symgd.compiler.graph.build import ROW, call, fresh_axis, load, reduction, size
-from symgd.compiler.graph.node import Array, Node
+from symgd.compiler.graph.node import Array, Node, make
 from symgd.compiler.graph.walk import replace, rewrite, substitute
 
 WEIGHT = "#weight"  # the column of the rows' weights
@@ -16,11 +16,13 @@ STARTS, STOPS, ENTRIES, NUMBERS, WIDEST, STORED = (
 
 
 def by_rows(roots: Sequence[Node], columns: Collection[str]) -> list[Node]:
-    """Index each of the named symbols by the row."""
+    """Index each of the named symbols by the row, and give each grouping its rows."""
 
     def lift(node: Node) -> Node | None:
         if node.op == "load" and node.attr.name in columns and not node.attr.by_row:
             return load(changed(node.attr, by_row=True), ROW, *node.args)
+        if node.op == "groups" and ROW not in node.args:
+            return make(node.op, (ROW, *node.args), node.attr)
         return None
 
     return rewrite(roots, lift)

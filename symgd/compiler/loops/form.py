@@ -14,6 +14,7 @@ from symgd.compiler.graph.walk import topological
 
 BLOCK = size("#block")  # the most rows that are worked on at once
 FIRST_ROW = size("#first")  # where those rows start, as `ROW` counts within the block
+ROWS_BEFORE = size("#before")  # the same, counted from the first row that the function is given
 ALL_ROWS = size("#all rows")
 OUT = "#out"  # the name of the array that receives the result
 
@@ -122,17 +123,26 @@ class If:
 
 
 @dataclass(frozen=True, eq=False)
+class Scan:
+    """In a pass, a loop over the block's rows, one at a time. No nest in it runs over `ROW`."""
+
+    body: list["Statement"]
+    backwards: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Pass:
-    """One pass over the rows, which may be split anywhere, as it only adds up what each gives.
+    """One pass over the rows. They may be split wherever no group of `Signature.groups` is cut.
 
     Its body runs for each block of rows, in which case its nests have `ROW` among their axes; or,
     for a target without vectors, for each row.
     """
 
     body: list["Statement"]
+    backwards: bool = False
 
 
-Statement = Nest | Fill | For | While | If | Pass
+Statement = Nest | Fill | For | While | If | Scan | Pass
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from symgd.compiler.graph.build import ROW, axis, extent
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.walk import substitute
-from symgd.compiler.loops.form import OUT, Fill, For, If, Loops, Nest, Pass, Statement, While
+from symgd.compiler.loops.form import OUT, Fill, For, If, Loops, Nest, Pass, Scan, Statement, While
 
 _MOST_LINES = 40
 _DEPTH = 3  # of an expression, past which it is cut off
@@ -24,8 +24,12 @@ def list_loops(loops: Loops) -> str:
 def _lines(body: Sequence[Statement], indent: str) -> Iterator[str]:
     for statement in body:
         match statement:
-            case Pass(inner):
-                yield f"{indent}for each block of rows, in one pass over the data:"
+            case Pass(inner, backwards):
+                way = "backwards " * backwards
+                yield f"{indent}for each block of rows, in one pass {way}over the data:"
+                yield from _lines(inner, indent + "  ")
+            case Scan(inner):
+                yield f"{indent}for one row after another:"
                 yield from _lines(inner, indent + "  ")
             case For(counter, length, inner):
                 yield f"{indent}for {counter.name} < {describe(length)}, in order:"

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from symgd.compiler.loops.form import (
     Loops,
     Nest,
     Pass,
+    Scan,
     Statement,
     While,
     Write,
@@ -29,7 +30,8 @@ from symgd.compiler.loops.form import (
 )
 from symgd.compiler.loops.order import contiguous_axis, loop_order
 from symgd.compiler.loops.outputs import Output
-from symgd.compiler.loops.schedule import Group, Job, Schedule, lowers_itself, schedule
+from symgd.compiler.loops.passes import Stage, passes
+from symgd.compiler.loops.schedule import Group, Job, lowers_itself, schedule
 
 _MOST_REPEATED = 3  # products and sums that scalar code computes again, to spare an array
 _ROOM_FOR_RARE = 4  # times the longest nest
@@ -60,17 +62,19 @@ def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | Non
 
     `unset` is the result, if it holds nothing at first; otherwise the outputs add to what it holds.
     """
-    stages = [_expanded(outputs, target) for outputs in stages]
-    nodes = topological(output.value for outputs in stages for output in outputs)
-    is_cut, lowering = len(nodes) > target.longest_function, _Lowering(target, nodes)
+    lowering = _Lowering(target)
     if unset is not None:
         first, is_whole = _as_assignments(stages[0], unset)
         lowering.body += [] if is_whole else [Fill(unset, 0.0)]
         stages = [first, *stages[1:]]
+    plan = [stage for outputs in stages for stage in passes(outputs, lowering.buffer)]
+    plan = [replace(stage, outputs=_expanded(stage.outputs, target)) for stage in plan]
+    nodes = lowering.nodes = topological(output.value for stage in plan for output in stage.outputs)
+    is_cut = len(nodes) > target.longest_function
     # A rare branch is skipped only inside one nest.
     longest = target.longest_nest * (_ROOM_FOR_RARE if any(n.op == "rarely" for n in nodes) else 1)
-    for outputs in stages:
-        lowering.add(schedule(outputs, longest if is_cut else None))
+    for stage in plan:
+        lowering.add(stage, longest if is_cut else None)
     return Loops(bounded(lowering.body), lowering.buffers, is_cut)
 
 
@@ -104,21 +108,25 @@ class _Item(NamedTuple):
 class _Lowering:
     """Builds the statements. It is also the `Statements` that an operation lowers itself with."""
 
-    def __init__(self, target: Target, nodes: Sequence[Node]) -> None:
-        self.target, self.nodes = target, nodes
+    def __init__(self, target: Target) -> None:
+        self.target, self.nodes = target, list[Node]()
+        self._in_blocks = target.vectors  # whether nests run over the rows
         self.body: list[Statement] = []
         self.buffers: list[Buffer] = []
         self._before_pass = self.body
         self._homes: dict[Node, Any] = {}  # how each node that was computed earlier is read
 
-    def add(self, plan: Schedule) -> None:
-        """Append the statements of a schedule."""
-        self._homes = {}
+    def add(self, stage: Stage, longest_nest: int | None) -> None:
+        """Append the statements of one pass, and those around it."""
+        self._homes, plan = {}, schedule(stage.outputs, longest_nest)
+        self.body += stage.fills
         self._groups(plan.before)
         if plan.rows:
-            with self._inside(Pass([])):
+            with self._inside(Pass([], stage.backwards)):
                 self._groups(plan.rows)
         self._groups(plan.after)
+        for table in stage.running:
+            table.write(self)
 
     def keep(self, value: Node, *axes: Node) -> Node:
         """Compute an expression, or a reduction of one, into a buffer with any further axes."""
@@ -133,7 +141,9 @@ class _Lowering:
         outputs = [Output(at, v, v.axes, True) for at, v in zip(places, values, strict=True)]
         outside, self._homes = self._homes, {}
         longest = self.target.longest_nest if self.target.vectors else None
-        for groups in schedule(_expanded(outputs, self.target), longest):
+        outputs = _expanded(outputs, self.target)
+        self.nodes += topological(output.value for output in outputs)
+        for groups in schedule(outputs, longest):
             self._groups(groups)
         self._homes = outside
         return places
@@ -151,14 +161,35 @@ class _Lowering:
     @contextmanager
     def in_order(self, length: Node) -> Iterator[Node]:
         """A loop around the statements made meanwhile. Yields its counter."""
-        counter = self._buffer((), "integer")
+        counter = self.buffer((), "integer")
         with self._inside(For(counter, length, [])):
             yield load(counter)
+
+    def table(self, shape: tuple[Node, ...]) -> Buffer:
+        """Memory that is 0 when the pass begins, and lasts from row to row."""
+        self._before_pass.append(Fill(table := self.buffer(shape), 0.0))
+        return table
+
+    @contextmanager
+    def row_by_row(self, backwards: bool) -> Iterator[None]:
+        """Run the statements made meanwhile for one row after another, as scalar code does all."""
+        self._in_blocks = False
+        with self._inside(Scan([], backwards)) if self.target.vectors else nullcontext():
+            yield
+        self._in_blocks = self.target.vectors
+
+    def for_each_row(self, value: Node) -> Node:
+        """Inside that, keep what a buffer holds, to be read after the loop."""
+        if not self.target.vectors:
+            return value
+        axes = *in_order(value.axes - {ROW}), ROW
+        self.assign({(place := load(self.buffer(tuple(map(capacity, axes))), *axes)): value})
+        return place
 
     @contextmanager
     def while_any(self, condition: Node, turns: int = 1) -> Iterator[None]:
         """A loop around the statements made meanwhile, while a condition holds anywhere."""
-        flag = self._buffer((), "real")
+        flag = self.buffer((), "real")
         self._raise_flag(flag, condition)
         with self._inside(While(flag, const(turns), [])):
             yield
@@ -167,7 +198,7 @@ class _Lowering:
     @contextmanager
     def if_any(self, condition: Node) -> Iterator[None]:
         """A branch around the statements made meanwhile, taken if a condition holds anywhere."""
-        flag = self._buffer((), "real")
+        flag = self.buffer((), "real")
         self._raise_flag(flag, condition)
         with self._inside(If(flag, [])):
             yield
@@ -179,7 +210,7 @@ class _Lowering:
         self._nest(count.axes, [_Item(count, frozenset(), SUM, load(flag))])
 
     @contextmanager
-    def _inside(self, loop: For | While | If | Pass) -> Iterator[None]:
+    def _inside(self, loop: For | While | If | Scan | Pass) -> Iterator[None]:
         outside, self.body = self.body, loop.body
         yield
         self.body = outside
@@ -201,7 +232,7 @@ class _Lowering:
             value = read[point]
             if isinstance(job, Output):
                 place = read[job.place]
-                items[job] = _Item(value, place.axes, None if job.replaces else SUM, place)
+                items[job] = _Item(value, place.axes, None if job.replaces else job.fold, place)
             elif isinstance(job.operation, Reduction):
                 items[job] = _Item(value, job.axes, job.operation)
             elif self._is_worth_keeping(value):
@@ -236,7 +267,7 @@ class _Lowering:
 
     def _nest(self, axes: frozenset[Node], items: Sequence[_Item]) -> list[Node]:
         """Append a nest, and return the place of each item."""
-        loops = axes if self.target.vectors else axes - {ROW}
+        loops = axes if self._in_blocks else axes - {ROW}
         vector = self._vector_axis(loops, items) if loops else None
         writes = [Write(i.place or self._place(i, vector), i.value, i.fold) for i in items]
         nest = Nest(in_order(loops), writes, vector)
@@ -257,12 +288,13 @@ class _Lowering:
 
     def _place(self, item: _Item, vector: Node | None) -> Node:
         """A new buffer, contiguous along the axis that it is written along, or else the rows."""
-        kept = item.kept if self.target.vectors else item.kept - {ROW}
+        kept = item.kept if self._in_blocks else item.kept - {ROW}
         axes = sorted(in_order(kept), key=lambda axis: (axis is vector, axis is ROW))
         kind = "truth" if item.value.type == "truth" else "real"
-        return load(self._buffer(tuple(map(capacity, axes)), kind), *axes)
+        return load(self.buffer(tuple(map(capacity, axes)), kind), *axes)
 
-    def _buffer(self, shape: tuple[Node, ...], kind: str) -> Buffer:
+    def buffer(self, shape: tuple[Node, ...], kind: str = "real") -> Buffer:
+        """New memory."""
         self.buffers.append(Buffer(f"#buffer {len(self.buffers)}", shape, type=kind))
         return self.buffers[-1]
 

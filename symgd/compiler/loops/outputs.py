@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from symgd.compiler.differentiate.terms import Layout, Place, Term
 from symgd.compiler.graph.build import ROW, in_order, load, mul_all
+from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node
 from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, OUT, capacity, flatten
 
@@ -19,6 +20,7 @@ class Output:
     value: Node
     axes: frozenset[Node]
     replaces: bool = False
+    fold: Reduction = SUM  # in place of the sum
 
 
 class Result:

@@ -78,7 +78,7 @@ class _Scheduler:
         for job in reversed(self.order):
             if isinstance(job, Output):
                 indices.update(job.place.args)
-            elif job.op == "load" or (job in indices and _is_index_arithmetic(job)):
+            elif job.op in ("load", "linked") or (job in indices and _is_index_arithmetic(job)):
                 inline.add(job)
                 indices.update(job.args)
             elif not job.args or job.op in ("neg", "rarely") or self._is_inner_sum(job):

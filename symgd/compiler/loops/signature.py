@@ -18,7 +18,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from symgd.compiler.differentiate.terms import Layout
-from symgd.compiler.graph.node import Array
+from symgd.compiler.graph.links.equations import unordered
+from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.loops.form import ALL_ROWS
 
 DIRECTION = "#direction"  # the name of any array that is read from `v`
@@ -31,17 +32,25 @@ TYPES = ("float64", "float32", *(f"{u}int{bits}" for u in ("", "u") for bits in 
 SPARSE = len(TYPES)
 
 
+def numbers_of(groups: Node) -> dict[Array, Node]:
+    """The columns that a grouping needs, each with what it numbers: its groups, then its ranks."""
+    keyed = (each for each in (unordered(groups), groups) if each.args[1:])
+    return {Array(f"#groups {each.digest:x}", by_row=True): each for each in keyed}
+
+
 @dataclass(frozen=True)
 class Signature:
     """What the frame holds, in 8-byte slots.
 
     First come the number of rows and the staging routine; then each size; then each scalar's
-    value, each constant array's address and each column's three slots.
+    value, each constant array's address and each column's three slots. Among them are the columns
+    and counts that the runtime makes by numbering `groups`, the groupings by which rows see rows.
     """
 
     params: tuple[Array, ...]
     sizes: tuple[str, ...]
     data: tuple[Array, ...]
+    groups: tuple[Node, ...] = ()
 
     @cached_property
     def layout(self) -> Layout:

@@ -12,6 +12,7 @@ from symgd.compiler.graph.build import as_number, mul_all
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, const
 from symgd.compiler.graph.walk import topological
+from symgd.compiler.read.across_rows import check_groupings, without_symbols
 from symgd.compiler.read.complex_numbers import holds_complex, in_real_parts
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
 from symgd.compiler.read.inline import inlined
@@ -217,6 +218,7 @@ class Statement:
     def _read(self, scope: Scope, ranks: Mapping[str, int]) -> Formula:
         results = self._read_sources(scope, ranks)
         names = {declaration.name for declaration in self.declared}
+        results = _with_links(scope, results, names) if scope.links else results
         penalty, demands = results.pop(), Demands(names)
         for table in scope.tables:
             demands.tabulate(table)
@@ -270,6 +272,15 @@ class Statement:
             elif isinstance(source, Node):
                 results[position] = Tensor(source)
         return [results[position] for position in range(len(self._sources))]
+
+
+def _with_links(scope: Scope, results: list[Any], params: set[str]) -> list[Any]:
+    """The results, the last of which is the penalty, with what rows see of each other tied in."""
+    flat = [t for result in results for t in (result if isinstance(result, list) else [result])]
+    tensors = without_symbols(scope, flat)
+    check_groupings([tensor.node for tensor in tensors], params)
+    new = iter(tensors)
+    return [[next(new) for _ in each] if isinstance(each, list) else next(new) for each in results]
 
 
 def _checked_accuracy(accuracy: Any) -> float:

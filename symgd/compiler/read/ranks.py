@@ -5,6 +5,7 @@ from itertools import chain, combinations, islice
 
 from symgd.compiler.read.array_functions import array_functions
 from symgd.compiler.read.syntax import Program, Syntax
+from symgd.compiler.read.text_rows import sees_rows
 
 _MOST_PIECES_TRIED = 50_000
 _SEVERAL = {"`", "``"}  # no names, and more than one: what holds these says nothing of any name
@@ -70,7 +71,8 @@ def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) 
 def _makes_an_array(piece: Syntax) -> bool:
     """Whether the piece is an array even if all the names in it are numbers."""
     of_a_length = piece.kind == "call" and array_functions().get(piece.text) == (0,)
-    return of_a_length or piece.kind in ("list", "comprehension")
+    is_state = piece.kind == "call" and piece.text == "prev"  # of a shape that no name in it has
+    return of_a_length or is_state or piece.kind in ("list", "comprehension")
 
 
 def array_operands(piece: Syntax) -> list[tuple[Syntax, int, bool]]:
@@ -82,7 +84,7 @@ def array_operands(piece: Syntax) -> list[tuple[Syntax, int, bool]]:
         return [(piece.children[0], 1, False)]
     if (piece.kind, piece.text) in (("operator", "@"), ("call", "dot")):
         return [(child, 1, True) for child in piece.children]
-    if piece.kind != "call":
+    if piece.kind != "call" or sees_rows(piece):
         return []
     operands = [child for child in piece.children if child.kind != "keyword"]
     ranks = array_functions().get(piece.text, ())

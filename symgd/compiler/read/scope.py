@@ -11,6 +11,7 @@ from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import load, size
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.indices import always_inside
+from symgd.compiler.graph.links.equations import Links
 from symgd.compiler.graph.node import ZERO, Array, Node, is_integer
 from symgd.compiler.graph.walk import Memo, replace, substitute, topological
 from symgd.errors import SymgdError
@@ -48,6 +49,7 @@ class Scope:
     equalities : lengths that must prove equal once sizes are known.
     entries : (index, length) of entries of computed arrays, which must prove in range.
     tables : those that are interpolated, whose places must prove to be in order.
+    links : how the symbols that stand for other rows get their values.
     """
 
     def __init__(self, accuracy: float = ACCURACY) -> None:
@@ -65,6 +67,7 @@ class Scope:
         self.equalities: dict[tuple[Node, Node], None] = {}
         self.entries: dict[tuple[Node, Node], None] = {}
         self.tables: dict[Table, None] = {}
+        self.links: Links = {}
         self._memo: Memo = {}
 
     def substitute(self, node: Node, indices: Mapping[Node, Node]) -> Node:

@@ -22,6 +22,7 @@ from symgd.compiler.read.inline import defined_names
 from symgd.compiler.read.scope import Scope
 from symgd.compiler.read.syntax import Program, Syntax
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors, whole
+from symgd.compiler.read.text_rows import NAMES, RowReader, sees_rows
 from symgd.errors import SymgdError, suggestion
 
 _ARITHMETIC: dict[str, Callable[..., Node]] = {
@@ -62,20 +63,24 @@ class TextReader:
         self.done: dict[Syntax, Tensor] = {}
         self.rows: set[Syntax] = set()  # transposes that change nothing, and their multiples
         self.loops: dict[Syntax, Loop] = {}
+        self.across = RowReader(self)
 
     def read(self) -> list[Tensor] | Tensor:
         """The result: a list where the text ends in one."""
         result = self.program.pieces[-1]
-        for piece in self.program.pieces:
-            if piece.kind not in _LAZY:
-                self._lower(piece)
+        waiting = self.across.waiting
+        for piece in (*(each for each in self.program.pieces if each not in waiting), *waiting):
+            if piece.kind not in _LAZY and piece not in self.across.unread:
+                self._lower(piece, getattr(self, f"_{piece.kind}"))
+        for piece in self.across.open:
+            self._lower(piece, self.across.close)
         if result.kind == "list":
             return [self._value(child) for child in result.children]
         return self._value(result)
 
-    def _lower(self, piece: Syntax) -> None:
+    def _lower(self, piece: Syntax, rule: Callable[[Syntax], Tensor]) -> None:
         try:
-            value = self.done[piece] = getattr(self, f"_{piece.kind}")(piece)
+            value = self.done[piece] = rule(piece)
             if max(value.rank, len(value.node.axes)) > limits.AXES:
                 raise SymgdError(f"there are more than {limits.AXES} axes, which is the limit.")
         except ShapeError as error:
@@ -209,6 +214,8 @@ class TextReader:
         return Span(*(None if e.kind == "omitted" else as_number(self._scalar(e)) for e in ends))
 
     def _call(self, piece: Syntax) -> Tensor:
+        if sees_rows(piece):
+            return self.across.call(piece)
         name, operands = piece.text, [each for each in piece.children if each.kind != "keyword"]
         is_extreme = name in ("max", "min", "Max", "Min")
         of_several = len(operands) > 1 and (is_extreme or name == "logsumexp")
@@ -217,6 +224,7 @@ class TextReader:
         others = (*_RELATIONS, *_CONNECTIVES, "dot", "Piecewise", "where", "logsumexp")
         if name not in others and name not in function_names():
             known = [*sorted(function_names()), *array_functions(), *defined_names(), *others]
+            known += NAMES
             raise SymgdError(
                 f"the function {name!r} is not supported.{suggestion(name, known)} The manual's "
                 f"calculus page lists the functions. Define your own in an earlier step, as in "

@@ -1,7 +1,9 @@
 """Graph in; an equal graph out, in primitives whose values and derivatives keep their digits."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
+from symgd.compiler.graph.links.equations import groupings_in
 from symgd.compiler.graph.node import Node
 from symgd.compiler.stabilise import (
     complements,
@@ -17,6 +19,7 @@ from symgd.compiler.stabilise import (
     quotients,
     stirling,
 )
+from symgd.compiler.stabilise.links import across_rows
 from symgd.compiler.stabilise.near import Search
 from symgd.compiler.stabilise.removable import remove_singularities
 from symgd.compiler.stabilise.rule import Rule, run_phase
@@ -65,10 +68,18 @@ def stabilise(
 ) -> tuple[list[Node], list[str]]:
     """Return the rewritten roots, and the identity of each rule that was used."""
     used: dict[str, None] = {}
+    if not groupings_in(roots):
+        return _rewritten(roots, params, used), list(used)
+    return across_rows(roots, params, partial(_rewritten, used=used), used), list(used)
+
+
+def _rewritten(
+    roots: Sequence[Node], params: Collection[str] | None, used: dict[str, None]
+) -> list[Node]:
     result = remove_singularities(roots, used)
     for rules in PHASES.values():
         if isinstance(rules, Search):
             result = rules.run(result, params, used)
         else:
             result = run_phase(result, rules, used)
-    return result, list(used)
+    return result

@@ -249,16 +249,16 @@ def _mixture(parts: list[Scaled]) -> Scaled:
         return parts[0]
     if len(parts) == 2 and all(map(_is_exponential, parts)):
         return Scaled(ONE, call("logaddexp", *(part.log() for part in parts)))
-    shift = shift_of(reduce(lambda a, b: call("max", a, b), map(_counted, parts)))
-    return Scaled(add_all(_shifted(part, shift) for part in parts), shift)
+    shift = shift_of(reduce(lambda a, b: call("max", a, b), map(counted, parts)))
+    return Scaled(add_all(shifted(part, shift) for part in parts), shift)
 
 
 def _over_axis(body: Scaled, index: Node) -> Scaled:
-    shift = shift_of(reduction("maximum", _counted(body), index))
-    return Scaled(reduction("sum", _shifted(body, shift), index), shift)
+    shift = shift_of(reduction("maximum", counted(body), index))
+    return Scaled(reduction("sum", shifted(body, shift), index), shift)
 
 
-def _counted(part: Scaled) -> Node:
+def counted(part: Scaled) -> Node:
     """A term of weight 0 must not set the shift, or all the others could underflow."""
     if is_positive(part.weight) or is_positive(-part.weight):
         return part.exponent
@@ -270,9 +270,10 @@ def shift_of(largest: Node) -> Node:
     return call("frozen", select(lt(call("abs", largest), math.inf), largest, 0))
 
 
-def _shifted(part: Scaled, shift: Node) -> Node:
+def shifted(part: Scaled, shift: Node) -> Node:
+    """A term of a sum, with a shift taken out of its exponent."""
     size = call("exp", part.exponent - shift)
-    if _counted(part) is part.exponent:
+    if counted(part) is part.exponent:
         return part.signed_weight * size
     return call("times_or_zero", part.signed_weight, size)
 

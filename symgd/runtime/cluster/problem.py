@@ -17,13 +17,13 @@ from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError
 from symgd.runtime.cluster.chunks import Chunks, chunk_dataset, read_collections
 from symgd.runtime.data.dataset import Dataset, Labels
+from symgd.runtime.data.groups import refuse_dependence
 from symgd.runtime.data.index_check import check_indices
-from symgd.runtime.data.missing import without_missing
+from symgd.runtime.data.missing import lacking_rows, without_missing
 from symgd.runtime.data.points import Shapes
 from symgd.runtime.data.reading import check_weights
 from symgd.runtime.data.sizes import Sizes, find_sizes
 from symgd.runtime.data.support import check_support
-from symgd.runtime.data.values import missing_rows
 from symgd.runtime.evaluator import Evaluator, scale_for, total_weight
 from symgd.runtime.problem import Found, Problem
 
@@ -50,9 +50,8 @@ class _Recipe(NamedTuple):
         dataset = chunk_dataset(self.outline, first, blocks)
         if self.every > 1:
             dataset = dataset.take(slice(None, None, self.every))
-        if self.drops and len(
-            lacking := np.concatenate([missing_rows(c) for c in dataset.columns.values()])
-        ):
+        if self.drops and (found := lacking_rows(dataset)):
+            lacking = np.concatenate(list(found.values()))
             dataset = dataset.take(np.setdiff1d(np.arange(dataset.rows), lacking))
         return dataset if dataset.rows else None
 
@@ -201,6 +200,11 @@ def bind_collections(
 ) -> ClusterProblem:
     """Align the chunks and survey them. With `missing=None` the caller will look for NaN."""
     outline, chunks = read_collections(statement, data, weights, labels)
+    refuse_dependence(
+        outline.formula.roots,
+        "Dask's chunks are computed apart",
+        "Compute the data first, or fit each group by itself with fit_many(by=...).",
+    )
     if missing is not None:
         without_missing(replace(outline, columns={}), missing)
     survey = Survey(outline.rows, outline.rows, outline.rows, {})

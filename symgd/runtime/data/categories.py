@@ -84,6 +84,20 @@ def encode(name: str, value: Any, levels: Sequence[Any]) -> np.ndarray:
     return np.array([numbers.get(entry, np.nan) for entry in entries]).reshape(array.shape)
 
 
+def as_key(name: str, value: Any) -> Any:
+    """A column by which rows are grouped or ordered, as numbers that floats can tell apart."""
+    array = as_array(name, series_values(value))
+    is_plain = array.dtype.kind in "mMiu" and declared_order(value) is None
+    if (
+        is_plain
+        and array.size
+        and (array.dtype.kind in "mM" or max(array.max(), -int(array.min())) > 2**53)
+    ):
+        ranks = np.unique(array, return_inverse=True)[1].reshape(array.shape)
+        return np.where(array == array, ranks, np.nan)
+    return encode(name, value, levels_of(name, value)) if holds_labels(name, value) else value
+
+
 def _shown(label: Any) -> Any:
     return label if isinstance(label, str | int | float) else str(label)
 

@@ -39,6 +39,8 @@ class Dataset:
     backend : what compiles the kernels that read it.
     dropped : how many rows were left out for missing values.
     first_row : the number of the first row, where these are one chunk of many.
+    problems : where the rows are those of many fits, each row's, from 1; or 0 if it is in none.
+    numbered : the groupings whose rows have been numbered.
     """
 
     formula: Formula
@@ -51,6 +53,8 @@ class Dataset:
     backend: str = "auto"
     dropped: int = 0
     first_row: int = 0
+    problems: np.ndarray | None = None
+    numbered: dict[Any, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def entry_shape(self, name: str) -> tuple[int, ...]:
         """The shape of a symbol's value in one row."""
@@ -58,12 +62,23 @@ class Dataset:
             return self.constants[name].shape
         return tuple(self.columns[name].shape[1 + (name in self.stacked) :])
 
+    @property
+    def lengths(self) -> dict[str, int]:
+        """The sizes that the data's own shapes tell."""
+        return {
+            length.attr: actual
+            for name, array in self.formula.data.items()
+            for length, actual in zip(array.shape, self.entry_shape(name), strict=True)
+            if length.op == "size"
+        }
+
     def take(self, rows: Any) -> "Dataset":
         """Some of the rows, chosen by a slice or by their numbers."""
         columns = {name: _take(value, rows) for name, value in self.columns.items()}
         return replace(
             self,
             columns=columns,
+            problems=None if self.problems is None else self.problems[rows],
             rows=len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows),
         )
 

@@ -24,7 +24,7 @@ from symgd.compiler.graph.indices import clip_indices, index_range
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.rows import by_rows
 from symgd.compiler.graph.walk import arrays_in
-from symgd.compiler.structure import structure, where_used
+from symgd.compiler.structure import sees_rows, structure, where_used
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.missing import without_missing
@@ -129,10 +129,11 @@ def blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]]
     """The named symbols' values for the interpreter, a few rows at a time, with the first row."""
     columns = {name: value for name, value in dataset.columns.items() if name in needed}
     problems = max((len(columns[name]) for name in dataset.stacked & columns.keys()), default=1)
+    step = dataset.rows if sees_rows(dataset.formula) else _ROWS_AT_ONCE
     for problem in range(problems):
         own = replace(dataset, columns=columns).unstacked(problem)
-        for first in range(0, dataset.rows if columns else 1, _ROWS_AT_ONCE):
-            yield dataset.first_row + first, own.values_at(slice(first, first + _ROWS_AT_ONCE))
+        for first in range(0, dataset.rows if columns else 1, step):
+            yield dataset.first_row + first, own.values_at(slice(first, first + step))
 
 
 def _outside(

@@ -10,10 +10,10 @@ from symgd.errors import SymgdError
 
 
 def only_picks_effects(formula: Formula, name: str) -> bool:
-    """Whether a symbol does nothing but index parameters, so that any numbering of it will do."""
+    """Whether a symbol only indexes parameters, or groups rows, so that any numbering will do."""
     params = {param.name for param in formula.params}
     return name in index_symbols(formula) and all(
-        node.op == "load" and node.attr.name in params
+        node.op == "groups" or (node.op == "load" and node.attr.name in params)
         for node in topological(formula.roots)
         if any(arg.op == "load" and arg.attr.name == name for arg in node.args)
     )

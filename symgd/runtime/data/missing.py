@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from symgd.compiler.read.formula import Formula
+from symgd.compiler.structure import optional_symbols
 from symgd.errors import SymgdError, listing
 from symgd.runtime.data.dataset import Dataset, Labels, shown
+from symgd.runtime.data.groups import is_recurrent
 from symgd.runtime.data.levels import kindred_indices
 from symgd.runtime.data.values import (
     dense_rows,
@@ -19,14 +22,20 @@ def check_missing(missing: str) -> None:
         raise SymgdError(f"missing must be 'refuse' or 'drop', not {missing!r}.")
 
 
+def lacking_rows(dataset: Dataset) -> dict[str, np.ndarray]:
+    """By column, the rows that lack a value; or of a stack, the problems. `missing` allows any."""
+    optional = optional_symbols(dataset.formula)
+    found = {n: missing_rows(value) for n, value in dataset.columns.items() if n not in optional}
+    return {name: rows for name, rows in found.items() if len(rows)}
+
+
 def without_missing(dataset: Dataset, missing: str) -> Dataset:
     """Refuse the first missing value, or with `missing="drop"` leave out the rows that have any."""
     check_missing(missing)
-    found = {name: missing_rows(value) for name, value in dataset.columns.items()}
-    found = {name: rows for name, rows in found.items() if len(rows)}
+    found = lacking_rows(dataset)
     if not found:
         return dataset
-    if missing == "refuse":
+    if missing == "refuse" or is_recurrent(dataset.formula.roots):
         raise _missing_value(dataset, *next(iter(found.items())))
     kept = np.setdiff1d(np.arange(dataset.rows), np.concatenate(list(found.values())))
     if not len(kept):
@@ -45,6 +54,16 @@ def _without_unused_levels(dataset: Dataset) -> Dataset:
     return replace(dataset, columns=columns, labels=Labels(dataset.labels.columns, levels))
 
 
+def way_out(formula: Formula, name: str, dropping: str) -> str:
+    """What to do about a missing value, given the words that ask to drop its row."""
+    if is_recurrent(formula.roots):
+        return (
+            f"Fill it in, or branch on missing({name}). Its row cannot be dropped, as prev would "
+            "then step over it."
+        )
+    return f"Fill it in, or pass {dropping} to leave such rows out."
+
+
 def _missing_value(dataset: Dataset, name: str, rows: np.ndarray) -> SymgdError:
     entry = dense_rows(dataset.columns[name], rows[:1])[0]
     where = f"row {dataset.first_row + rows[0]}"
@@ -55,5 +74,5 @@ def _missing_value(dataset: Dataset, name: str, rows: np.ndarray) -> SymgdError:
     others = f" (and in {len(rows) - 1} more)" if len(rows) > 1 else ""
     return SymgdError(
         f"{shown(name)!r} is NaN or missing in {where}{others}, counting from 0. "
-        "Fill it in, or pass missing='drop' to leave such rows out."
+        + way_out(dataset.formula, shown(name), "missing='drop'")
     )

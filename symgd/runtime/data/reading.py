@@ -9,7 +9,8 @@ import numpy as np
 from symgd.compiler.graph.node import ONE, Array
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.read.formula import Formula, Statement
-from symgd.compiler.structure import index_symbols
+from symgd.compiler.read.text_rows import needs_itself
+from symgd.compiler.structure import index_symbols, key_symbols, optional_symbols
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.runtime.data import categories, frames
 from symgd.runtime.data.alignment import check_alignment
@@ -42,16 +43,18 @@ def read_dataset(
     """
     given, complex_names = in_parts(statement, by_name(data))
     formula = _formula_for(statement, as_whole(given, complex_names), stacks, complex_names)
-    _require(formula, given)
+    _require(formula, given, statement.steps())
     found = Labels({}, _levels(formula, given, labels))
     known = labels.columns if labels else {}
-    values = {name: _value(name, given[name], found, known.get(name)) for name in formula.data}
+    keys = {name: categories.as_key(name, given[name]) for name in key_symbols(formula)}
+    values = {n: _value(n, keys.get(n, given[n]), found, known.get(n)) for n in formula.data}
     arrays = dict(formula.data)
     if weights is not None:
         values[WEIGHT], arrays[WEIGHT] = _weights(weights, given), Array(WEIGHT)
     most_extra = (statement.per_row or 0) + stacks
     extra = {name: _leading_axes(arrays[name], values, most_extra) for name in list(values)}
-    constants = {name: _constant(name, values[name]) for name in values if not extra[name]}
+    optional = optional_symbols(formula)
+    constants = {n: _constant(n, values[n], n in optional) for n in values if not extra[n]}
     columns = {name: values[name] for name in values if extra[name]}
     stacked = frozenset(name for name in columns if extra[name] == 2)
     rows = _count_rows(columns, stacked)
@@ -125,9 +128,11 @@ def _axes_of(value: Any) -> int:
     return axes + len(shape)
 
 
-def _require(formula: Formula, given: Mapping[str, Any]) -> None:
+def _require(formula: Formula, given: Mapping[str, Any], steps: Mapping[str, Any]) -> None:
     absent = [name for name in formula.data if name not in given]
     if absent:
+        if early := [name for name in absent if name in steps]:
+            raise needs_itself(early[0])
         params = [param.name for param in formula.params]
         unused = [name for name in (*given, *params) if name not in formula.data]
         hint = " For a power of Euler's number, write exp(...)." * bool({"e", "E"} & {*absent})
@@ -140,7 +145,8 @@ def _require(formula: Formula, given: Mapping[str, Any]) -> None:
 
 def _levels(formula: Formula, given: Mapping[str, Any], known: Labels | None) -> dict[str, Any]:
     """The levels of each index that holds labels: a fit's, or those present."""
-    fitted = {n: v for n, v in known.levels.items() if n in formula.data} if known else {}
+    used = formula.data.keys() - key_symbols(formula)  # any label may name a new group
+    fitted = {n: v for n, v in known.levels.items() if n in used} if known else {}
     indices = sorted(index_symbols(formula).intersection(formula.data).difference(fitted))
     labelled = [name for name in indices if categories.holds_labels(name, given[name])]
     if known is not None and labelled:
@@ -210,13 +216,13 @@ def _leading_axes(array: Array, values: dict[str, Any], most: int) -> int:
     return int(value.ndim - rank)
 
 
-def _constant(name: str, value: Any) -> np.ndarray:
+def _constant(name: str, value: Any, is_optional: bool) -> np.ndarray:
     array = np.asarray(
         value if isinstance(value, np.ndarray) else dense_rows(value, slice(None)), float, order="C"
     )
     if not array.size:
         raise SymgdError(f"{name!r} is empty. Give it at least one entry.")
-    if np.isnan(array.min()):
+    if np.isnan(array.min()) and not is_optional:
         where = f" at {tuple(np.argwhere(np.isnan(array))[0].tolist())}" if array.ndim else ""
         raise SymgdError(f"{name!r} is NaN or missing{where}. Give it a value.")
     return array

@@ -14,7 +14,6 @@ from symgd.compiler.structure import lengths_in, size_names
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.index_check import blocks
-from symgd.runtime.data.sizes import Sizes
 
 
 class OutsideSupport(SymgdError):
@@ -43,7 +42,7 @@ def _check(requirement: Requirement, dataset: Dataset) -> None:
     if WEIGHT in dataset.columns and dataset.columns.keys() & arrays_in([outside]):
         outside = both(outside, lt(0, load(Array(WEIGHT))))
     outside, value = by_rows(clip_indices([outside, requirement.value]), dataset.columns)
-    sizes, axes = _lengths(dataset), in_order(outside.axes | value.axes | {ROW})
+    sizes, axes = dataset.lengths, in_order(outside.axes | value.axes | {ROW})
     if any(size_names(length) - {*sizes, ROW_COUNT.attr} for length in lengths_in([outside])):
         return  # a size comes with the start; the loss is then refused as not finite
     for first, values in blocks(dataset, arrays_in([outside, value])):
@@ -53,13 +52,3 @@ def _check(requirement: Requirement, dataset: Dataset) -> None:
             fault = f"{describe(value)} is {float(interpreter.spread(value, axes)[place]):.15g}"
             row = first + int(place[0]) if ROW in outside.axes else None
             raise OutsideSupport(fault, row, requirement.words, requirement.advice)
-
-
-def _lengths(dataset: Dataset) -> Sizes:
-    """The sizes that the data's own shapes tell."""
-    return {
-        length.attr: actual
-        for name, array in dataset.formula.data.items()
-        for length, actual in zip(array.shape, dataset.entry_shape(name), strict=True)
-        if length.op == "size"
-    }

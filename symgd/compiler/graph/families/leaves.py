@@ -131,7 +131,7 @@ class Load(Operation):
         return run.entries(run.values[node.attr.name], node.args, node) * run.number(1)
 
     def pull_back(self, node: Node, adjoint: Node, sweep: Any) -> None:
-        sweep.entries[node] = adjoint
+        sweep.reach(node, adjoint)
 
     def push_forward(self, node: Node, sweep: Any) -> Any:
         return sweep.seed(node)

@@ -4,23 +4,21 @@ The entry takes the rows in blocks that fit the first-level cache, so that howev
 a row, it comes from memory once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-from symgd.compiler.graph.build import ROW, add_all, load, mul_all
-from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const
+from symgd.compiler.graph.build import ROW, add_all, mul_all
+from symgd.compiler.graph.node import ONE, Array, Node, const
 from symgd.compiler.loops.cost import visits
 from symgd.compiler.loops.expand import expand
 from symgd.compiler.loops.form import (
     BLOCK,
     Fill,
-    For,
-    If,
     Loops,
     Nest,
     Pass,
+    Scan,
     Statement,
-    While,
     is_ragged,
     nests_in,
 )
@@ -33,9 +31,10 @@ from symgd.compiler.loops.signature import (
     Signature,
 )
 from symgd.compiler.targets.llvm import builtin, prefetch
+from symgd.compiler.targets.llvm.control import write_scan, write_statements
 from symgd.compiler.targets.llvm.elementwise import NATIVE
 from symgd.compiler.targets.llvm.externals import Externals
-from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer, real
+from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer
 from symgd.compiler.targets.llvm.memory import Memory
 from symgd.compiler.targets.llvm.nest import NestWriter
 from symgd.compiler.targets.llvm.processor import lanes
@@ -54,6 +53,15 @@ _ENTRY = (
 )
 
 
+def _steps(body: Sequence[Statement]) -> Iterator[Nest | Scan]:
+    """The statements that get functions of their own."""
+    for statement in body:
+        if isinstance(statement, Nest | Scan):
+            yield statement
+        elif not isinstance(statement, Fill):
+            yield from _steps(statement.body)
+
+
 class KernelModule:
     """Prints a kernel's loop form into `module`."""
 
@@ -68,9 +76,14 @@ class KernelModule:
         self.tiles = {nest: tiles_of(nest) for nest in nests_in(loops.body)}
         reads = (node.attr for nest in self.tiles for node in nest.reads)
         self.streamed = [*{array: None for array in reads if array.by_row and array.shape}][:1]
-        self.names = {nest: f"step{number}" for number, nest in enumerate(self.tiles)}
-        for nest in self.tiles:
-            self._write_nest(nest)
+        self.names: dict[Statement, str] = {
+            step: f"step{number}" for number, step in enumerate(_steps(loops.body))
+        }
+        for step in _steps(loops.body):
+            if isinstance(step, Scan):
+                self._write_scan(step)
+            else:
+                self._write_nest(step)
         self.columns = [array for array in self.memory.table if array.by_row]
         self.code = Writer(self.module)
         self.values = Values(self.code, self.memory, self.externals)
@@ -81,9 +94,16 @@ class KernelModule:
         code, tiles, name = Writer(self.module), self.tiles[nest], self.names[nest]
         values = Values(code, self.memory, self.externals, tiles.is_small)
         prefetches = bool(self.streamed) and ROW in nest.order
-        NestWriter(nest, tiles, values, self.lanes, prefetches).write()
+        NestWriter(nest, tiles, values, self.lanes, prefetches).write(Point())
         code.do("ret void")
         code.finish(name, f"internal void @{name}({_STEP_ARGUMENTS}) nounwind noinline")
+
+    def _write_scan(self, scan: Scan) -> None:
+        code, name = Writer(self.module), self.names[scan]
+        write_scan(scan, Values(code, self.memory, self.externals, True), self.lanes)
+        code.do("ret void")
+        arguments = _STEP_ARGUMENTS.replace("%scalars", "%shared")
+        code.finish(name, f"internal void @{name}({arguments}) nounwind noinline")
 
     def _whole(self, node: Node) -> Value:
         return self.values.whole(node, Point())
@@ -103,45 +123,30 @@ class KernelModule:
 
     def _run(self, body: Sequence[Statement], first: Value, count: Value) -> None:
         """Write statements, for the block of `count` rows from `first`."""
-        code, values = self.code, self.values
-        for statement in body:
-            match statement:
-                case Nest():
-                    pointers = ", ".join(f"ptr %{name}" for name in POINTERS)
-                    counts = f"i64 %block, {first}, i64 %rows, {count}"
-                    code.do(f"call void @{self.names[statement]}({pointers}, {counts})")
-                case Fill(array, value):
-                    start = self.memory.of(load(array, *[ZERO] * len(array.shape)))
-                    base, length = values.address(start, Point()), self._whole(mul_all(array.shape))
-                    with code.loop(integer(0), length, integer(1)) as index:
-                        code.store(real(value), code.offset(base, index))
-                case For(counter, length, inner):
-                    turns = code.loop(integer(0), self._whole(length), integer(1))
-                    with turns as index, values.scope():
-                        values.write(self.memory.of(load(counter)), index, Point())
-                        self._run(inner, first, count)
-                case While(flag, _, inner):
-                    with code.repeat(partial(self._is_raised, flag)), values.scope():
-                        self._run(inner, first, count)
-                case If(flag, inner):
-                    with code.only_if(self._is_raised(flag)), values.scope():
-                        self._run(inner, first, count)
-                case Pass(inner):
-                    self._pass(inner)
+        pointers = ", ".join(f"ptr %{name}" for name in POINTERS)
+        before = self.code.binary("sub", first, Value("%start"))
 
-    def _is_raised(self, flag: Array) -> Value:
-        count = self.values.read(self.memory.of(load(flag)), Point())
-        return self.code.binary("fcmp une", count, real(0))
+        def call(step: Statement) -> None:
+            if isinstance(step, Pass):
+                self._pass(step)
+            else:
+                counts = f"i64 %block, {first}, i64 %rows, {before}, {count}"
+                self.code.do(f"call void @{self.names[step]}({pointers}, {counts})")
 
-    def _pass(self, body: Sequence[Statement]) -> None:
-        code, stop, block = self.code, Value("%stop"), Value("%block")
-        stride = self._prefetch_stride(body)
-        with code.loop(Value("%start"), stop, block) as first, self.values.scope():
+        write_statements(body, self.values, call)
+
+    def _pass(self, over: Pass) -> None:
+        code, start, stop, block = self.code, Value("%start"), Value("%stop"), Value("%block")
+        stride = self._prefetch_stride(over.body)
+        with code.loop(start, stop, block) as first, self.values.scope():
             count = code.intrinsic("smin", code.binary("sub", stop, first), block)
+            if over.backwards:  # the block's mirror image
+                end = code.binary("sub", stop, code.binary("sub", first, start))
+                first = code.binary("sub", end, count)
             for column in self.columns:
                 self._point_at_block(column, first, count, self.staging[column])
             self._aim_at_next_block(stride)
-            self._run(body, first, count)
+            self._run(over.body, first, count)
 
     def _block_length(self) -> Value:
         """Whole vectors of rows. A matrix product needs more, to repay writing its results."""

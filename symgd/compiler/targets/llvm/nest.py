@@ -43,15 +43,16 @@ class NestWriter:
         self.reads = nest.reads
         self.cursor = Cursor(self.code, requests_per_point(tiles, lanes)) if prefetches else None
 
-    def write(self) -> None:
-        """Write all the loops."""
+    def write(self, point: Point) -> None:
+        """Write all the loops, inside any that stand at a point."""
         if self.nest.order:
-            self._read_sizes_and_addresses()
-        self._level(0, [Point()])
+            self.read_sizes_and_addresses()
+        self._level(0, [point])
         if self.cursor:
             self.cursor.put_back()
 
-    def _read_sizes_and_addresses(self) -> None:
+    def read_sizes_and_addresses(self) -> None:
+        """Load what no loop changes."""
         entries = [*self.reads, *(write.place for write in self.nest.writes)]
         locations = list(map(self.values.memory.of, entries))
         for location in locations:

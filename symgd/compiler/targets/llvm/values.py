@@ -10,7 +10,7 @@ from symgd.compiler.graph.families.reductions import Reduction
 from symgd.compiler.graph.node import ONE, TWO, Array, Node, is_integer
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.expand import expand
-from symgd.compiler.loops.form import BLOCK, FIRST_ROW, Buffer
+from symgd.compiler.loops.form import BLOCK, FIRST_ROW, ROWS_BEFORE, Buffer
 from symgd.compiler.loops.order import stride
 from symgd.compiler.targets.llvm.elementwise import NATIVE, Elementwise, constant
 from symgd.compiler.targets.llvm.externals import Externals
@@ -19,7 +19,7 @@ from symgd.compiler.targets.llvm.memory import Location, Memory
 
 _FOLDED = load(Array("#total")), load(Array("#term"))
 POINTERS = ("frame", "x", "v", "out", "scalars", "buffers", "ahead")
-COUNTS = {BLOCK: "block", FIRST_ROW: "first", ROW_COUNT: "rows"}
+COUNTS = {BLOCK: "block", FIRST_ROW: "first", ROW_COUNT: "rows", ROWS_BEFORE: "before"}
 ROWS_IN_BLOCK = Value("%count")
 
 

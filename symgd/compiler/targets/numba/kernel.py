@@ -13,7 +13,7 @@ from symgd.compiler.graph.build import ROW_COUNT, extent, mul_all
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.operations import numpy_function
 from symgd.compiler.graph.walk import arrays_in
-from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, Loops, nests_in
+from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, ROWS_BEFORE, Loops, nests_in
 from symgd.compiler.loops.lower import Target
 from symgd.compiler.loops.signature import DIRECTION, Signature
 from symgd.compiler.targets.numba.printer import NumbaModule, NumbaPrinter
@@ -31,7 +31,7 @@ _ARGUMENTS = ["_frame", "_x", "_v", "_out", "_start", "_stop", "_order", "_probl
 class _KernelPrinter(NumbaPrinter):
     module: "KernelSource"
 
-    def over_rows(self, body: list[str]) -> list[str]:
+    def over_rows(self, body: list[str], backwards: bool) -> list[str]:
         module, rooms, blocks = self.module, [], []
         for number, column in enumerate(module.columns):
             width, slot = (
@@ -43,13 +43,11 @@ class _KernelPrinter(NumbaPrinter):
             rooms.append(f"_room{number} = np.empty({_BLOCK_ROWS} * ({width}))")
             block = _array_at(f"_rows({where})", f"(_count,{lengths})")
             blocks.append(f"{self.names[column.name]} = {block}")
-        rows = self.loop(module.row, Code("_count"), body)
+        rows = self.row_loop(Code("_count"), body, backwards)
         block_body = [f"_count = np.minimum(_stop - _first, {_BLOCK_ROWS})", *blocks, *rows]
-        return [
-            *rooms,
-            f"for _first in range(_start, _stop, {_BLOCK_ROWS}):",
-            *indented(block_body),
-        ]
+        last = f"_start + (_stop - _start - 1) // {_BLOCK_ROWS} * {_BLOCK_ROWS}"
+        ends = f"{last}, _start - 1, -" if backwards else "_start, _stop, "
+        return [*rooms, f"for _first in range({ends}{_BLOCK_ROWS}):", *indented(block_body)]
 
 
 class KernelSource(NumbaModule):
@@ -67,6 +65,7 @@ class KernelSource(NumbaModule):
         symbols = [array.name for array in (*signature.params, *signature.data)]
         super().__init__(Names([*symbols, *signature.sizes, DIRECTION], is_safe_in_python))
         self.names.alias(FIRST_ROW.attr, "_first")
+        self.names.alias(ROWS_BEFORE.attr, "(_first - _start)")
         self.names.alias(ALL_ROWS.attr, "_words[0]")
         self.signature, self.externals = signature, dict[str, Any]()
         self.text = self._text(loops, length)

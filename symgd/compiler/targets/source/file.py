@@ -7,7 +7,7 @@ from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graph.walk import rewrite
 from symgd.compiler.loops.form import OUT, Loops
 from symgd.compiler.loops.lower import Target, lower
-from symgd.compiler.structure import structure
+from symgd.compiler.structure import sees_rows, structure
 from symgd.compiler.targets.source.guards import index_test
 from symgd.compiler.targets.source.module import Module
 from symgd.compiler.targets.source.names import Names
@@ -29,6 +29,8 @@ class File(Module):
                 f"The name {name!r} cannot begin a function's name. Use ASCII letters, digits and "
                 "underscores, with no digit first."
             )
+        if sees_rows(subject.formula):
+            raise SymgdError("A formula whose rows see other rows cannot be exported.")
         self.subject, self.name = subject, name
         formula = subject.formula
         symbols = [*(param.name for param in formula.params), *sorted(formula.data)]

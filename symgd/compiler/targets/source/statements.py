@@ -75,9 +75,17 @@ class LoopPrinter(Printer):
         """The name of a helper that is no formula."""
         raise NotImplementedError
 
-    def over_rows(self, body: list[str]) -> list[str]:
+    def over_rows(self, body: list[str], backwards: bool) -> list[str]:
         """A pass over the rows."""
-        return self.loop(self.module.row, self.whole(extent(ROW)), body)
+        return self.row_loop(self.whole(extent(ROW)), body, backwards)
+
+    def row_loop(self, count: Code, body: list[str], backwards: bool) -> list[str]:
+        """A loop over so many rows."""
+        if not backwards:
+            return self.loop(self.module.row, count, body)
+        step = next(self.temporaries)
+        row = self.define(self.module.row, Code(f"{count.text} - 1 - {step}", ATOM, "whole"))
+        return self.loop(step, count, [row, *body])
 
     def result(self, value: Code) -> str:
         """The statement that gives a function's one number."""
@@ -131,8 +139,8 @@ class LoopPrinter(Printer):
                 case While(flag, _, inner) | If(flag, inner):
                     keyword, raised = type(statement).__name__.lower(), self._place(flag, ())
                     lines += self.block(keyword, f"{raised} != 0.0", self._statements(inner))
-                case Pass(inner):
-                    lines += self.over_rows(self._in_parts(inner))
+                case Pass(inner, backwards):
+                    lines += self.over_rows(self._in_parts(inner), backwards)
         return lines
 
     def _nest(self, nest: Nest) -> list[str]:

@@ -1,0 +1,218 @@
+"""Both derivative rules of a closed node of links. Each gives more links."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from symgd.compiler.graph.build import (
+    ROW,
+    TRUE,
+    axis,
+    both,
+    call,
+    eq,
+    extent,
+    in_order,
+    indicator,
+    load,
+    negate,
+    sum_over,
+    when,
+)
+from symgd.compiler.graph.linear import accumulate, plus, times, total
+from symgd.compiler.graph.links.equations import (
+    FOLLOWING,
+    MAXIMUM,
+    PREVIOUS,
+    STEPS,
+    SUM,
+    SUM_FROM,
+    SUM_UP_TO,
+    Link,
+    Links,
+    filled,
+    indices_of,
+    keys_of,
+    opened,
+    picks,
+    state_names,
+)
+from symgd.compiler.graph.links.knots import tied
+from symgd.compiler.graph.node import ONE, ZERO, Node, const, make
+from symgd.compiler.graph.walk import rewrite, substitute, topological
+
+Tangent = dict[Node, Node]  # by entry of a parameter
+_TRANSPOSED = {PREVIOUS: FOLLOWING, SUM_UP_TO: SUM_FROM, SUM: SUM}
+_TRANSPOSED |= {after: before for before, after in _TRANSPOSED.items()} | {MAXIMUM: SUM}
+_MOST_CARRIED = 6  # parameters whose tangents cost less than a second pass and its memory
+
+
+def tangents(node: Node, sweep: Any) -> list[Tangent]:
+    """Forward mode: each link's tangent, at its own axes."""
+    names = state_names(node)
+    links = opened(node, names)
+    terms = [link.term for link in links.values()]
+    direct = [
+        _carried(tangent, link, links, sweep.level)
+        for tangent, link in zip(sweep.extended(terms), links.values(), strict=True)
+    ]
+    entries = list(dict.fromkeys(entry for tangent in direct for entry in tangent))
+    new = {
+        (name, number): links[name]._replace(axes=links[name].axes + extra)
+        for number, entry in enumerate(entries)
+        for extra in [_further_axes(entry, direct, links)]
+        for name in names
+    }
+
+    def symbol(name: str, number: int, indices: Sequence[Node]) -> Node:
+        link = new[name, number]
+        return link.symbol(f"{name} {number}", (*indices, *link.axes[len(indices) :]))
+
+    def seed(state: Node) -> Tangent:
+        at = state.attr.name, indices_of(state)
+        return {const(k): symbol(at[0], k, at[1]) for k in range(len(entries))}
+
+    fed_back = sweep.in_symbols(terms, names, seed)
+    values = [
+        plus(direct[k].get(entries[number], ZERO), fed_back[k].get(const(number), ZERO))
+        for name, number in new
+        for k in [names.index(name)]
+    ]
+    equations = {
+        f"{name} {number}": _linearised(link, value, node)
+        for ((name, number), link), value in zip(
+            new.items(), filled(values, picks(node, names)), strict=True
+        )
+    }
+    roots = [symbol(name, number, links[name].axes) for name, number in new]
+    found = dict(zip(new, tied(roots, equations), strict=True))
+    return [{entry: found[name, k] for k, entry in enumerate(entries)} for name in names]
+
+
+def _linearised(link: Link, term: Node, node: Node) -> Link:
+    if link.kind == MAXIMUM:
+        return link._replace(kind=SUM, term=times(_share_of_tie(node), term))
+    return link._replace(term=term)
+
+
+def _share_of_tie(node: Node) -> Node:
+    """The slope of a group's maximum in each of its terms."""
+    (link,) = opened(node, state_names(node)).values()
+    is_tied = eq(link.term, make("linked", (node, *link.axes), 0))
+    return when(is_tied, 1 / _alone(link._replace(kind=SUM, term=indicator(is_tied))))
+
+
+def _alone(link: Link) -> Node:
+    """The value of a link that needs no other."""
+    return tied([link.symbol("#alone")], {"#alone": link})[0]
+
+
+def _further_axes(entry: Node, direct: Sequence[Tangent], links: Links) -> tuple[Node, ...]:
+    """The axes along which there are several tangents: the entry's, and those of directions."""
+    pairs = zip(direct, links.values(), strict=True)
+    found = (
+        tangent[entry].axes.difference(link.axes) for tangent, link in pairs if entry in tangent
+    )
+    return in_order(entry.axes.union(*found) - {ROW})
+
+
+def _carried(tangent: Tangent, link: Link, links: Links, level: int) -> Tangent:
+    """A term's tangent, in entries that mean the same to all the rows and states that it reaches.
+
+    An index that the group fixes, as in rate[subject], stays. Any other becomes a whole axis.
+    """
+    keys = [keys_of(each.groups) for each in links.values()]
+    result: Tangent = {}
+    for entry, value in tangent.items():
+        moved = {
+            axis(entry.attr.shape[position], level + position): (position, index)
+            for position, index in enumerate(entry.args)
+            if index.axes and not all(_is_fixed_by(index, own) for own in keys)
+        }
+        if moved:
+            indices = {new: index for new, (_, index) in moved.items()}
+            value = _placed(value, indices, entry.axes - {ROW, *link.axes})
+            at = dict(enumerate(entry.args)) | {p: new for new, (p, _) in moved.items()}
+            entry = load(entry.attr, *at.values())
+        accumulate(result, entry, value)
+    return result
+
+
+def _is_fixed_by(index: Node, keys: Sequence[Node]) -> bool:
+    parts = topological([index], keys.__contains__)
+    return not any(part.op == "axis" for part in parts)
+
+
+def _placed(value: Node, indices: dict[Node, Node], summed: frozenset[Node]) -> Node:
+    """The array over the keys of `indices`, to which the value adds at each point of `summed`."""
+    spare = {new: axis(extent(new), f"k#{position}") for position, new in enumerate(indices)}
+    renaming: dict[Node, Node] = {}
+    is_there = TRUE
+    for new, index in indices.items():
+        if index in summed and index not in renaming and extent(index) is extent(new):
+            renaming[index] = spare[new]
+        else:
+            is_there = both(is_there, eq(spare[new], index))
+    value = total(substitute(when(is_there, value), renaming), summed.difference(renaming))
+    return substitute(value, {temporary: new for new, temporary in spare.items()})
+
+
+def goes_forward(node: Node, sweep: Any) -> bool:
+    """Whether a gradient should come from a closed node's tangents, and not from its adjoints."""
+    if ROW in sweep.kept and not sweep.sums_rows_later:
+        return True  # an adjoint mixes the rows, whose gradients are wanted apart
+    if node.attr[1][0].kind not in STEPS:
+        return False
+    entries = [n for n in topological([node]) if n.op == "load" and n in sweep.active]
+    keys = [keys_of(arg) for arg in node.args if arg.op == "groups"]
+    indices = (index for entry in entries for index in entry.args)
+    are_few = len(entries) <= _MOST_CARRIED
+    return are_few and all(_is_fixed_by(index, own) for index in indices for own in keys)
+
+
+def pull_back_entry(node: Node, adjoint: Node, sweep: Any) -> None:
+    """Reverse mode, for an entry of a link."""
+    links, *indices = node.args
+    if goes_forward(links, sweep):
+        for entry, slope in sweep.tangent_of(node).items():
+            sweep.reach(entry, total(times(adjoint, slope), node.axes - entry.axes - sweep.kept))
+        return
+    at = dict(zip(links.attr[1][node.attr].axes, indices, strict=True))
+    shares = sweep.adjoints.setdefault(links, {})
+    accumulate(shares, const(node.attr), _placed(adjoint, at, node.axes - {ROW}))
+
+
+def pull_back(node: Node, shares: dict[Node, Node], sweep: Any) -> None:
+    """Reverse mode: the adjoints of the terms are the transposed links of those of the symbols."""
+    inputs, names = dict(zip(node.attr[0], node.args, strict=True)), state_names(node)
+    links = dict(zip(names, node.attr[1], strict=True))
+    transposed = {
+        f"{name}'": link._replace(kind=_TRANSPOSED[link.kind], term=shares.get(const(k), ZERO))
+        for k, (name, link) in enumerate(opened(node, names).items())
+    }
+    root = ZERO
+    for (name, back), link in zip(transposed.items(), links.values(), strict=True):
+        weight = times(_weight(back, node, link), back.symbol(name))
+        root = root + sum_over(times(weight, link.term), *link.axes)
+    moving = [own.attr.name for own, arg in inputs.items() if arg in sweep.active]
+    slopes = sweep.in_symbols(root, [*names, *moving])
+    # An adjoint's own factors hold no name of this node, so they pass through unchanged.
+    values = filled(rewrite(slopes.values(), inputs.get), picks(node, names))
+    given = []
+    for entry, value in zip(slopes, values, strict=True):
+        if entry in inputs:
+            given.append((inputs[entry], value))
+            continue
+        back = transposed[name := f"{entry.attr.name}'"]
+        at = dict(zip(back.axes, rewrite(entry.args, inputs.get), strict=True))
+        transposed[name] = back._replace(term=plus(back.term, _placed(value, at, entry.axes)))
+    for (operand, _), share in zip(given, tied([v for _, v in given], transposed), strict=True):
+        sweep.give(operand, total(share, {ROW} - operand.axes - sweep.kept))
+
+
+def _weight(back: Link, node: Node, link: Link) -> Node:
+    """What a term's adjoint is multiplied by. A group's last term is dead, even if it is NaN."""
+    if link.kind == MAXIMUM:
+        return _share_of_tie(node)
+    if link.kind not in STEPS:
+        return ONE
+    return when(negate(call("first_row", _alone(Link(back.kind, (), back.groups, ONE)))), ONE)
