@@ -1,4 +1,4 @@
-"""Fit counts from 40 clinics with cluster-robust errors, and test a term by the likelihood ratio."""
+"""Fit counts from 40 clinics with cluster-robust errors, and test a term of the model."""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Every example runs: the scripts, and the code and commands in the README and the manual."""
+"""Every example runs: the scripts, and the code and commands in the README and the manual.
+
+Where a page shows what a block prints, that is what it prints.
+"""
 
 import re
 import runpy
@@ -6,13 +9,15 @@ import shlex
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
 
 from symgd.cli import main
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(ROOT.glob("examples/*.py"))
-_BLOCK = re.compile(r"^```(python|console)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+_BLOCK = re.compile(r"^```(python|console|output)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+_NUMBER = re.compile(r"(-?[0-9]+\.?[0-9]*(?:e[-+][0-9]+)?)")
 _SHELL_ONLY = ("|", ">", ">>")
 
 
@@ -37,6 +42,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     yield
+    plt.close("all")
     for path in tmp_path.glob("*.py"):
         sys.modules.pop(path.stem, None)
 
@@ -49,12 +55,26 @@ def test_script(script, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_page(page):
-    text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
+def test_page(page, capsys):
+    text, namespace, printed = page.read_text("utf-8"), {"__name__": "__main__"}, ""
     for block in _BLOCK.finditer(text):
         if block[1] == "python":
             lines_before = "\n" * text.count("\n", 0, block.start(2))  # for true line numbers
             exec(compile(lines_before + block[2], str(page), "exec"), namespace)
-        else:
+        elif block[1] == "console":
             for arguments in commands_in(block[2]):
                 assert main(arguments) == 0, arguments
+        else:
+            assert_shows(block[2], printed)
+        printed = capsys.readouterr().out
+    for target in re.findall(r"\]\(([\w./-]+\.(?:md|png))[#)]", text):
+        assert (page.parent / target).exists(), target
+
+
+def assert_shows(shown, printed):
+    """The last digits, and with them the count of steps, may differ between processors."""
+    ours, theirs = (
+        _NUMBER.split(re.sub(r"in [0-9]+ iterations?|\s", " ", text)) for text in (shown, printed)
+    )
+    assert [part.split() for part in ours[::2]] == [part.split() for part in theirs[::2]]
+    assert [*map(float, ours[1::2])] == pytest.approx([*map(float, theirs[1::2])], 1e-3, 1e-9)

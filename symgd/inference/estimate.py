@@ -37,7 +37,7 @@ class Estimate(NamedTuple):
         if np.ndim(self.value):
             return f"<Estimate of shape {self.value.shape}: value, stderr, lower, upper>"
         value, lower, upper = (to_precision(v, self.stderr) for v in (self.value, *self[2:]))
-        return f"<Estimate {value}, stderr {self.stderr:.4g}, from {lower} to {upper}>"
+        return f"{value}, stderr {self.stderr:.4g}, from {lower} to {upper}"
 
 
 def estimates(

@@ -12,7 +12,7 @@ from symgd.inference.tables import html_table, text_table
 
 _MOST_ROWS, _MOST_CORRELATIONS = 200, 3
 _STRONG = 0.9  # a correlation at which either error would fall by over half with the other fixed
-_IN_A_LINE = 4  # statistics
+_IN_A_LINE, _OF_LIKELIHOOD = 5, {"log_likelihood", "aic", "bic"}  # these begin a second line
 _ESTIMATES = ("estimate", "lower", "upper")
 _TITLES = {
     "loss": "Loss",
@@ -32,7 +32,7 @@ class _Text(str):
 def _heading(fit: Fit) -> list[str]:
     about = fit.evidence.description
     formula = about["formula"] if len(about["formula"]) < 400 else about["formula"][:400] + " ..."
-    lines = [f"{_TITLES[about['kind']]}: {formula}"]
+    lines = [f"{'Model' if '~' in about['formula'] else _TITLES[about['kind']]}: {formula}"]
     lines += [f"Penalty: {about['penalty']}"] * bool(about["penalty"])
     over = f" ({about['reduction']} over {about['rows']:,} rows)" if about["reduction"] else ""
     lines += [
@@ -96,7 +96,8 @@ def _statistics(fit: Fit) -> list[str]:
     except SymgdError:
         return []
     told = [f"{name} = {value:.7g}" for name, value in found.items()]
-    return [", ".join(told[k : k + _IN_A_LINE]) for k in range(0, len(told), _IN_A_LINE)]
+    cut = len(told) if len(told) <= _IN_A_LINE else len(found.keys() - _OF_LIKELIHOOD)
+    return [", ".join(line) for line in (told[:cut], told[cut:]) if line]
 
 
 def _correlations(fit: Fit, kind: str | None) -> list[str]:
