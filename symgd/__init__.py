@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from symgd.checking import check
     from symgd.compiler.read.builders import (
         dot,
+        find_root,
         logsumexp,
         matrix,
         norm1,
@@ -31,9 +32,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "GD", "LBFGS", "LM", "SGD", "Adam", "ConvergenceWarning", "Fit", "Interrupted", "LeastSquares",
-    "Likelihood", "Loss", "Newton", "SymgdError", "check", "compare", "compile", "dot", "gradient",
-    "hessian", "jacobian", "load", "logsumexp", "matrix", "norm1", "normal_cdf", "sigmoid",
-    "softplus", "vector",
+    "Likelihood", "Loss", "Newton", "SymgdError", "check", "compare", "compile", "dot", "find_root",
+    "gradient", "hessian", "jacobian", "load", "logsumexp", "matrix", "norm1", "normal_cdf",
+    "sigmoid", "softplus", "vector",
 ]  # fmt: skip
 
 # Names are imported on first use, so that a script in text never waits for SymPy.
@@ -47,7 +48,8 @@ _HOMES = {
     "inference.storage": "load",
     "api.function": "compile",
     "api.losses": "Loss LeastSquares Likelihood",
-    "compiler.read.builders": "vector matrix dot sigmoid softplus logsumexp normal_cdf norm1",
+    "compiler.read.builders": "vector matrix dot sigmoid softplus logsumexp normal_cdf norm1 "
+    "find_root",
 }
 sys.meta_path.append(ReleasedModules())
 

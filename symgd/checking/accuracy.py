@@ -32,9 +32,11 @@ class Probe:
         self.direction *= rng.choice([-1, 1], self.point.size)
         self.sample = sample | {subject.weights.name: self.weights}
         self.outputs = sampler.outputs
-        users = [n.attr.function for n in topological(subject.formula.roots) if n.op == "user"]
-        # A user's numeric code has a double's digits, so its differences need long steps.
-        self.is_rough = any(hasattr(function, "_imp_") for function in users)
+        # Iteration and users' numeric code have a double's digits, so differences need long steps.
+        self.is_rough = any(
+            node.operation.procedure or (node.op == "user" and hasattr(node.attr.function, "_imp_"))
+            for node in topological(subject.formula.roots)
+        )
         self.step = 1e-4 if self.is_rough else 1e-25
         self.digits = 100 if not tail else 140 if np.abs(self.point).max() < 100 else 460
 
@@ -60,11 +62,13 @@ class Probe:
 
     def slopes(self, direction: Any) -> tuple[Any, Any, Any]:
         """The true first and second derivatives along a direction, and the error in each."""
-        step = context(self.digits).mpf(self.step)
-        ahead, behind = self.true(direction, self.step), self.true(direction, -self.step)
+        used = self.point[(direction != 0) & (self.point != 0)]
+        length = self.step * (np.abs(used).min(initial=1) if self.is_rough else 1)
+        step = context(self.digits).mpf(length)
+        ahead, behind = self.true(direction, length), self.true(direction, -length)
         first, second = (ahead - behind) / (2 * step), (ahead + behind - 2 * self.centre) / step**2
         size = np.abs(floats(self.centre)) + np.abs(floats(first)) + np.abs(floats(second))
-        error = 1e-5 * (1 + size) if self.is_rough else 1e-40 * (1 + size)
+        error = (1e-5 + 1e-15 / length**2 if self.is_rough else 1e-40) * (1 + size)
         return floats(first), floats(second), error
 
     @cached_property
@@ -143,7 +147,12 @@ def _comparisons(probe: Probe) -> Iterator[Comparison]:
     of = [f" of output {k}" * (len(probe.weights) > 1) for k in range(len(probe.weights))]
     claimed, rounding = subject.value(probe.sample), probe.rounding(subject.graph_value)
     for k, true in enumerate(floats(probe.centre)):
-        yield f"the value{of[k]}", claimed[k], true, rounding[k] + 1e-13 * probe.is_rough
+        yield (
+            f"the value{of[k]}",
+            claimed[k],
+            true,
+            rounding[k] + probe.is_rough * (1e-13 + 1e-8 * abs(true)),
+        )
     directions = {f"in {names[k]}": np.eye(1, len(names), k)[0] for k in probe.entries()}
     if len(names) > 1:
         directions["along a random direction"] = probe.direction

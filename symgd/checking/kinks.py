@@ -3,6 +3,7 @@
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.operations import TRUTH
+from symgd.compiler.graph.variables import holds_variable
 from symgd.compiler.graph.walk import dependents, topological
 from symgd.compiler.read.formula import Formula
 
@@ -21,5 +22,5 @@ def kinks(formula: Formula) -> tuple[str, ...]:
 
 
 def _kink(node: Node) -> str:
-    place = node.operation.kink(node)
+    place = "" if holds_variable(node) else node.operation.kink(node)  # an integral smooths it
     return place and f"{'the branch on ' * (node.type == TRUTH)}{describe(node)}, where {place}"

@@ -60,6 +60,10 @@ class Jolted(Plain):
         self.exact.update(topological(indices, self.exact.__contains__))
         return super().__call__(root)
 
+    def given(self, values: Mapping[str, Any]) -> Any:
+        """An iteration would take the errors for its own, so only its result gets one."""
+        return Plain({**self.values, **values})
+
     def compute(self, node: Node) -> Any:
         value = super().compute(node)
         if node.op == "load" or not self.inexact.isdisjoint(node.args):

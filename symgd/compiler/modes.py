@@ -13,7 +13,7 @@ from symgd.compiler.graph.families.links import count_of
 from symgd.compiler.graph.linear import plus, times, total
 from symgd.compiler.graph.links.equations import groupings_in
 from symgd.compiler.graph.node import ONE, TWO, ZERO, Array, Node
-from symgd.compiler.graph.walk import arrays_in, substitute
+from symgd.compiler.graph.walk import arrays_in, substitute, topological
 from symgd.compiler.loops.outputs import Result
 from symgd.compiler.loops.signature import DIRECTION, Signature, numbers_of
 from symgd.compiler.read.tensor import Tensor
@@ -66,6 +66,11 @@ class Modes:
         numbers = tuple({array: None for each in groups for array in numbers_of(each)})
         sizes |= {count_of(array).attr for array in numbers}
         return Signature(self.params, tuple(sorted(sizes)), data + numbers, groups)
+
+    @cached_property
+    def iterates(self) -> bool:
+        """Whether the value holds an integral or a root, which high precision cannot mend."""
+        return any(n.operation.procedure for n in topological(t.node for t in self.outputs))
 
     @cached_property
     def totals(self) -> tuple[Tensor, ...]:

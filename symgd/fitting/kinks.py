@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.differentiate.forward import directional
-from symgd.compiler.graph.build import COMPARISONS, ROW, in_order, load
+from symgd.compiler.graph.build import ROW, in_order, load
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Array, Node, const
-from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.rows import by_rows
+from symgd.compiler.graph.variables import gap, holds_variable
 from symgd.compiler.graph.walk import dependents, rewrite, topological
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.stabilise.norms import squares_under, unscaled
@@ -29,11 +29,8 @@ _REACHES = np.array([sign * 10.0**power for power in range(-2, 9, 2) for sign in
 
 
 def _switch(node: Node) -> Node | None:
-    """What changes sign where a node changes its formula."""
-    if node.op in COMPARISONS:
-        return node.args[0] - node.args[1] if node.op in ("lt", "le") else None
-    switch = OPERATIONS[node.op].switch if node.op in OPERATIONS else None
-    return switch(*node.args) if switch else None
+    """What changes sign where a node changes its formula. An integral smooths its integrand's."""
+    return None if node.op in ("eq", "ne") or holds_variable(node) else gap(node)
 
 
 @functools.lru_cache(maxsize=64)
@@ -51,7 +48,8 @@ def norms(graphs: Graphs) -> list[Node]:
     """The Euclidean norms that the parameters move. Each has a kink, which few fits ever meet."""
     roots = rewrite([graphs.outputs[0].node, graphs.penalty], unscaled)
     varying = dependents(roots, {param.name for param in graphs.params})
-    return [node for node in topological(roots) if node in varying and squares_under(node)]
+    nodes = (node for node in topological(roots) if not holds_variable(node))
+    return [node for node in nodes if node in varying and squares_under(node)]
 
 
 def kink_scale(graphs: Graphs, sizes: Sizes, x: np.ndarray, dataset: Dataset) -> float | None:

@@ -127,6 +127,8 @@ def _first_bad_row(evaluator: Evaluator, x: np.ndarray) -> int | None:
 
 
 def _account(node: Node, interpreter: Interpreter) -> str:
+    if failure := node.operation.failure(node, interpreter):
+        return failure
     axes = in_order(node.axes)
     values = np.ravel(interpreter(node))
     position = int(np.argmin(np.isfinite(values)))

@@ -33,6 +33,7 @@ def context_of(problem: Problem) -> dict[str, Any]:
         "constants": {name: value.tolist() for name, value in kept.items()},
         **vars(dataset.labels),
         "backend": statement.backend,
+        "accuracy": statement.accuracy,
     }
 
 
@@ -43,6 +44,7 @@ class Computed(Evidence):
         self.objective, self.run, self.problem = objective, run, objective.problem
         self.kind, self.status, self.covariances = self.problem.kind, run.status[0], {}
         self.labels, self.backend = self.problem.dataset.labels, self.problem.statement.backend
+        self.accuracy = self.problem.statement.accuracy
         self.is_clustered = CLUSTER in self.problem.dataset.columns
         self.has_sigma = SIGMA in self.problem.formula.data
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symgd import pickles
+from symgd.compiler.read.scope import ACCURACY
 from symgd.errors import SymgdError, import_extra
 from symgd.inference import delta
 from symgd.inference.covariance import DEFAULT_KIND, Covariance, read_kind
@@ -46,7 +47,7 @@ class Evidence:
     """What a fit knows beyond its point: computed from its data, or read from a file."""
 
     problem: "Problem | None" = None
-    backend = "auto"
+    backend, accuracy = "auto", ACCURACY
     kind: str
     is_clustered: bool
     covariances: dict[str, Covariance]  # those that are at hand
@@ -324,7 +325,7 @@ class Fit(pickles.Pickled):
             evidence.labels.columns,
             evidence.labels.levels,
         )
-        return Fitted(self.shapes, evidence.names, *context, evidence.backend)
+        return Fitted(self.shapes, evidence.names, *context, evidence.backend, evidence.accuracy)
 
     def estimate(
         self, formula: Any, data: Any = None, level: float = 0.95, kind: str | None = None

@@ -10,6 +10,7 @@ from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Statement
 from symgd.compiler.read.parser import parse
+from symgd.compiler.read.scope import ACCURACY
 from symgd.compiler.read.syntax import names_in
 from symgd.errors import SymgdError
 from symgd.runtime.binding import uses_dask
@@ -32,6 +33,7 @@ class Fitted(NamedTuple):
     columns: dict[str, list[str]]
     levels: dict[str, list[Any]]
     backend: str
+    accuracy: float = ACCURACY
 
     def bind(self, formula: Any, data: Any, kind: str = "function") -> tuple[Dataset, Sizes]:
         """A formula on other data, whose columns and levels are matched to the fit's."""
@@ -42,7 +44,9 @@ class Fitted(NamedTuple):
             )
         params = [Declaration(name, ("",) * len(shape)) for name, shape in self.shapes.items()]
         formula = _with_steps(formula, self.steps)
-        statement = Statement(formula, params, per_row=True, backend=self.backend, kind=kind)
+        statement = Statement(
+            formula, params, per_row=True, backend=self.backend, accuracy=self.accuracy, kind=kind
+        )
         given, labels = {**self.constants, **by_name(data)}, Labels(self.columns, self.levels)
         dataset = without_missing(read_dataset(statement, given, labels=labels), "refuse")
         sizes = find_sizes(dataset, self.shapes)

@@ -178,7 +178,7 @@ class Evaluator:
         program = self.program
         if np.isfinite(self.run(mode, x)).all():
             return self.program is not program
-        self.takes_limits = True
+        self.takes_limits = not program.modes.iterates
         self.takes_limits = bool(np.isfinite(self.run(mode, x)).all())
         return self.takes_limits or self.program is not program
 

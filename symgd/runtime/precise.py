@@ -11,6 +11,7 @@ import numpy as np
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.operations import Operation
+from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.tensor import Tensor
 
 
@@ -42,6 +43,12 @@ class Precise(Interpreter):
 
     def compute(self, node: Node) -> Any:
         return node.operation.precise_value(node, self)
+
+    def in_floats(self, node: Node) -> Any:
+        """A node that would take too long in this arithmetic, with only a double's digits."""
+        names = {part.operation.symbol(part) for part in topological([node])}
+        floats = {k: np.asarray(v, float) if k in names else v for k, v in self.values.items()}
+        return np.frompyfunc(self.mp.mpf, 1, 1)(Interpreter(floats)(node))
 
     def entrywise(self, node: Node, function: Callable[..., Any]) -> Any:
         """A function of mpmath's context and of one entry of each operand, at all entries."""

@@ -18,6 +18,7 @@ from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW
 from symgd.compiler.loops.outputs import Result
 from symgd.compiler.loops.signature import DIRECTION
 from symgd.compiler.modes import Modes
+from symgd.errors import SymgdError
 from symgd.runtime.data.points import split
 from symgd.runtime.data.sizes import size_value
 from symgd.runtime.data.values import is_sparse
@@ -33,6 +34,9 @@ def recomputed(evaluator: Any, mode: str, x: np.ndarray, v: Any, out: np.ndarray
         return out
     rows = _Rows(evaluator, mode, x, v)
     with np.errstate(all="ignore"):
+        if rows.modes.iterates:
+            rows.refuse_failure(mode, out)
+            return out
         return rows.each(out) if mode == "each_row" else rows.summed(mode, out)
 
 
@@ -67,16 +71,35 @@ class _Rows:
 
     def each(self, out: np.ndarray) -> np.ndarray:
         """Each output for every row, of which the first few bad ones are mended."""
-        layout, rows = self.modes.results, self.evaluator.rows
-        starts = [size_value(start, self.evaluator.sizes) for start in layout.starts[1:-1]]
-        tables = [part.reshape(rows, -1) for part in np.split(out, [rows * n for n in starts])]
-        finite = np.all([np.isfinite(table).all(axis=1) for table in tables], axis=0)
-        for row in np.flatnonzero(~finite)[: limits.PRECISE_ROWS]:
+        tables = self._tables(out)
+        starts = np.cumsum([table.shape[1] for table in tables[:-1]], dtype=int)
+        for row in _bad_rows(tables)[: limits.PRECISE_ROWS]:
             if not self._is_hopeless(values := self._values(row)):
                 mended = self._mended("each_row", values, np.hstack([t[row] for t in tables]))
                 for table, part in zip(tables, np.split(mended, starts), strict=True):
                     table[row] = part
         return out
+
+    def refuse_failure(self, mode: str, out: np.ndarray) -> None:
+        """Say why an integral or a root has no value, if that is what spoils the first bad row."""
+        if mode == "each_row":
+            row = _bad_rows(self._tables(out))[0]
+        else:
+            row = next((start for start, _, is_bad in self._ranges(mode, out) if is_bad), 0)
+        run, dataset = Interpreter(self._values(row)), self.evaluator.dataset
+        roots = [output.node for output in self.modes.outputs]
+        roots += [output.value for output in _result(self.modes, mode).outputs]
+        for root in (root for root in roots if not np.isfinite(run(root)).all()):
+            node = origin(root, run)
+            if failure := node.operation.failure(node, run):
+                where = f" in row {dataset.first_row + row}" * bool(dataset.columns)
+                raise SymgdError(f"There is no result{where}: {failure}.")
+
+    def _tables(self, out: np.ndarray) -> list[np.ndarray]:
+        """Views of each output's entries, by row."""
+        layout, rows = self.modes.results, self.evaluator.rows
+        starts = [rows * size_value(start, self.evaluator.sizes) for start in layout.starts[1:-1]]
+        return [part.reshape(rows, -1) for part in np.split(out, starts)]
 
     def _ranges(self, mode: str, out: np.ndarray) -> Iterator[tuple[int, np.ndarray, bool]]:
         """Halve the rows into finite ranges and single bad rows: (first row, result, is bad)."""
@@ -120,6 +143,10 @@ class _Rows:
             return part
         found = limit_of(results, values, self.modes)
         return part if np.isnan(found).all() else np.where(np.isnan(found), part, found)
+
+
+def _bad_rows(tables: Sequence[np.ndarray]) -> np.ndarray:
+    return np.flatnonzero(~np.all([np.isfinite(table).all(axis=1) for table in tables], axis=0))
 
 
 @functools.lru_cache(maxsize=32)

@@ -7,9 +7,10 @@ Its cost follows the non-zeros, so no colouring is needed for a sparse Jacobian 
 from collections.abc import Callable, Collection, Sequence
 
 from symgd.compiler.differentiate.partials import Derivative, active_nodes, partials
-from symgd.compiler.graph.build import ROW, extent, fresh_axis
+from symgd.compiler.graph.build import ROW, extent, fresh_axis, in_order
 from symgd.compiler.graph.linear import accumulate, times, total
-from symgd.compiler.graph.node import ONE, ZERO, Node
+from symgd.compiler.graph.node import ONE, ZERO, Node, make
+from symgd.compiler.graph.operations import REAL
 from symgd.compiler.graph.walk import Memo, substitute, topological
 
 Seed = Callable[[Node], Derivative]  # the tangent of an entry of a parameter
@@ -82,6 +83,19 @@ class Sweep:
                 accumulate(result, entry, value)
         return result
 
+    def through(self, node: Node) -> Derivative:
+        """The chain rule for a node that gives its slopes in its inputs, not in its operands."""
+        result: Derivative = {}
+        inner = Inner(node, self.active, self.level)
+        for source, slope in node.operation.linearised(node, inner).items():  # type: ignore[attr-defined]
+            tangent = self.seed(source) if source.op == "load" else self.tangents[source]
+            for entry, value in tangent.items():
+                value = times(slope, value)
+                for index in in_order(source.axes - node.axes):
+                    entry, value = self.close(entry, value, index)
+                accumulate(result, entry, value)
+        return result
+
     def close(self, entry: Node, value: Node, index: Node) -> tuple[Node, Node]:
         """Leave a sum: add its terms up, unless each goes to an entry of its own."""
         if index not in entry.axes:
@@ -93,3 +107,43 @@ class Sweep:
             index: fresh_axis(extent(index), entry.axes | value.axes, self.level + position)
         }
         return substitute(entry, renaming, self.memo), substitute(value, renaming, self.memo)
+
+
+class Inner:
+    """Derivatives inside a node that binds a variable, in the inputs that move it.
+
+    The inputs are entries of parameters, the variables of nodes around it, and the results of sums
+    and the like, which are so not differentiated again for each value of the variable.
+    """
+
+    def __init__(self, node: Node, active: Collection[Node], level: int) -> None:
+        (self.index,), self.level = node.attr, level
+        parts = topological(node.args, lambda part: self.index not in part.axes)
+        varying = (part for part in parts if self.index in part.axes)
+        bound = {self.index}.union(*(part.operation.bound_axes(part) for part in varying))
+
+        def is_input(part: Node) -> bool:
+            is_result = part.operation.binds and part.type == REAL and bound.isdisjoint(part.axes)
+            return part in active and (is_result or part.op in ("load", "variable"))
+
+        self.inputs = set(filter(is_input, topological(node.args, is_input)))
+        self.names = {part.attr.name for part in self.inputs if part.op == "load"}
+
+    def in_inputs(self, roots: Sequence[Node]) -> list[Derivative]:
+        """Each root's slope in each input."""
+        return self._run(roots, self.inputs, self.names)
+
+    def in_variable(self, root: Node) -> Node:
+        """The slope in the variable."""
+        variable = make("variable", (self.index,))
+        return self._run([root], {variable}, set())[0].get(variable, ZERO)
+
+    def _run(self, roots: Sequence[Node], inputs: set[Node], names: set[str]) -> list[Derivative]:
+        sweep = Sweep(roots, (), lambda entry: {entry: ONE}, self.level)
+        for node in topological(roots, inputs.__contains__):
+            if node in inputs or (node.op == "load" and node.attr.name in names):
+                sweep.active[node], sweep.tangents[node] = None, {node: ONE}
+            elif node.op != "load" and node.operation.is_moved(node, sweep.active):
+                sweep.active[node] = None
+                sweep.tangents[node] = node.operation.push_forward(node, sweep)
+        return [sweep.tangents.get(root, {}) for root in roots]

@@ -20,7 +20,7 @@ def active_nodes(roots: Sequence[Node], names: Collection[str]) -> list[Node]:
         if symbol is not None:
             if symbol in names and node.type == REAL:
                 active[node] = None
-        elif not node.operation.inert and any(arg in active for arg in node.args):
+        elif node.operation.is_moved(node, active):
             active[node] = None
     return list(active)
 

@@ -70,6 +70,13 @@ class Sweep:
         """The gradient of another scalar, in other symbols. Its rows are not summed over."""
         return gradient(root, names, root.axes, self.rules)
 
+    def through(self, node: Node, adjoint: Node) -> None:
+        """The chain rule for a node that gives its slopes in its inputs, not in its operands."""
+        inner = forward.Inner(node, self.active, forward.free_level([node, *self.kept]))
+        for source, slope in node.operation.linearised(node, inner).items():  # type: ignore[attr-defined]
+            share = total(times(adjoint, slope), node.axes - source.axes - self.kept)
+            (self.reach if source.op == "load" else self.give)(source, share)
+
     def chain(self, node: Node, adjoint: Node) -> None:
         """The chain rule: each operand's share is summed over the axes that it lacks."""
         for operand, slope in self.rules(node, self.active):

@@ -9,6 +9,7 @@ from symgd.compiler.graph.families import (  # noqa: F401
     arithmetic,
     conditions,
     functions,
+    implicit,
     incomplete_beta,
     links,
     matrices,

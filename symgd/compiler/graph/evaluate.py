@@ -4,8 +4,9 @@ It folds constants, finds the row behind a NaN and locates kinks. It holds every
 is given samples of rows, never a whole data set.
 """
 
+import copy
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -33,6 +34,12 @@ class Interpreter:
                 if node not in self.done:
                     self.done[node] = self.compute(node)
         return self.done[root]
+
+    def given(self, values: Mapping[str, Any]) -> Self:
+        """An interpreter that knows all that this one does, and some further arrays."""
+        other = copy.copy(self)
+        other.values, other.done = {**self.values, **values}, dict(self.done)
+        return other
 
     def spread(self, node: Node, axes: Iterable[Node]) -> Any:
         """A node's value with one full-length dimension for each of the axes."""

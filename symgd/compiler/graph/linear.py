@@ -45,7 +45,7 @@ def total(node: Node, axes: Iterable[Node]) -> Node:
     """The sum over some axes, with the factors that do not vary taken outside."""
     for index in _innermost_first(axes) if axes else ():
         guard, value = unguarded(node)
-        outside, inside = _split(value, index, _SPLIT_DEPTH)
+        outside, inside = split(value, index)
         inside = when(guard, inside) if index in guard.axes else inside
         # The sum is dead only if every term is; `outside` may be NaN just then.
         node = when(anywhere(guard, index), outside * sum_over(inside, index))
@@ -58,14 +58,14 @@ def _innermost_first(axes: Iterable[Node]) -> list[Node]:
     return sorted(last_first, key=lambda index: not build.extent(index).axes)
 
 
-def _split(node: Node, index: Node, depth: int) -> tuple[Node, Node]:
+def split(node: Node, index: Node, depth: int = _SPLIT_DEPTH) -> tuple[Node, Node]:
     """A product as (what is the same along the axis, what varies)."""
     if index not in node.axes:
         return node, ONE
     if node.op == "neg":
-        outside, inside = _split(node.args[0], index, depth)
+        outside, inside = split(node.args[0], index, depth)
         return -outside, inside
     if node.op != "mul" or depth == 0:
         return ONE, node
-    (outside_a, inside_a), (outside_b, inside_b) = (_split(a, index, depth - 1) for a in node.args)
+    (outside_a, inside_a), (outside_b, inside_b) = (split(a, index, depth - 1) for a in node.args)
     return outside_a * outside_b, inside_a * inside_b

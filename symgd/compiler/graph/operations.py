@@ -91,6 +91,9 @@ class Operation:
     # Lowering, for what is neither element-wise nor a reduction. It takes `Statements`, the node
     # and the lowered operands, and gives an element-wise expression, or anything for its readers.
     lower: Callable[..., Any] | None = None
+    # Lowering, for what iterates on its operands. Given nodes that can share a loop, it gives an
+    # object whose `write` takes `Statements` and returns their values. See `loops/procedures.py`.
+    procedure: Callable[[Sequence[Node]], Any] | None = None
     # Derivatives. A slope of None marks an operand that must not depend on the parameters.
     slopes: Callable[..., Node | Sequence[Node | None]] | None = None
     inert: bool = False  # no derivative passes through it
@@ -176,6 +179,10 @@ class Operation:
         defined = self.rewritten(node, self.definition, self.textbook, self.formula)
         return run.in_place_of(node, defined) if defined else self.value(node, run)
 
+    def is_moved(self, node: Node, active: Collection[Node]) -> bool:
+        """Whether the node has a derivative, given which of the nodes under it have."""
+        return not self.inert and any(arg in active for arg in node.args)
+
     def partials(self, node: Node, active: Collection[Node]) -> Sequence[Node | None]:
         """The slope in each operand, or in one term of it. Only those in active ones are used."""
         if self.slopes is None:
@@ -198,6 +205,10 @@ class Operation:
     def is_finite(self, node: Node) -> bool:
         """Whether the node itself is finite for all finite operands."""
         return self.finite(*node.args) if callable(self.finite) else self.finite
+
+    def failure(self, node: Node, run: Interpreter) -> str:
+        """Why the node has no value somewhere, if it can say more than its operands show."""
+        return ""
 
     def kink(self, node: Node) -> str:
         """Where the node itself may have no derivative, in words; or nothing."""

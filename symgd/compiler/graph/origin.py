@@ -11,6 +11,8 @@ def origin(node: Node, interpreter: Interpreter) -> Node:
     """Follow the trouble down, through the branches taken, to where it begins."""
     while True:
         operands = [arg for arg in node.args if arg.op not in CONDITIONS]
+        if node.operation.procedure:  # limits may be infinite, and the variable has no one value
+            operands = [a for a in operands[1:] if np.isnan(interpreter(a)).any()]
         if node.op in ("select", "when") and np.size(taken := interpreter(node.args[0])) == 1:
             operands = operands[:1] if np.all(taken) else operands[1:]
         bad = [

@@ -21,17 +21,20 @@ _POINT = axis(const(_POINTS), "quadrature")
 def integral(integrand: Callable[[Node], Node], length: Node) -> Node:
     """The integral from 0 to `length`, by the Gauss-Legendre rule."""
     places, weights = np.polynomial.legendre.leggauss(_POINTS)
-    terms = _at_point(weights / 2) * integrand(length * _at_point((1 + places) / 2))
-    return length * sum_over(terms, _POINT)
+    place, weight = (table_entry(table / 2, _POINT) for table in (1 + places, weights))
+    return length * sum_over(weight * integrand(length * place), _POINT)
 
 
-def _at_point(table: Sequence[float] | Any, first: int = 0) -> Node:
+def table_entry(table: Sequence[float] | Any, point: Node, first: int = 0) -> Node:
     """The entry of a table, by bisection. It does not vary by row, so kernels find it once."""
     if len(table) == 1:
         return const(float(table[0]))
     half = len(table) // 2
-    lower, upper = _at_point(table[:half], first), _at_point(table[half:], first + half)
-    return select(lt(_POINT, first + half), lower, upper)
+    lower, upper = (
+        table_entry(table[:half], point, first),
+        table_entry(table[half:], point, first + half),
+    )
+    return select(lt(point, first + half), lower, upper)
 
 
 def gamma_moment(in_shape: Node, in_x: Node, side: Node, a: Node, x: Node) -> Node:

@@ -31,6 +31,7 @@ from symgd.compiler.loops.form import (
 from symgd.compiler.loops.order import contiguous_axis, loop_order
 from symgd.compiler.loops.outputs import Output
 from symgd.compiler.loops.passes import Stage, passes
+from symgd.compiler.loops.procedures import with_procedures
 from symgd.compiler.loops.schedule import Group, Job, lowers_itself, schedule
 
 _MOST_REPEATED = 3  # products and sums that scalar code computes again, to spare an array
@@ -79,7 +80,8 @@ def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | Non
 
 
 def _expanded(outputs: Sequence[Output], target: Target) -> list[Output]:
-    nodes = target.expand([node for output in outputs for node in (output.place, output.value)])
+    roots = [node for output in outputs for node in (output.place, output.value)]
+    nodes = target.expand(with_procedures(roots))
     return [replace(o, place=nodes[2 * k], value=nodes[2 * k + 1]) for k, o in enumerate(outputs)]
 
 

@@ -198,3 +198,66 @@ def norm1(values: Any) -> Any:
     Expr
     """
     return _total(lambda entry: sp.Abs(entry, evaluate=False), values)
+
+
+class FindRoot(sp.Expr):
+    """The value of a variable, between two limits, at which an expression is zero."""
+
+    is_commutative = True
+
+    @property
+    def bound_symbols(self) -> list[Any]:
+        """The variable."""
+        return [self.args[1]]
+
+    @property
+    def free_symbols(self) -> set[Any]:
+        """The symbols of the limits, and those of the expression but the variable."""
+        body, variable, lo, hi = self.args
+        return {*(body.free_symbols - {variable}), *lo.free_symbols, *hi.free_symbols}
+
+    def _eval_subs(self, old: Any, new: Any) -> Any:
+        if old != self.args[1]:
+            return None
+        return FindRoot(*self.args[:2], *(end.subs(old, new) for end in self.args[2:]))
+
+    def _eval_derivative(self, symbol: Any) -> Any:
+        body, variable = self.args[:2]
+        if symbol == variable:
+            return sp.S.Zero
+        return (-body.diff(symbol) / body.diff(variable)).subs(variable, self)
+
+    def _eval_evalf(self, prec: int) -> Any:
+        body, variable, *ends = self.args
+        if self.free_symbols:
+            return None
+        settings = {"solver": "bisect", "maxsteps": prec + 2000, "prec": int(prec * 0.302) + 1}
+        return sp.nsolve(body, variable, ends, **settings)
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"find_root({', '.join(map(printer._print, self.args))})"
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return find_root, self.args
+
+
+def find_root(expr: Any, variable: Any, lo: Any, hi: Any) -> Any:
+    """Make the value of a variable, between two limits, at which an expression is zero.
+
+    Parameters
+    ----------
+    expr : SymPy expression
+        Its sign must differ at the two limits.
+    variable : Symbol
+    lo, hi : number or SymPy expression
+
+    Returns
+    -------
+    SymPy expression
+    """
+    if not isinstance(variable, sp.Symbol):
+        raise SymgdError(f"The variable of find_root must be a Symbol, not {variable!r}.")
+    return FindRoot(_expression(expr), variable, _expression(lo), _expression(hi))
+
+
+find_root.__module__ = "symgd"  # for pickles

@@ -162,6 +162,11 @@ class Splitter:
                 for k in range(2)
             )
             return real, imaginary
+        if node.op == "integral" and pairs[1][1] is pairs[2][1] is ZERO:
+            real, imaginary = (
+                with_args(node, (part, pairs[1][0], pairs[2][0])) for part in pairs[0]
+            )
+            return real, imaginary
         if node.op == "product":
             size, angle = modulus(pairs[0]), argument(pairs[0])
             return polar(with_args(node, (size,)), call("sum", angle, *node.attr))

@@ -11,7 +11,7 @@ from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import as_number, mul_all
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, const
-from symgd.compiler.graph.walk import topological
+from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.read.across_rows import check_groupings, without_symbols
 from symgd.compiler.read.complex_numbers import holds_complex, in_real_parts
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
@@ -23,6 +23,7 @@ from symgd.compiler.read.scope import ACCURACY, Scope, open_size_names
 from symgd.compiler.read.syntax import Program
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.compiler.read.text import TextReader
+from symgd.compiler.read.variables import with_variables
 from symgd.errors import SymgdError, listing, suggestion
 
 BACKENDS = ("auto", "numba")
@@ -239,6 +240,8 @@ class Statement:
                 "LeastSquares for a list of residuals."
             )
         params = tuple(_parameter(scope, d.name, ranks.get(d.name, 0)) for d in self.declared)
+        if scope.variables:
+            names |= scope.variables.difference(arrays_in(t.node for t in (*outputs, penalty)))
         return Formula(
             outputs=tuple(Tensor(as_number(t.node), t.axes) for t in outputs),
             listed=listed,
@@ -305,7 +308,7 @@ def _items(formula: Any) -> list[Any] | None:
 
 def _source(item: Any) -> Any:
     if isinstance(item, str):
-        return inlined(parse(item))
+        return inlined(with_variables(parse(item)))
     if is_sympy(item) and hasattr(item, "args"):
         return item
     if isinstance(item, numbers.Real):

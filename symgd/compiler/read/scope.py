@@ -48,6 +48,7 @@ class Scope:
     aliases : for each size found equal to another, that other.
     equalities : lengths that must prove equal once sizes are known.
     entries : (index, length) of entries of computed arrays, which must prove in range.
+    variables : symbols that stood for the variable of an integral or a root, and may be no data.
     tables : those that are interpolated, whose places must prove to be in order.
     links : how the symbols that stand for other rows get their values.
     """
@@ -68,6 +69,7 @@ class Scope:
         self.entries: dict[tuple[Node, Node], None] = {}
         self.tables: dict[Table, None] = {}
         self.links: Links = {}
+        self.variables: set[str] = set()
         self._memo: Memo = {}
 
     def substitute(self, node: Node, indices: Mapping[Node, Node]) -> Node:

@@ -20,6 +20,7 @@ from symgd import limits
 from symgd.compiler.graph import build
 from symgd.compiler.graph.build import add_all, as_condition, as_number, call, mul_all, select
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const, make
+from symgd.compiler.read.builders import FindRoot
 from symgd.compiler.read.functions import RELATIONS, apply_function, is_function, raise_to
 from symgd.compiler.read.parser import check_operations
 from symgd.compiler.read.scope import Scope
@@ -27,6 +28,7 @@ from symgd.compiler.read.sums import bind_index, close_sum
 from symgd.compiler.read.symbolic_matrices import MatrixReader, Maximum
 from symgd.compiler.read.tensor import Tensor, Tensors
 from symgd.compiler.read.user_functions import as_slope, definition, is_untabled, user_call
+from symgd.compiler.read.variables import bound, implicit, variable_named
 from symgd.errors import SymgdError
 
 
@@ -154,6 +156,8 @@ class SympyReader:
         """What must be lowered first. Operands left out are read on demand."""
         if isinstance(expr, sp.Sum | sp.Product):
             return [expr.function]
+        if isinstance(expr, sp.Integral | FindRoot):
+            return [expr.args[0]]
         if isinstance(expr, sp.Piecewise):
             return [part for pair in expr.args for part in pair.args]
         if isinstance(expr, ElementwiseApplyFunction | MatrixElement):
@@ -177,6 +181,8 @@ class SympyReader:
             return self.matrices.lower(expr)
         if isinstance(expr, sp.Sum | sp.Product):
             return self._sum(expr)
+        if isinstance(expr, sp.Integral | FindRoot):
+            return self._implicit(expr)
         is_leaf = expr.is_Atom or isinstance(expr, sp.Idx)
         return Tensor(self._leaf(expr) if is_leaf else self._compound(expr))
 
@@ -268,6 +274,17 @@ class SympyReader:
             return self.scalar(formula)
         operands = tuple(as_number(self.scalar(arg)) for arg in expr.args)
         return user_call(type(expr), operands)
+
+    def _implicit(self, expr: Any) -> Tensor:
+        is_root, node = isinstance(expr, FindRoot), self.scalar(expr.args[0])
+        for symbol, *ends in [expr.args[1:]] if is_root else expr.limits:
+            if len(ends) != 2:
+                raise SymgdError(f"{brief(expr)} needs both limits, as in Integral(f, (u, 0, 1)).")
+            name = symbol_name(symbol)
+            variable = variable_named(self.scope, f"{name}#sympy {len(self.done)} {node.digest}")
+            operands = bound(self.scope, node, variable), *map(self.scalar, ends)
+            node = implicit("find_root" if is_root else "integral", variable, *operands)
+        return Tensor(node)
 
     def _sum(self, expr: Any) -> Tensor:
         node = as_number(self.scalar(expr.function))

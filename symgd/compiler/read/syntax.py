@@ -17,6 +17,8 @@ class Syntax:
       with its limits or an "each" with its array, whose text is the name that it binds; or else a
       condition. The text of a comprehension is "[" if it was typed in square brackets;
     - "function", a definition, whose children are an "argument" for each name and then its body;
+    - "variable", of an integral or a root; "infinity", in their limits; and "through", a step's
+      name in their expression, whose children are that name and the variables;
     - "bound", a name that stands for its one child: an argument, a clause, or a call's result.
     """
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 
 from symgd import limits
 from symgd.compiler.graph import build
@@ -23,6 +24,7 @@ from symgd.compiler.read.scope import Scope
 from symgd.compiler.read.syntax import Program, Syntax
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors, whole
 from symgd.compiler.read.text_rows import NAMES, RowReader, sees_rows
+from symgd.compiler.read.variables import IMPLICIT, bound, implicit, variable_named
 from symgd.errors import SymgdError, suggestion
 
 _ARITHMETIC: dict[str, Callable[..., Node]] = {
@@ -133,6 +135,17 @@ class TextReader:
     def _bound(self, piece: Syntax) -> Tensor:
         return self._value(piece.children[0])
 
+    def _variable(self, piece: Syntax) -> Tensor:
+        return Tensor(variable_named(self.scope, piece.text))
+
+    def _through(self, piece: Syntax) -> Tensor:
+        step, *variables = map(self._value, piece.children)
+        node = reduce(partial(bound, self.scope), (each.node for each in variables), step.node)
+        return replace(step, node=node)
+
+    def _infinity(self, piece: Syntax) -> Tensor:
+        return Tensor(const(math.inf))
+
     def _map(self, function: Callable[..., Node], pieces: list[Syntax]) -> Tensor:
         return self.arrays.elementwise(function, *map(self._value, pieces))
 
@@ -217,6 +230,9 @@ class TextReader:
         if sees_rows(piece):
             return self.across.call(piece)
         name, operands = piece.text, [each for each in piece.children if each.kind != "keyword"]
+        if name in IMPLICIT:
+            body, variable, *ends = operands
+            return self._map(partial(implicit, name, self._scalar(variable)), [body, *ends])
         is_extreme = name in ("max", "min", "Max", "Min")
         of_several = len(operands) > 1 and (is_extreme or name == "logsumexp")
         if (is_extreme or name in array_functions()) and not of_several:
@@ -224,7 +240,7 @@ class TextReader:
         others = (*_RELATIONS, *_CONNECTIVES, "dot", "Piecewise", "where", "logsumexp")
         if name not in others and name not in function_names():
             known = [*sorted(function_names()), *array_functions(), *defined_names(), *others]
-            known += NAMES
+            known += [*NAMES, *IMPLICIT]
             raise SymgdError(
                 f"the function {name!r} is not supported.{suggestion(name, known)} The manual's "
                 f"calculus page lists the functions. Define your own in an earlier step, as in "

@@ -102,7 +102,7 @@ class Axis(Operation):
         return frozenset([*node.attr[0].axes, node])
 
     def lengths(self, node: Node) -> list[Node]:
-        return [node.attr[0]]
+        return [] if node.attr[0].op == "continuum" else [node.attr[0]]
 
     def value(self, node: Node, run: Interpreter) -> Any:
         return np.arange(int(run(node.attr[0]))) * run.number(1)

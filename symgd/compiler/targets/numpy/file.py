@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from symgd.compiler.differentiate.terms import Layout, Place, Term
 from symgd.compiler.graph.algebra import from_terms, terms, tidy_index
 from symgd.compiler.graph.build import ROW, extent, in_order, sum_over
+from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.families.reductions import Reduction
 from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.operations import MATRIX, Operation
-from symgd.compiler.graph.walk import rewrite
+from symgd.compiler.graph.walk import rewrite, topological
 from symgd.compiler.targets.numpy.contractions import FACTORS, WHOLE, as_arrays
 from symgd.compiler.targets.source import templates
 from symgd.compiler.targets.source.expressions import (
@@ -23,6 +24,7 @@ from symgd.compiler.targets.source.expressions import (
 )
 from symgd.compiler.targets.source.python import PythonFile, shape_text
 from symgd.compiler.targets.source.subject import Routine, full_shape
+from symgd.errors import SymgdError
 
 Axes = Sequence[Node]
 
@@ -203,6 +205,11 @@ class NumpyFile(PythonFile):
 
     @staticmethod
     def lowered(roots: Sequence[Node]) -> list[Node]:
+        for node in filter(lambda node: node.operation.procedure, topological(roots)):
+            raise SymgdError(
+                f"{describe(node)} needs loops, which a NumPy file does not have. Ask for the "
+                "language 'c' or 'numba'."
+            )
         return rewrite(PythonFile.lowered(roots), as_arrays)
 
     def function(self, name: str, arguments: list[str], body: list[str], summary: str = "") -> str:

@@ -55,6 +55,10 @@ class Notation(Printer):
 
     def function(self, node: Node, operands: list[Code]) -> Code:
         name, bound = node.operation.label(node), node.operation.bound_axes(node)
+        if node.op == "variable":
+            return operands[0]
+        if node.operation.procedure:
+            return called(name, operands[0], Code(self.index(*bound)), *operands[1:])
         ranges = ", ".join(f"{self.index(a)} < {self.whole(extent(a)).text}" for a in bound)
         texts = ", ".join(operand.text for operand in operands)
         return Code(f"{name}({texts} for {ranges})" if bound else f"{name}({texts})")

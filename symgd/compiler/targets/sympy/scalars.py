@@ -11,6 +11,7 @@ from symgd.compiler.graph.algebra import terms, tidy_index
 from symgd.compiler.graph.build import extent
 from symgd.compiler.graph.indices import index_range, indexed_lengths
 from symgd.compiler.graph.node import ONE, Array, Node, Number, is_integer
+from symgd.compiler.graph.variables import continuum
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.targets.sympy.spelling import Speller, number
 from symgd.compiler.targets.sympy.symbols import Symbols
@@ -36,6 +37,7 @@ class ScalarWriter:
         self.depths: dict[Node, int] = {}
         self.branching: set[Node] = set()
         self.bound: dict[tuple[int, int], Any] = {}
+        self.variables: dict[tuple[str, int], Any] = {}
 
     def scalar(self, root: Node, indices: Mapping[Node, Any] | None = None) -> Any:
         """A node, with the given expression for each of its free axes."""
@@ -90,6 +92,8 @@ class ScalarWriter:
 
     def _bound(self, binder: Node) -> list[Any]:
         """Indices go by depth, so that no sum shadows one around it."""
+        if binder.operation.procedure:
+            return [self._variable(continuum(binder.attr[0]).variable, self.depths[binder])]
         keys = [
             (self.depths[binder] - 1, k) for k in range(len(binder.operation.bound_axes(binder)))
         ]
@@ -97,6 +101,15 @@ class ScalarWriter:
             if (depth, k) not in self.bound:
                 self.bound[depth, k] = self.index("uv" if k else "klmpqr", depth)
         return [self.bound[key] for key in keys]
+
+    def _variable(self, name: str, depth: int) -> Any:
+        if (name, depth) not in self.variables:
+            taken = {*self.symbols.taken, *map(str, self.variables.values())}
+            names = (f"{name}{n or ''}" for n in count())
+            self.variables[name, depth] = sp.Symbol(
+                next(n for n in names if n not in taken), real=True
+            )
+        return self.variables[name, depth]
 
     def _operands(self, node: Node, at: Indices) -> list[tuple[Node, Indices]]:
         if bound := node.operation.bound_axes(node):

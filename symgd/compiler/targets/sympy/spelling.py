@@ -8,6 +8,7 @@ import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symgd.compiler.graph.node import Number
+from symgd.compiler.read.builders import FindRoot
 from symgd.compiler.read.symbolic_matrices import Maximum
 from symgd.compiler.targets.sympy import forms
 
@@ -68,6 +69,12 @@ class Speller:
         if self.branching:
             return forms.unevaluated(getattr(forms, name), term, limits)
         return self(name, term, limits)
+
+    def implicit(self, name: str, body: Any, variable: Any, lo: Any, hi: Any) -> Any:
+        """An integral or a root."""
+        if name == "find_root":
+            return FindRoot(body, variable, lo, hi)
+        return forms.unevaluated(sp.Integral, body, sp.Tuple(variable, lo, hi))
 
     def maximum(self, term: Any, limits: Any) -> Any:
         """The greatest term."""
