@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from symgd.fitting.grouping import divide
 from symgd.fitting.many import SharedObjective, solve_many
 from symgd.fitting.not_finite import scanned
 from symgd.fitting.objective import Objective
-from symgd.fitting.one import solve_one
+from symgd.fitting.one import Minimum, solve_one
 from symgd.fitting.options import Options
 from symgd.fitting.runs import DEGENERATE
 from symgd.fitting.space import Start
@@ -37,34 +37,64 @@ def fit(problem: Problem, start: Any, options: Options) -> Fit:
     if options.threads is not None:
         problem = replace(problem, threads=options.threads)
     start, problem = Start.read(start, problem.formula.params), scanned(problem)
+    if options.subject_to is not None:
+        from symgd.api.constraints import constrained
+
+        problem = constrained(problem, start, options)
     sizes = start.sizes(problem, options)
     fits = [_fit_once(each, start, choice) for each, choice in candidates(problem, sizes, options)]
     best = fits[0]
     if options.tune:
-        best = min(fits, key=lambda fit: np.nan_to_num(fit.validation_loss or 0.0, nan=np.inf))
+        met = [fit for fit in fits if fit.converged or not problem.dataset.constraints] or fits
+        best = min(met, key=lambda fit: np.nan_to_num(fit.validation_loss or 0.0, nan=np.inf))
         best.trials = [(fit.chosen, fit.validation_loss) for fit in fits]
     if best.status not in AS_ASKED:
         warn(best.message)
     return best
 
 
+class _Solved(NamedTuple):
+    evidence: Computed
+    minima: list[Minimum]
+    message: str
+    method: str
+    reason: str
+
+
+def _solve(objective: Objective, start: Start) -> _Solved:
+    run, minima = solve_one(objective, start)
+    words, plan = message(objective, run), run.plan[0]
+    return _Solved(
+        Computed(objective, run), minima, words, name_of_method(plan.task.method), plan.reason
+    )
+
+
+def _solve_constrained(objective: Objective, start: Start) -> _Solved:
+    from symgd.fitting.constrained.solve import METHOD, REASON, solve_constrained
+    from symgd.inference.constrained import Constrained
+
+    found = solve_constrained(objective, start)
+    return _Solved(Constrained(objective, found), found.minima, found.message, METHOD, REASON)
+
+
 def _fit_once(objective: Objective, start: Start, choice: dict[str, Any]) -> Fit:
-    (run, minima), shapes = solve_one(objective, start), objective.shapes
-    trace, plan, dropped = run.trace[0], run.plan[0], objective.problem.dataset.dropped
-    words = message(objective, run)
+    solve = _solve_constrained if objective.problem.dataset.constraints else _solve
+    evidence, minima, words, method, reason = solve(objective, start)
+    run, shapes = evidence.run, objective.shapes
+    trace, dropped = run.trace[0], objective.problem.dataset.dropped
     result = Fit(
         x=run.x[0].copy(),
         shapes=dict(shapes),
         loss=float(run.loss[0]),
         status=run.status[0],
         message=words + f" {dropped} rows with missing values were dropped." * bool(dropped),
-        method=name_of_method(plan.task.method),
-        reason=plan.reason,
+        method=method,
+        reason=reason,
         history=History(trace.history, *objective.watcher.noted(trace))
         if trace
         else History(run.loss.copy()),
         dropped=dropped,
-        evidence=Computed(objective, run),
+        evidence=evidence,
         optima=[Optimum(x, split(x, shapes), loss, count) for x, loss, count in minima],
         validation_loss=objective.watcher.held_out_loss(run.x[0]),
         chosen=choice,

@@ -148,6 +148,9 @@ class Loss(Model, Pickled):
         fixed : mapping
             ``{"c": 1.0}``. In an array, NaN leaves an entry free. Here, in `bounds` and in
             `start`, a key may also name one entry as the summary does, such as ``"a[north]"``.
+        subject_to : str, SymPy relation, or a list of them, optional
+            Constraints, such as ``["sum(w) == 1", "0 <= x*y <= 2"]``. They may use the named
+            steps and the constants. The start need not meet them.
         validation : mapping, DataFrame or float, optional
             Held-out data, or the share of rows to hold out. The fit stops once the loss on it has
             not improved for `patience` iterations (10 by default).
@@ -211,8 +214,8 @@ class Loss(Model, Pickled):
         by : str or array, optional
             The column whose values name the groups.
         weights, sigma, missing, **options
-            As for `fit`, less `validation`, `tune`, `starts` and `path`. A problem with a missing
-            value fails alone, unless those rows are dropped.
+            As for `fit`, less `subject_to`, `validation`, `tune`, `starts` and `path`. A problem
+            with a missing value fails alone, unless those rows are dropped.
 
         Returns
         -------
@@ -223,7 +226,9 @@ class Loss(Model, Pickled):
         from symgd.api.noise import noisy
         from symgd.fitting.options import read_options
 
-        without = ("validation", "patience", "tune", "starts", "path")
+        if options.get("subject_to") is not None:
+            raise SymgdError("fit_many takes no constraints. Use bounds=, or call fit for each.")
+        without = ("subject_to", "validation", "patience", "tune", "starts", "path")
         checked = read_options(options, without, ("by", *_OF_DATA))
         statement, data = noisy(self.statement, data, weights, sigma)
         return fit_many(

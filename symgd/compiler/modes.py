@@ -205,13 +205,15 @@ class Modes:
 
     def sparse_places(self, matrix: str) -> Result:
         """For each of those values, 1 + its position in the dense matrix; or 0 for padding."""
-        terms = self.entries(matrix)
+        return Result().triplets(self.entries(matrix), self.places(matrix))
+
+    def places(self, matrix: str) -> list[Node]:
+        """For each term, 1 + its position in the dense matrix."""
         rows = self.inputs if matrix == "hessian" else self.results
-        places = [
+        return [
             1 + rows.position(t.places[0]) * self.inputs.size + self.inputs.position(t.places[1])
-            for t in terms
+            for t in self.entries(matrix)
         ]
-        return Result().triplets(terms, places)
 
     def _direction(self, rank: int) -> Array:
         return Array(DIRECTION, (self.inputs.size,) * rank)

@@ -49,8 +49,13 @@ def _split(root: Node, names: Collection[str]) -> tuple[Node, Node]:
 def is_linear(graphs: Graphs) -> bool:
     """Whether the residuals are linear in the parameters, so that the first full step is right."""
     roots = [residual.node for residual in graphs.residuals]
-    varying = dependents(roots, {param.name for param in graphs.params})
-    return bool(roots) and all(node.op == "load" or _is_linear(node, varying) for node in varying)
+    return bool(roots) and is_linear_in(roots, {param.name for param in graphs.params})
+
+
+def is_linear_in(roots: list[Node], names: Collection[str]) -> bool:
+    """Whether some nodes are linear in the named symbols."""
+    varying = dependents(roots, names)
+    return all(node.op == "load" or _is_linear(node, varying) for node in varying)
 
 
 @functools.lru_cache(maxsize=64)

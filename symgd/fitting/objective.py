@@ -91,6 +91,7 @@ class Objective:
 
     def minimise(self, task: Task, runs: Runs, limits: np.ndarray) -> None:
         """Take each run on with a solver, for at most its limit of steps."""
+        self.refuse_constraints()
         for number, limit in enumerate(limits.tolist()):
             own = task if limit == task.max_iter else replace(task, max_iter=limit)
             outcome = launch(own, runs.x[number], self.watcher.begin(), self.progress)
@@ -100,8 +101,17 @@ class Objective:
                 self.interruptions.append(outcome.error)
                 break
 
+    def refuse_constraints(self) -> None:
+        """The solvers here keep to bounds only."""
+        if self.problem.dataset.constraints:
+            raise SymgdError(
+                "This would fit again without the constraints. Use the standard errors and Wald "
+                "intervals, which hold the active ones; or call fit with subject_to= in a loop."
+            )
+
     def refit(self, x: np.ndarray, problems: np.ndarray, held: np.ndarray) -> np.ndarray:
         """The minima near these points, with some entries of each held as they are."""
+        self.refuse_constraints()
         lower, upper = (np.where(held, x, side) for side in (self.space.lower, self.space.upper))
         method = LM() if self.graphs.residuals and self.space.size <= MOST_DENSE else Newton()
         box = self.space.lower, self.space.upper, self.l1

@@ -22,6 +22,7 @@ class Options:
     tol: float = DEFAULT_TOL
     bounds: Any = None
     fixed: Any = None
+    subject_to: Any = None
     validation: Any = None
     patience: int = 10
     tune: Any = None
@@ -46,6 +47,8 @@ def read_options(
     given = {name: value for name, value in given.items() if value is not None}
     for name in sorted(given.keys() - set(known)):
         hint = " Put it in the method, as in method=sg.GD(lr=0.1)." * (name in ("lr", "momentum"))
+        if name == "constraints":
+            hint = " Constraints are given as subject_to=, to fit and minimize."
         every = [*known, *taken]
         raise SymgdError(
             f"There is no option {name!r} here.{hint or suggestion(name, every)} "

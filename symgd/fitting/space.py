@@ -185,6 +185,7 @@ class Space:
         self.put(points.fill(x, start.named, self.shapes), start.entries, "start")
         x = np.where(self.fixed, self.lower, x)
         self.require(np.isfinite(x), "has a start that is not finite; its bounds are")
+        x = self.clip(x) if self.dataset.constraints else x  # whose start need not be feasible
         self.require((self.lower <= x) & (x <= self.upper), "starts outside its bounds")
         return x
 

@@ -31,7 +31,7 @@ _NOT_LEAST = (
     "Stopped at a {status}, where the gradient vanishes but the loss is not least. "
     "Start from another point, or use start='random'."
 )
-_MESSAGES = {
+MESSAGES = {
     "converged": "Converged in {steps}.",
     "interrupted": "Interrupted after {steps}. Resume with start=fit.x.",
     "stopped early": "Stopped after {steps}, as the held-out loss had not improved for {patience}. "
@@ -52,7 +52,7 @@ _MESSAGES = {
     "be discontinuous, singular at the edge of its domain, or lost in its own rounding: add "
     "bounds, or try another start.",
 }
-_DESCENT_MESSAGES = _MESSAGES | {
+_DESCENT_MESSAGES = MESSAGES | {
     "iteration limit": "Stopped at the limit of {steps}, before converging. Raise max_iter, or use "
     "method='auto', which needs far fewer.",
     "stalled": "Stalled after {steps}: the loss stopped falling short of a minimum. The learning "
@@ -88,7 +88,7 @@ def message(objective: Objective, run: Runs) -> str:
         )
     names, count = [objective.space.names[k] for k in run.named[0].nonzero()[0]], run.iterations[0]
     is_descent = isinstance(run.plan[0].task.method, GD | SGD | Adam)
-    words = (_DESCENT_MESSAGES if is_descent else _MESSAGES)[status]
+    words = (_DESCENT_MESSAGES if is_descent else MESSAGES)[status]
     if status == "converged" and names:
         words += " The data does not determine {names}: not identifiable."
     steps, patience = f"{count} iteration{'s' * int(count != 1)}", objective.options.patience

@@ -1,6 +1,7 @@
 """The covariance of estimates, for one fit or many, from matrices that kernels sum over rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -36,6 +37,8 @@ _NO_HESSIAN = (
     "so its Hessian does not give standard errors. Use a bootstrap: "
     "confidence_intervals(method='bootstrap')."
 )
+
+Spectrum = Callable[["Objective", "Runs", str, np.ndarray], Curvature]
 
 
 class Covariance(NamedTuple):
@@ -116,15 +119,20 @@ class Covariances(Stack):
     on_kink: np.ndarray
 
 
-def covariance_of(objective: "Objective", run: "Runs", kind: str, usable: bool) -> Covariance:
-    """The covariance of a single run. One that is not `usable` is no estimate, and gets NaN."""
+def covariance_of(
+    objective: "Objective", run: "Runs", kind: str, usable: bool, spectrum: Spectrum | None = None
+) -> Covariance:
+    """The covariance of a single run. One that is not `usable` is no estimate, and gets NaN.
+
+    `spectrum` gives the curvature of a fit that is not free to move in every direction.
+    """
     _refuse_if_meaningless(objective, run, kind)
     if (size := objective.space.size) > MOST_COVARIED:
         raise SymgdError(
             f"A covariance is limited to {MOST_COVARIED:,} parameters, not {size:,}. "
             "Use a bootstrap, or solve with the sparse Hessian for the entries that matter."
         )
-    found = _covariances(objective, run, kind)[0]
+    found = _covariances(objective, run, kind, spectrum)[0]
     if found.on_kink:
         raise SymgdError(f"The loss has kinks, and the fit ended on one, {_NO_HESSIAN}")
     fixed, free, undetermined = objective.space.fixed, found.free, found.undetermined
@@ -183,7 +191,9 @@ def _refuse_if_meaningless(objective: "Objective", runs: "Runs", kind: str) -> N
 
 
 @np.errstate(all="ignore")
-def _covariances(objective: "Objective", runs: "Runs", kind: str) -> Covariances:
+def _covariances(
+    objective: "Objective", runs: "Runs", kind: str, spectrum: Spectrum | None = None
+) -> Covariances:
     mode = "normal" if kind == "least squares" else "hessian"
     loss, _, matrices = objective.expand(mode, runs.x, runs.problem)
     require_same_data(objective, runs, loss)
@@ -193,7 +203,7 @@ def _covariances(objective: "Objective", runs: "Runs", kind: str) -> Covariances
         x, matrices = nudge.untied()
         at = replace(runs, x=x)
         on_kink = nudge.finds_kink() if objective.kink_scale(runs.x[0]) else on_kink
-    curvature = _curvature(objective, at, mode, matrices)
+    curvature = (spectrum or _curvature)(objective, at, mode, matrices)
     scales, rows = objective.counts(runs.problem)
     root, freedom = (
         curvature.inverse_root() * np.sqrt(scales)[:, None, None],

@@ -15,7 +15,7 @@ from symgd.inference.delta import Uncertainty, quantile
 from symgd.inference.digits import to_precision
 from symgd.inference.predict import Fitted, shaped
 from symgd.runtime.data.dataset import Dataset, by_name
-from symgd.runtime.data.points import spans
+from symgd.runtime.data.points import Shapes, spans
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.evaluator import Evaluator
 
@@ -44,7 +44,8 @@ def estimates(
     fitted: Fitted, x: np.ndarray, uncertainty: Uncertainty, formula: Any, data: Any, level: float
 ) -> Estimate:
     """The estimate at each of a stack of points."""
-    dataset, sizes = fitted.bind(_by_position(formula, fitted, by_name(data)), data)
+    formula = by_position(formula, fitted.shapes, fitted.names, by_name(data))
+    dataset, sizes = fitted.bind(formula, data)
     return estimates_on(dataset, sizes, x, uncertainty, level)
 
 
@@ -87,18 +88,18 @@ def _of_rows(
     return values.reshape(shape), errors.reshape(shape)
 
 
-def _by_position(formula: Any, fitted: Fitted, given: Mapping[str, Any]) -> Any:
+def by_position(formula: Any, shapes: Shapes, names: list[str], given: Mapping[str, Any]) -> Any:
     """Text with each name that the summary prints, such as a[north], as the entry's position."""
     if isinstance(formula, list | tuple):
-        return [_by_position(item, fitted, given) for item in formula]
+        return [by_position(item, shapes, names, given) for item in formula]
     if not isinstance(formula, str):
         return formula
 
     def position(found: re.Match[str]) -> str:
         name, label = found[1].strip("`"), found[2].strip()
-        if name not in fitted.shapes or label in given:
+        if name not in shapes or label in given:
             return found[0]
-        shape, own = fitted.shapes[name], fitted.names[spans(fitted.shapes)[name]]
+        shape, own = shapes[name], names[spans(shapes)[name]]
         labels = [entry[len(name) + 1 : -1].replace(" ", "") for entry in own]
         if (label := label.replace(" ", "")) in labels:
             at = np.unravel_index(labels.index(label), shape)

@@ -20,7 +20,7 @@ from symgd.inference.statistics import statistics_of_one
 from symgd.inference.unchanged import require_same_data
 from symgd.runtime.problem import Problem
 
-_NO_ESTIMATE = ("diverged", "no minimum", "saddle", "maximum", "plateau")
+_NO_ESTIMATE = ("diverged", "no minimum", "saddle", "maximum", "plateau", "infeasible")
 _MOST_CONSTANTS = 10_000  # entries of a constant that a fit keeps, for `predict`
 
 

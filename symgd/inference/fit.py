@@ -1,7 +1,8 @@
 """The result of a fit."""
 
+import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,6 +49,8 @@ class Evidence:
 
     problem: "Problem | None" = None
     backend, accuracy = "auto", ACCURACY
+    constraints: Sequence[str] = ()
+    multipliers: Sequence[Any] = ()
     kind: str
     is_clustered: bool
     covariances: dict[str, Covariance]  # those that are at hand
@@ -153,6 +156,14 @@ class Fit(pickles.Pickled):
         """One of "minimum", "maximum", "saddle" or "degenerate"; None unless the gradient is 0."""
         kind: str | None = self.evidence.critical_point
         return kind
+
+    @property
+    def multipliers(self) -> list[Any]:
+        """The Lagrange multiplier of each item of `subject_to`, in its shape; NaN off a minimum.
+
+        It is the rate at which the loss falls as the right side grows.
+        """
+        return copy.deepcopy(list(self.evidence.multipliers))
 
     @property
     def problem(self) -> "Problem | None":

@@ -43,7 +43,7 @@ class Fitted(NamedTuple):
                 "over the chunks."
             )
         params = [Declaration(name, ("",) * len(shape)) for name, shape in self.shapes.items()]
-        formula = _with_steps(formula, self.steps)
+        formula = with_steps(formula, self.steps)
         statement = Statement(
             formula, params, per_row=True, backend=self.backend, accuracy=self.accuracy, kind=kind
         )
@@ -76,10 +76,10 @@ def shaped(table: np.ndarray, dataset: Dataset, sizes: Sizes) -> np.ndarray:
     return table.reshape((*table.shape[:-2], *rows, *shape))[()]
 
 
-def _with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
+def with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
     """Put in front of a text those of the loss's named steps that it needs."""
     if isinstance(formula, list | tuple):
-        return [_with_steps(item, steps) for item in formula]
+        return [with_steps(item, steps) for item in formula]
     if not isinstance(formula, str):
         return formula
     program = parse(formula)

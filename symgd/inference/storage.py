@@ -74,6 +74,11 @@ def to_document(fit: Fit) -> dict[str, Any]:
         "extras": evidence.extras,
         **_statistics(evidence, is_affordable or bool(evidence.covariances)),
     }
+    if evidence.constraints:
+        document["constraints"] = [
+            {"text": text, "multipliers": value if isinstance(value, tuple) else [value]}
+            for text, value in zip(evidence.constraints, evidence.multipliers, strict=True)
+        ]
     return dict(_plain(document))
 
 
@@ -226,6 +231,13 @@ def _named_statistics(value: Any) -> dict[str, float]:
     return {name: as_stated(name, number) for name, number in found.items()}
 
 
+def _multipliers(value: Any) -> Any:
+    """One constraint's, which has a part for each of its comparisons."""
+    parts = [part if part.ndim else float(part) for part in _read(value, [_array], "multipliers")]
+    _require(bool(parts))
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
 def _form(size: int) -> dict[str, Any]:
     """The form of a fit with so many parameters."""
     words, chosen = (_TEXT,) * size, {str: _tuned}
@@ -271,6 +283,7 @@ def _form(size: int) -> dict[str, Any]:
         "covariances": [{"kind": set(KINDS), **covariance}],
         "statistics": _or_none(_named_statistics, "statistics"),
         "sample": _or_none(sample, "sample"),
+        "constraints": [{"text": _TEXT, "multipliers": _multipliers}],
         "extras": _or_none({str: {str: _number_or_array}}, "extras"),
     }
 
@@ -298,6 +311,8 @@ class Stored(Evidence):
         self.critical_point, self._refusal = fields["critical_point"], fields["no_covariance"]
         self.covariances = {each["kind"]: Covariance(**each) for each in fields["covariances"]}
         self._statistics, self._sample = fields["statistics"], fields["sample"]
+        self.constraints = [each["text"] for each in fields["constraints"]]
+        self.multipliers = [each["multipliers"] for each in fields["constraints"]]
         self._no_statistics = fields["no_statistics"]
         self._extras = fields["extras"] or {}
         self.is_clustered = self.description["clusters"] is not None
@@ -344,7 +359,7 @@ def from_document(document: Any) -> Fit:
     document = _from_version_1(document) if version == 1 else document
     shapes = _read(document.get("parameters"), _shapes, "parameters")
     x = _read(document.get("x"), _numbers(sum(map(math.prod, shapes.values()))), "x")
-    fields = _read(document, _form(len(x)))
+    fields = _read({"constraints": []} | document, _form(len(x)))
     return Fit(
         x=x,
         shapes=shapes,

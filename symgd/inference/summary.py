@@ -11,6 +11,7 @@ from symgd.inference.fit import Fit
 from symgd.inference.tables import html_table, text_table
 
 _MOST_ROWS, _MOST_CORRELATIONS = 200, 3
+_MOST_CONSTRAINTS = 20
 _STRONG = 0.9  # a correlation at which either error would fall by over half with the other fixed
 _IN_A_LINE, _OF_LIKELIHOOD = 5, {"log_likelihood", "aic", "bic"}  # these begin a second line
 _ESTIMATES = ("estimate", "lower", "upper")
@@ -34,6 +35,7 @@ def _heading(fit: Fit) -> list[str]:
     formula = about["formula"] if len(about["formula"]) < 400 else about["formula"][:400] + " ..."
     lines = [f"{'Model' if '~' in about['formula'] else _TITLES[about['kind']]}: {formula}"]
     lines += [f"Penalty: {about['penalty']}"] * bool(about["penalty"])
+    lines += _constraints(fit)
     over = f" ({about['reduction']} over {about['rows']:,} rows)" if about["reduction"] else ""
     lines += [
         f"Objective: {fit.loss:.10g}{over}",
@@ -46,6 +48,24 @@ def _heading(fit: Fit) -> list[str]:
     )
     losses = ", ".join(f"{optimum.loss:.6g} ({optimum.starts})" for optimum in fit.optima[:8])
     return lines + [f"{len(fit.optima)} minima, by loss (starts): {losses}"] * (len(fit.optima) > 1)
+
+
+def _constraints(fit: Fit) -> list[str]:
+    pairs = list(zip(fit.evidence.constraints, fit.evidence.multipliers, strict=True))
+    lines = [
+        f"Subject to: {text[:200]}{' ...' * (len(text) > 200)}{_multiplier(value) * fit.converged}"
+        for text, value in pairs[:_MOST_CONSTRAINTS]
+    ]
+    return lines + [f"... and {len(pairs) - len(lines):,} more"] * (len(pairs) > len(lines))
+
+
+def _multiplier(value: Any) -> str:
+    if isinstance(value, float):
+        return f"  (multiplier {value:.7g})"
+    entries = np.concatenate(
+        [np.ravel(part) for part in (value if type(value) is tuple else [value])]
+    )
+    return f"  ({np.count_nonzero(entries):,} of {len(entries):,} multipliers are not 0)"
 
 
 def _cell(title: str, value: Any, error: float) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,13 @@ class Labels:
     levels: dict[str, list[Any]] = field(default_factory=dict)
 
 
+class Constraints(NamedTuple):
+    """What a fit is subject to: as it was stated, and as a function with its constants."""
+
+    stated: tuple[Any, ...]
+    dataset: "Dataset"
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Data that has been matched to a formula.
@@ -41,6 +48,7 @@ class Dataset:
     first_row : the number of the first row, where these are one chunk of many.
     problems : where the rows are those of many fits, each row's, from 1; or 0 if it is in none.
     numbered : the groupings whose rows have been numbered.
+    constraints : the `Constraints` of a fit, if it has any.
     """
 
     formula: Formula
@@ -55,6 +63,12 @@ class Dataset:
     first_row: int = 0
     problems: np.ndarray | None = None
     numbered: dict[Any, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    constraints: Any = None
+
+    def of_constraints(self) -> "Dataset":
+        """The constraints' function, with its constants as they are here."""
+        own: Dataset = self.constraints.dataset
+        return replace(own, constants={name: self.constants[name] for name in own.constants})
 
     def entry_shape(self, name: str) -> tuple[int, ...]:
         """The shape of a symbol's value in one row."""

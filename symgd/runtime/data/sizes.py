@@ -82,9 +82,9 @@ def find_sizes(
     shapes, flat_length : what a point tells: the shapes of some parameters, or their total length.
     greatest : the greatest value of each column, if the data is not at hand to look.
     """
-    known = structure(dataset.formula)
-    facts = [*_stated(dataset, known), *_from_shapes(dataset, shapes or {})]
-    facts += [_Fact(a, b, "the formula's shapes") for a, b in dataset.formula.equalities]
+    known, facts = structure(dataset.formula), _facts(dataset, shapes or {})
+    if dataset.constraints:
+        known, facts = _with_constraints(dataset, known, facts)
     if flat_length is not None:
         facts.append(_Fact(known.layout.size, const(flat_length), "the point"))
     solver = _Solver(facts)
@@ -94,6 +94,24 @@ def find_sizes(
     solver.verify(dataset.formula)
     _check_lengths(known, solver.sizes)
     return solver.sizes
+
+
+def _facts(dataset: Dataset, shapes: Mapping[str, tuple[int, ...]]) -> list[_Fact]:
+    facts = [*_stated(dataset, structure(dataset.formula)), *_from_shapes(dataset, shapes)]
+    return facts + [_Fact(a, b, "the formula's shapes") for a, b in dataset.formula.equalities]
+
+
+def _with_constraints(
+    dataset: Dataset, known: Structure, facts: list[_Fact]
+) -> tuple[Structure, list[_Fact]]:
+    """The constraints may settle sizes that the loss leaves open, and the other way round."""
+    own = dataset.of_constraints()
+    other, facts = structure(own.formula), facts + _facts(own, {})
+    for param, same in zip(dataset.formula.params, own.formula.params, strict=True):
+        pairs = zip(param.shape, same.shape, strict=True)
+        facts += [_Fact(a, b, f"the constraints on {param.name!r}") for a, b in pairs]
+    lengths, entries = known.lengths + other.lengths, known.entries + other.entries
+    return Structure(known.names | other.names, lengths, entries, known.layout), facts
 
 
 def _stated(dataset: Dataset, known: Structure) -> Iterator[_Fact]:

@@ -1,0 +1,1 @@
+"""Minima under constraints. Uno searches, and the verdict on its end point is ours."""

@@ -1,0 +1,234 @@
+"""A nonlinear program: a loss, and rows c(x) that must be 0 or at most 0, within bounds."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from symgd.compiler.differentiate.terms import Layout, weighted_sum
+from symgd.compiler.graph.build import mul_all
+from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.node import ZERO, Array
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.pipeline import graphs_of
+from symgd.compiler.read.tensor import Tensor
+from symgd.fitting.constrained.epigraph import Epigraph
+from symgd.fitting.constrained.triplets import SparseDerivative, Triplets
+from symgd.fitting.dependence import is_linear_in
+from symgd.fitting.objective import Objective
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.index_check import check_indices
+from symgd.runtime.data.points import spans, split
+from symgd.runtime.data.sizes import shapes_at, size_value
+from symgd.runtime.evaluator import Evaluator
+
+_MULTIPLIERS = "#multipliers"
+_MOST_DENSE = 100  # parameters whose Hessian is best summed over the rows as a full matrix
+
+
+class Nlp:
+    """What the solver and the verdict see of a problem.
+
+    Attributes
+    ----------
+    lower, upper : the bounds, which are equal for an entry that is fixed.
+    blocks : the entries of each array, which are taken to share a unit.
+    is_equality, is_linear : by row.
+    is_general : the rows that the bounds do not already stand for.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    blocks: list[slice]
+    is_equality: np.ndarray
+    is_linear: np.ndarray
+    is_general: np.ndarray
+
+    def loss(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss and its gradient."""
+        raise NotImplementedError
+
+    def rows(self, x: np.ndarray) -> np.ndarray:
+        """c(x)."""
+        raise NotImplementedError
+
+    def jacobian(self, x: np.ndarray) -> Triplets:
+        """The rows' Jacobian."""
+        raise NotImplementedError
+
+    def hessian(self, x: np.ndarray, multipliers: np.ndarray, weight: float = 1.0) -> Triplets:
+        """The Hessian of weight*loss + multipliers·c, with the entries of the two kept apart."""
+        raise NotImplementedError
+
+    def clip(self, x: np.ndarray) -> np.ndarray:
+        """The nearest point within the bounds."""
+        return np.asarray(np.minimum(np.maximum(x, self.lower), self.upper))
+
+    def violations(self, rows: np.ndarray) -> np.ndarray:
+        """By how much each row is broken."""
+        return np.where(self.is_equality, abs(rows), np.maximum(rows, 0))
+
+    def block_maxima(self, values: np.ndarray) -> np.ndarray:
+        """For each entry, the greatest magnitude in its array."""
+        maxima = np.empty(len(values))
+        for block in self.blocks:
+            maxima[block] = abs(values[block]).max(initial=0)
+        return maxima
+
+
+class Stated(Nlp):
+    """The user's problem, computed by kernels that are chosen at a first point.
+
+    A point is the parameters, and then those of the `epigraph`, whose rows come last too.
+
+    Attributes
+    ----------
+    size : the number of the user's entries.
+    shapes : of each comparison's rows.
+    stated_bounds : the bounds before any row was made one.
+    """
+
+    def __init__(self, objective: Objective, x: np.ndarray) -> None:
+        problem, sizes, space = objective.problem, objective.sizes, objective.space
+        self.objective, self.size = objective, space.size
+        self.constraints, dataset = problem.dataset.constraints, problem.dataset.of_constraints()
+        check_indices(dataset, sizes)
+        graphs = graphs_of(dataset.formula)
+        self.shapes = [tuple(size_value(n, sizes) for n in t.shape) for t in graphs.outputs]
+        equal = [c.sign == "==" for each in self.constraints.stated for c in each.comparisons]
+        loss, graphs = self._smooth(problem.graphs, graphs, equal)
+        self.blocks = list(spans(shapes_at(graphs.params, sizes)).values())
+        self.first = x = self.extended(x)
+        no_bound = np.full(len(x) - self.size, np.inf)
+        self.lower, self.upper = np.append(space.lower, -no_bound), np.append(space.upper, no_bound)
+        self.stated_bounds = self.lower, self.upper
+        self._loss = objective.evaluator
+        if loss != objective.graphs:
+            self._loss = problem.bind(loss, sizes, hoist=True)
+        self._loss.adapt("gradient", x)
+        self._last: tuple[np.ndarray, np.ndarray] = np.zeros(0), np.zeros(0)
+        self._bind_rows(graphs, dataset, equal + [False] * len(self.epigraph.rows))
+
+    def _smooth(self, loss: Graphs, rows: Graphs, equal: list[bool]) -> tuple[Graphs, Graphs]:
+        """The graphs of the loss and of the rows, by way of their epigraph."""
+        objective, lesser = self.objective, [k for k, is_equal in enumerate(equal) if not is_equal]
+        roots = [loss.outputs[0].node, loss.penalty, *(rows.outputs[k].node for k in lesser)]
+        constants = Interpreter({**objective.problem.dataset.constants, **objective.sizes})
+        self.epigraph = epigraph = Epigraph(roots, set(objective.shapes), constants)
+        (value, penalty, *smooth), outputs = epigraph.roots, list(rows.outputs)
+        for k, node in zip(lesser, smooth, strict=True):
+            outputs[k] = Tensor(node, outputs[k].axes)
+        return (
+            Graphs((*loss.params, *epigraph.kinks), (Tensor(value),), loss.residuals, penalty),
+            Graphs((*rows.params, *epigraph.kinks), (*outputs, *epigraph.rows), (), ZERO),
+        )
+
+    def _bind_rows(self, graphs: Graphs, dataset: Dataset, equal: list[bool]) -> None:
+        sizes, (linear, lagrangian) = self.objective.sizes, _analysed(graphs)
+        counts = [size_value(mul_all(output.shape), sizes) for output in graphs.outputs]
+        self.is_equality, self.is_linear = np.repeat(equal, counts), np.repeat(linear, counts)
+        self.is_general, self._weights = np.ones(sum(counts), bool), np.ones(sum(counts))
+        constants = self.objective.problem.dataset.constants | {_MULTIPLIERS: self._weights}
+        dataset = replace(dataset, constants=constants)
+        self._rows, self._weighted = (Evaluator(g, dataset, sizes) for g in (graphs, lagrangian))
+        self._jacobian = SparseDerivative(self._rows, "jacobian", sum(counts), self.first)
+
+    def extended(self, x: np.ndarray) -> np.ndarray:
+        """The user's entries of a point, followed by the values of the kinks there."""
+        x, epigraph = x[: self.size], self.epigraph
+        run = Interpreter({**epigraph.constants.values, **split(x, self.objective.shapes)})
+        return np.concatenate(
+            [x, *(run.spread(t.node, t.axes).ravel() for t in epigraph.kinks.values())]
+        )
+
+    def loss(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The last result is kept, as the solver asks for the two parts one by one."""
+        if not np.array_equal(x, self._last[0]):
+            self._last = x.copy(), self._loss.run("gradient", x)
+        return float(self._last[1][0]), self._last[1][1:]
+
+    def rows(self, x: np.ndarray) -> np.ndarray:
+        return self._rows.run_rows("value", x, 0, 1)
+
+    def jacobian(self, x: np.ndarray) -> Triplets:
+        return self._jacobian(x)
+
+    def hessian(self, x: np.ndarray, multipliers: np.ndarray, weight: float = 1.0) -> Triplets:
+        """An entry that is not finite, as at a cusp, counts as 0."""
+        of_loss = functools.reduce(Triplets.plus, (part(x) for part in self._loss_hessians))
+        both = of_loss._replace(values=weight * of_loss.values).plus(self.bending(x, multipliers))
+        return both._replace(values=np.where(np.isfinite(both.values), both.values, 0.0))
+
+    def bending(self, x: np.ndarray, multipliers: np.ndarray) -> Triplets:
+        """The Hessian of multipliers·c."""
+        hessian = self._rows_hessian
+        self._weights[:] = multipliers
+        return hessian(x)
+
+    @cached_property
+    def _rows_hessian(self) -> SparseDerivative:
+        return SparseDerivative(self._weighted, "hessian", len(self.first), self.first)
+
+    @cached_property
+    def _loss_hessians(self) -> list[Callable[[np.ndarray], Triplets]]:
+        loss, size = self._loss, len(self.first)
+        if not loss.is_local or (loss.dataset.columns and size <= _MOST_DENSE):
+            rows, columns = np.divmod(np.arange(size**2), size)
+            return [
+                lambda x: Triplets(rows, columns, loss.run("hessian", x)[1 + size :], (size, size))
+            ]
+        parts = filter(None, (loss, loss.penalty))
+        return [SparseDerivative(part, "hessian", size, self.first) for part in parts]
+
+
+@functools.lru_cache(maxsize=64)
+def _analysed(graphs: Graphs) -> tuple[list[bool], Graphs]:
+    """Which outputs are linear, and the graphs of their sum with a multiplier for each entry."""
+    names = {param.name for param in graphs.params}
+    linear = [is_linear_in([output.node], names) for output in graphs.outputs]
+    curved = [
+        Tensor(ZERO, output.axes) if is_linear else output
+        for output, is_linear in zip(graphs.outputs, linear, strict=True)
+    ]
+    weights = Array(_MULTIPLIERS, (Layout([output.shape for output in curved]).size,))
+    return linear, Graphs(graphs.params, (Tensor(weighted_sum(curved, weights)),), (), ZERO)
+
+
+class Elastic(Nlp):
+    """The least violation of another's rows: min ½|r|² where c(x)/scale - r keeps to their limits.
+
+    A point is x and then r. Every row is general, so that each can be found at fault.
+    """
+
+    def __init__(self, inner: Stated, scales: np.ndarray) -> None:
+        self.inner, self.factors, self.size = inner, 1 / scales, len(inner.lower)
+        count, (lower, upper) = len(scales), inner.stated_bounds
+        self.lower = np.append(lower, np.full(count, -np.inf))
+        self.upper = np.append(upper, np.full(count, np.inf))
+        self.blocks = [*inner.blocks, slice(self.size, None)]
+        self.is_equality, self.is_linear = inner.is_equality, inner.is_linear
+        self.is_general, self._own = np.ones(count, bool), self.size + np.arange(count)
+
+    def extended(self, x: np.ndarray) -> np.ndarray:
+        """A feasible point for one of the inner problem."""
+        rows = self.factors * self.inner.rows(x)
+        return np.append(x, np.where(self.is_equality, rows, np.maximum(rows, 0)))
+
+    def loss(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        gaps = x[self.size :]
+        return float(gaps @ gaps / 2), np.append(np.zeros(self.size), gaps)
+
+    def rows(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(self.factors * self.inner.rows(x[: self.size]) - x[self.size :])
+
+    def jacobian(self, x: np.ndarray) -> Triplets:
+        count = len(self._own)
+        own = Triplets(self._own - self.size, self._own, -np.ones(count), (count, len(x)))
+        return self.inner.jacobian(x[: self.size]).scaled(self.factors, np.ones(len(x))).plus(own)
+
+    def hessian(self, x: np.ndarray, multipliers: np.ndarray, weight: float = 1.0) -> Triplets:
+        own = Triplets(self._own, self._own, np.full(len(self._own), weight), (len(x), len(x)))
+        both = self.inner.bending(x[: self.size], self.factors * multipliers).plus(own)
+        return both._replace(values=np.where(np.isfinite(both.values), both.values, 0.0))
