@@ -13,6 +13,7 @@ from symgd.cli.cells import Notation, numbers_in, refuse_totals
 from symgd.cli.table import Table, as_text
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.formula import Formula
+from symgd.compiler.read.parser import NAME, unquoted
 from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError, import_extra, listing, suggestion
 from symgd.runtime.data.levels import only_picks_effects
@@ -38,7 +39,7 @@ class Rows:
 def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Rows:
     """Read the columns that the formula and the options name, and no others."""
     pandas = import_extra("pandas", "tables")
-    positions = _positions(formula, table, options.columns, options.set)
+    positions = _positions(formula, table, options.columns, _of_formula(formula, options))
     sigma = _one_sigma(options.sigma, table)
     weight, by, cluster, noise = (
         [table.position(name)] if name else []
@@ -85,6 +86,12 @@ def _one_sigma(text: str | None, table: Table) -> float | None:
         return None if text is None or text in table.headers else float(text)
     except ValueError:
         return None
+
+
+def _of_formula(formula: Formula, options: argparse.Namespace) -> dict[str, Any]:
+    """The constants of --set, less those that only the constraints use."""
+    words = {unquoted(name) for text in options.subject_to or () for name in re.findall(NAME, text)}
+    return {n: value for n, value in options.set.items() if n in formula.data or n not in words}
 
 
 def _positions(

@@ -63,6 +63,12 @@ def _add_solver(group: Any) -> None:
     _add_pairs(group, "--start", values.values, "a=1,k=0.1", "default: 0")
     _add_pairs(group, "--bounds", values.bounds, "a=0:10,k=0:", "either end may be left out")
     _add_pairs(group, "--fixed", values.values, "c=1", "parameters to hold at a value")
+    group.add_argument(
+        "--subject-to",
+        action="append",
+        metavar="'a + b <= 1'",
+        help="a constraint; repeat for more",
+    )
     group.add_argument("--starts", type=int, metavar="N", help="try this many seeded starts")
     group.add_argument("--method", metavar="NAME", help="lm, newton, lbfgs, ...; default: auto")
     group.add_argument("--max-iter", type=int, metavar="N", help="the most steps to take")
@@ -108,7 +114,7 @@ def run(options: argparse.Namespace) -> int:
         options.file, options.encoding, options.delimiter, options.header_row, options.ignore_rows
     )
     rows = rows_for(loss.statement.lower(), table, options)
-    names = ("start", "bounds", "fixed", "method", "max_iter", "starts")
+    names = ("start", "bounds", "fixed", "subject_to", "method", "max_iter", "starts")
     settings = {
         name: value for name in names if (value := getattr(options, name)) not in ({}, None)
     }
@@ -154,6 +160,9 @@ def _check(options: argparse.Namespace) -> None:
     for flag, given in (("--cluster", options.cluster), ("--profile", options.profile)):
         if options.by and given:
             raise SymgdError(f"{flag} does not go with --by. Give each group an effect, as a[g].")
+    for flag, given in (("--by", options.by), ("--profile", options.profile)):
+        if options.subject_to and given:
+            raise SymgdError(f"{flag} does not go with --subject-to. Try --bounds in its place.")
     if options.profile and (options.loss or options.cluster):
         raise SymgdError(
             "--profile takes the model for a true likelihood, so it goes with --least-squares or "

@@ -69,7 +69,8 @@ class Single(Result):
     def document(self) -> dict[str, Any]:
         """What --json prints."""
         more = {"message": self.fit.message, "names": self.fit.names}
-        return {**super().document(), **more}
+        multipliers = {"multipliers": found} if (found := self.fit.multipliers) else {}
+        return {**super().document(), **more, **multipliers}
 
     def text(self, by: str) -> str:
         """What is printed otherwise."""

@@ -1,5 +1,7 @@
 """One run of Uno's interior-point method, which follows Wächter and Biegler (2006)."""
 
+import signal
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from symgd.solvers.interrupt import Interrupts
 _STEEPEST = 100.0  # a function's greatest slope at the start, once it is scaled
 _SHALLOWEST_ROW = 1e-2
 _MOST_ITERATIONS = 2**31 - 1
+_ONE_AT_A_TIME = threading.RLock()  # Uno has global state, its handler of Ctrl-C among it
 
 Watch = Callable[[np.ndarray], None]
 
@@ -95,8 +98,10 @@ class _Run:
         if not self.free.any():
             return Estimate(self.x, np.zeros(count), nlp.is_equality, np.zeros(len(self.x), int))
         solver, model = self._solver(), self._model()
-        with self.interrupts.deferred():
+        with _ONE_AT_A_TIME, self.interrupts.deferred():
             result = solver.optimize(model)
+            if result.optimization_status.name == "USER_INTERRUPTION":
+                signal.raise_signal(signal.SIGINT)
         self.interrupts.check()
         x, multipliers = self._point(np.array(result.primal_solution)), np.zeros(count)
         multipliers[self.kept] = np.array(result.constraint_dual_solution)[: self.kept.sum()]
@@ -226,6 +231,8 @@ class _Run:
 
     def _must_stop(self, scaled: np.ndarray, *_: Any) -> bool:
         try:
+            if self.seen is self.x:
+                _take_back_ctrl_c()
             self._see(self._point(scaled))
         except Exception as error:
             self.interrupts.keep(error)
@@ -235,6 +242,13 @@ class _Run:
         if np.isfinite(x).all() and not np.array_equal(x, self.seen):
             self.seen = x
             self.watch(x)
+
+
+def _take_back_ctrl_c() -> None:
+    """Uno sets a handler of its own while it runs, and would lose a press in its last step."""
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, handler)
 
 
 def _scale(steepest: Any, size: Any, least: float) -> np.ndarray:
