@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from symgd.errors import SymgdError
 from symgd.fitting.grouping import divide
 from symgd.fitting.many import SharedObjective, solve_many
 from symgd.fitting.not_finite import scanned
@@ -108,6 +109,11 @@ def fit_many(
     model: "Model", data: Any, start: Any, by: Any, weights: Any, options: Options
 ) -> Fits:
     """Fit all the problems, wherever their data lies, and say once how many failed."""
+    if model.statement.has_effects:
+        raise SymgdError(
+            "fit_many does not take random effects, as each problem would need a search of its "
+            "own for them. Call fit for each problem."
+        )
     if uses_dask(data):
         from symgd.fitting.many_in_dask import fit_groups, group_order
 

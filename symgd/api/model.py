@@ -59,6 +59,11 @@ class Model:
         str
             One file, whose header gives the formula and the layout of the arguments.
         """
+        if self.statement.has_effects:
+            raise SymgdError(
+                "A likelihood with random effects cannot be exported, as each of its values takes "
+                "a search. Export the row's formula, with the effects as parameters."
+            )
         subject = subject_of(self._formula(), self.kind, self.reduction, self._columns(), only)
         return source(subject, language, name)
 

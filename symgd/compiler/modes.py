@@ -55,8 +55,7 @@ class Modes:
     @cached_property
     def signature(self) -> Signature:
         """The sizes and symbols that the kernels read."""
-        tensors = (*self.outputs, *self.residuals)
-        roots = [*(n for t in tensors for n in (t.node, *t.axes)), self.weight]
+        roots = self._read()
         lengths = [*lengths_in(roots), *(n for param in self.params for n in param.shape)]
         # The length of a sparse row is read from columns of its own.
         arrays, params = arrays_in([*roots, *lengths]), {param.name for param in self.params}
@@ -66,6 +65,10 @@ class Modes:
         numbers = tuple({array: None for each in groups for array in numbers_of(each)})
         sizes |= {count_of(array).attr for array in numbers}
         return Signature(self.params, tuple(sorted(sizes)), data + numbers, groups)
+
+    def _read(self) -> list[Node]:
+        tensors = (*self.outputs, *self.residuals)
+        return [*(n for t in tensors for n in (t.node, *t.axes)), self.weight]
 
     @cached_property
     def iterates(self) -> bool:

@@ -39,13 +39,13 @@ FILES = {"numba": "numba.file:NumbaFile", "numpy": "numpy.file:NumpyFile", "c": 
 @functools.lru_cache(maxsize=64)
 def stabilised(formula: Formula) -> tuple[list[Node], list[str]]:
     """The formula's roots in stable form, and the identities that were used."""
-    return stabilise(formula.roots, {param.name for param in formula.params})
+    return stabilise(formula.roots, formula.unknowns)
 
 
 @functools.lru_cache(maxsize=64)
 def graphs_of(formula: Formula, kind: str = "function") -> Graphs:
     """`kind` is "function", "loss", "likelihood" or "least squares"."""
-    clip = functools.partial(clip_indices, params={param.name for param in formula.params})
+    clip = functools.partial(clip_indices, params=formula.unknowns)
     *roots, penalty = through_links(stabilised(formula)[0], clip)
     outputs = tuple(Tensor(node, t.axes) for node, t in zip(roots, formula.outputs, strict=True))
     if kind == "least squares":

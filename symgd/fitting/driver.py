@@ -24,6 +24,7 @@ from symgd.fitting.runs import (
     Runs,
 )
 from symgd.fitting.smoothing import smoothed
+from symgd.fitting.spreads import move_spreads
 from symgd.fitting.status import statuses
 from symgd.fitting.tightening import Tightening
 from symgd.fitting.verdict import judge
@@ -75,6 +76,11 @@ def first_plan(objective: Objective) -> Plan:
         method, reason = Newton(), "there are few enough parameters to form the exact Hessian"
     if isinstance(method, LM) and not squares:
         raise SymgdError("LM needs residuals. State the loss with LeastSquares, or use 'newton'.")
+    if objective.problem.formula.effects and getattr(method, "batch_size", None):
+        raise SymgdError(
+            f"{type(method).__name__} takes batches of rows, which would cut the groups of the "
+            "random effects. Use another method, or batch_size=None."
+        )
     limit = _DEFAULT_ITERATIONS[type(method)] if options.max_iter is None else options.max_iter
     box = space.lower, space.upper, objective.l1
     radius = np.inf if is_linear(objective.graphs) else 1.0
@@ -136,6 +142,11 @@ class _Driver:
 
     def _settle(self, plan: Plan, runs: Runs) -> None:
         self._advance(plan, runs)
+        for _ in range(_MOST_ESCAPES if self.objective.problem.formula.effects else 0):
+            if not (moved := move_spreads(self.objective, runs)).any():
+                break
+            for part in runs.parts(moved):
+                self._advance(plan, part, resumed=True)
         # A first-order test is met too soon where the parameters' scales differ, so go on.
         while self._judge(plan.task, runs) and plan.task.curvature == state.GRADIENT:
             if not (early := runs.point == SLOPING).any():

@@ -23,7 +23,7 @@ def head_start(objective: Objective, task: Task, runs: Runs) -> None:
     dataset, size = objective.problem.dataset, objective.space.size
     if dataset.rows < _FEWEST_ROWS or objective.is_shared or objective.watcher.is_active:
         return
-    if objective.problem.is_linked:  # a sample of such rows is another model
+    if objective.problem.is_linked or dataset.formula.effects:  # a sample is another model
         return
     # Odd, so that rows which alternate between two kinds are sampled from both.
     every = min(dataset.rows // max(_ROWS_A_PARAMETER * size, _SAMPLE_ROWS), _STRIDES[1]) | 1

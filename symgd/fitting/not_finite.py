@@ -27,6 +27,10 @@ from symgd.runtime.problem import Problem
 
 # What can turn NaN into a number, and so hide a missing value.
 _HIDES_NAN = (*CONDITIONS, "clip", "pow", "user", "hypot", "times_or_zero", "links", "missing")
+_NO_EFFECTS = (
+    "The loss is not finite at the start: the most likely random effects could not be found. The "
+    "log-density must be smooth in them, and have a maximum."
+)
 
 
 def scanned(problem: Problem) -> Problem:
@@ -58,7 +62,7 @@ def find_culprit(problem: Problem, sizes: Sizes, x: np.ndarray) -> str:
         _culprit, problem.graphs, sizes, 1.0 if problem.reduction else None, x
     )
     overflow = "The loss is not finite at the start: its sum overflows."
-    return problem.first_finding(search) or overflow
+    return problem.first_finding(search) or (_NO_EFFECTS if problem.formula.effects else overflow)
 
 
 def _culprit(

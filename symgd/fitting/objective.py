@@ -232,7 +232,7 @@ class Objective:
     @property
     def is_polynomial(self) -> bool:
         """Whether the loss is a polynomial in the parameters, or is made of pieces that are."""
-        return is_polynomial(self.graphs)
+        return not self.problem.formula.effects and is_polynomial(self.graphs)
 
     def is_floor(self, loss: np.ndarray) -> np.ndarray:
         """Whether losses are 0, where the formula cannot be negative."""

@@ -93,7 +93,13 @@ class Space:
             self._fix(*apart(options.fixed, params))
 
     def _narrow(self, entry: Node, pair: tuple[float, float], sizes: Sizes) -> None:
-        """Bound what a density takes bare. An index from the data may pick any entry."""
+        """Bound what a density takes bare."""
+        flat = self.positions(entry, sizes)
+        self.lower[flat] = np.maximum(self.lower[flat], pair[0])
+        self.upper[flat] = np.minimum(self.upper[flat], pair[1])
+
+    def positions(self, entry: Node, sizes: Sizes) -> np.ndarray:
+        """Where a load of a parameter may read. An index from the data may pick any entry."""
         name, run = entry.attr.name, Interpreter(sizes)
         axes = in_order(entry.axes)
         at = tuple(
@@ -102,9 +108,7 @@ class Space:
         )
         held = np.zeros(self.shapes[name], bool)
         held[at] = True
-        flat = self.spans[name].start + np.flatnonzero(held)
-        self.lower[flat] = np.maximum(self.lower[flat], pair[0])
-        self.upper[flat] = np.minimum(self.upper[flat], pair[1])
+        return np.asarray(self.spans[name].start + np.flatnonzero(held))
 
     def _fix(self, whole: dict[Any, Any], entries: dict[str, Any]) -> None:
         fixed = points.named_point(whole, self.params, "fixed")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from symgd.compiler.read.formula import Statement
+from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Labels, by_name
 from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.reading import read_dataset
@@ -29,6 +30,11 @@ def bind_loss(
 ) -> Problem:
     """Bind a loss to data, here or in Dask. With `missing=None` the caller will look for NaN."""
     if uses_dask(data, weights):
+        if statement.has_effects:
+            raise SymgdError(
+                "Random effects need the data in this process, as Dask's chunks may cut a group. "
+                "Compute the data first."
+            )
         from symgd.runtime.cluster.problem import bind_collections
 
         return bind_collections(statement, kind, reduction, data, weights, missing, labels, threads)

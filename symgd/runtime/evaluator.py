@@ -29,7 +29,8 @@ _FINE_CHUNKS, _MOST_CHUNKS = 32, 4096
 _LONGEST_CHUNK_COST = 300_000_000  # short enough for Ctrl-C to be seen soon
 _ROW_ALIGNMENT = 32
 _DISJOINT_MODES = ("each_row", "each_jacobian")  # each row writes places of its own
-_WITH_VALUE = ("value", "gradient", "hessian", "diagonal", "normal", "whitened")  # it comes first
+# The modes whose results begin with the value.
+_WITH_VALUE = ("value", "gradient", "hessian", "diagonal", "normal", "whitened", "inner")
 
 
 class Plan(NamedTuple):

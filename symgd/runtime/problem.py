@@ -92,9 +92,14 @@ class Problem:
     def bind(self, graphs: Graphs, sizes: Sizes, hoist: bool = False) -> Evaluator:
         """Any graphs in the same symbols, on this data. `hoist` suits many evaluations."""
         dataset, stated = self.dataset, graphs
+        scale = scale_for(self.reduction, total_weight(dataset)) if self.reduction else None
+        if self.formula.effects:
+            from symgd.solvers.laplace.marginal import Marginal
+
+            self.scan()
+            return Marginal(graphs, dataset, sizes, scale or 1.0, self.threads)
         if hoist:
             graphs, dataset = hoisted(graphs, dataset, sizes, self.threads)
-        scale = scale_for(self.reduction, total_weight(dataset)) if self.reduction else None
         evaluator = Evaluator(graphs, dataset, sizes, scale, self.threads)
         evaluator.stated = stated
         return evaluator

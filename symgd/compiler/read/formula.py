@@ -15,11 +15,13 @@ from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.read.across_rows import check_groupings, without_symbols
 from symgd.compiler.read.complex_numbers import holds_complex, in_real_parts
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
+from symgd.compiler.read.effects import Effects, with_effects
 from symgd.compiler.read.inline import inlined
 from symgd.compiler.read.parser import check_operations, parse
 from symgd.compiler.read.ranks import array_operands, rank_candidates
 from symgd.compiler.read.relations import Demands, relation_of
 from symgd.compiler.read.scope import ACCURACY, Scope, open_size_names
+from symgd.compiler.read.spreads import note_effects
 from symgd.compiler.read.syntax import Program
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.compiler.read.text import TextReader
@@ -46,6 +48,7 @@ class Formula:
     originals : the user's own SymPy object for each name that has one.
     demands : what densities and tables ask of the data and of the parameters.
     in_parts : whether the outputs are a complex prediction's real parts, then its imaginary ones.
+    effects : the random effects, whose standard normal numbers and levels are among the `data`.
     """
 
     outputs: tuple[Tensor, ...]
@@ -58,6 +61,7 @@ class Formula:
     originals: Mapping[str, Any]
     demands: Demands = field(default_factory=Demands)
     in_parts: bool = False
+    effects: tuple[Effects, ...] = ()
 
     @property
     def is_scalar(self) -> bool:
@@ -68,6 +72,11 @@ class Formula:
     def roots(self) -> list[Node]:
         """The outputs' nodes, then the penalty."""
         return [*(output.node for output in self.outputs), self.penalty]
+
+    @property
+    def unknowns(self) -> set[str]:
+        """The names of the parameters, and of the arrays of random effects."""
+        return {param.name for param in self.params} | self.demands.standard
 
     @property
     def arrays(self) -> dict[str, Array]:
@@ -131,6 +140,8 @@ class Statement:
         self._sources.append(_source(0 if penalty is None else penalty))
         self._lowered: dict[tuple[frozenset[tuple[str, int]], frozenset[str]], Formula] = {}
         self._programs = [source for source in self._sources if isinstance(source, Program)]
+        self.has_effects = any(program.effects for program in self._programs)
+        self._check_effects()
         self._relations = [
             relation_of(source, kind) if isinstance(source, Program) else None
             for source in self._sources[:-1]
@@ -147,6 +158,15 @@ class Statement:
             (declaration.name for declaration in self.declared),
         )
         self.needs_arrays = any(array_operands(p) or p.kind == "transpose" for p in pieces)
+
+    def _check_effects(self) -> None:
+        in_penalty = isinstance(self._sources[-1], Program) and self._sources[-1].effects
+        may_have = self.per_row and self.kind not in ("loss", "least squares")
+        if in_penalty or (self.has_effects and not may_have):
+            raise SymgdError(
+                "A step with ~ is a random effect, which only the formula of a Likelihood may "
+                "have. State the density of the response too, as in y ~ normal(m + u[g], sigma)."
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         restate = functools.partial(
@@ -221,6 +241,8 @@ class Statement:
         names = {declaration.name for declaration in self.declared}
         results = _with_links(scope, results, names) if scope.links else results
         penalty, demands = results.pop(), Demands(names)
+        for effects in scope.effects:
+            note_effects(effects, demands)
         for table in scope.tables:
             demands.tabulate(table)
         for position, (relation, parts) in enumerate(zip(self._relations, results, strict=True)):
@@ -252,6 +274,7 @@ class Statement:
             entries=tuple(scope.entries),
             originals=scope.originals,
             demands=demands,
+            effects=tuple(scope.effects),
         )
 
     def _read_sources(self, scope: Scope, ranks: Mapping[str, int]) -> list[Tensor | list[Tensor]]:
@@ -308,7 +331,7 @@ def _items(formula: Any) -> list[Any] | None:
 
 def _source(item: Any) -> Any:
     if isinstance(item, str):
-        return inlined(with_variables(parse(item)))
+        return with_effects(inlined(with_variables(parse(item))))
     if is_sympy(item) and hasattr(item, "args"):
         return item
     if isinstance(item, numbers.Real):

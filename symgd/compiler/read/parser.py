@@ -7,6 +7,7 @@ of stack on a sum of a few thousand terms.
 import re
 from collections import Counter
 from collections.abc import Generator
+from itertools import count
 from typing import NamedTuple
 
 from symgd import limits
@@ -176,7 +177,7 @@ class _Parser:
     def program(self) -> Program:
         while True:
             self.position = self._after(self.position, ";")
-            if not (self._step() or self._declaration()):
+            if not (self._step() or self._effect() or self._declaration()):
                 break
             self._expect(";", "end")
         if self.next.kind == "end":
@@ -189,7 +190,8 @@ class _Parser:
             self._piece("list", "~", [result, self._run()], start)
             if any(token.kind not in (";", "end") for token in self.tokens[self.position :]):
                 self._expect(";")
-                raise self._error("only the last line may state a model with ~", start)
+                effect = "a step with ~ is a random effect, as in u[g] ~ normal(0, tau)"
+                raise self._error(f"only the last line may state a model with ~; {effect}", start)
         while self._take(";"):
             pass
         self._expect("end")
@@ -207,6 +209,24 @@ class _Parser:
             return False
         typed, uses = self.result.text[step.start : step.end], names_in(self.result.pieces[first:])
         self.result.steps.append(Step(step.text, typed, uses))
+        return True
+
+    def _effect(self) -> bool:
+        """Parse `u[g] ~ density` or `[u[g], v[g]] ~ density`, if that is next and is not last."""
+        sign = self._after(self.position, "name", "[", "]", ",")
+        if (self.tokens[sign - 1].kind, self.tokens[sign].kind) != ("]", "~"):
+            return False
+        end = next(k for k in count(sign) if self.tokens[k].kind in (";", "end"))
+        if self.tokens[self._after(end, ";")].kind == "end":
+            return False
+        start, first = self.next.start, len(self.result.pieces)
+        left, entries = self._run(), self.result.pieces[first:]
+        self._expect("~")
+        step = self._piece("effect", "", [left, self._run()], start)
+        typed, uses = self.result.text[start : step.end], names_in(self.result.pieces[first:])
+        for entry in (entry for entry in entries if entry.kind == "index"):
+            self.result.steps.append(Step(entry.children[0].text, typed, uses))
+            typed = ""  # the first of a list stands for them all
         return True
 
     def _is_definition(self) -> bool:

@@ -37,6 +37,8 @@ class Demands:
     """What a formula asks of the data, the bounds of parameters' entries, and tables' names.
 
     `responses` are the left of each `~`; `residuals` are given unless the outputs are those.
+    `standard` names the arrays of random effects, and `spreads` has the entries of parameters that
+    are their standard deviations, each with those whose sign can make up for its own.
     """
 
     params: Collection[str] = ()
@@ -45,10 +47,12 @@ class Demands:
     tabulated: set[str] = field(default_factory=set)
     responses: list[Tensor] = field(default_factory=list)
     residuals: list[Tensor] = field(default_factory=list)
+    standard: set[str] = field(default_factory=set)
+    spreads: dict[Node, list[Node]] = field(default_factory=dict)
 
     def is_fitted(self, node: Node) -> bool:
-        """Whether a node depends on a parameter."""
-        return not arrays_in([node]).keys().isdisjoint(self.params)
+        """Whether a node depends on a parameter or on a random effect."""
+        return not arrays_in([node]).keys().isdisjoint({*self.params, *self.standard})
 
     def require(self, value: Node, outside: Node, domain: Domain, role: str) -> Node:
         """Note a condition on the data. The node is 0 where it is met, for code that cannot ask."""

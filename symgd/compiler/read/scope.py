@@ -51,6 +51,7 @@ class Scope:
     variables : symbols that stood for the variable of an integral or a root, and may be no data.
     tables : those that are interpolated, whose places must prove to be in order.
     links : how the symbols that stand for other rows get their values.
+    effects : what each step with `~` declares.
     """
 
     def __init__(self, accuracy: float = ACCURACY) -> None:
@@ -70,6 +71,7 @@ class Scope:
         self.tables: dict[Table, None] = {}
         self.links: Links = {}
         self.variables: set[str] = set()
+        self.effects: list[Any] = []
         self._memo: Memo = {}
 
     def substitute(self, node: Node, indices: Mapping[Node, Node]) -> Node:

@@ -1,7 +1,7 @@
 """A parsed text: its pieces, and its steps."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 @dataclass(eq=False)
@@ -19,6 +19,7 @@ class Syntax:
     - "function", a definition, whose children are an "argument" for each name and then its body;
     - "variable", of an integral or a root; "infinity", in their limits; and "through", a step's
       name in their expression, whose children are that name and the variables;
+    - "effect", a step with `~`, and "drawn", a use of its effect; `effects.py` reads both;
     - "bound", a name that stands for its one child: an argument, a clause, or a call's result.
     """
 
@@ -44,12 +45,14 @@ class Program:
     Attributes
     ----------
     declarations : the steps that only declare arrays, each as text such as "y[n]".
+    effects : what each "effect" piece declares.
     """
 
     text: str
     pieces: list[Syntax] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     declarations: list[str] = field(default_factory=list)
+    effects: dict[Syntax, Any] = field(default_factory=dict)
 
     def quote(self, piece: Syntax) -> str:
         """The piece as the user typed it, shortened for a message."""

@@ -17,6 +17,7 @@ from symgd.compiler.read.array_functions import (
     over_indices,
 )
 from symgd.compiler.read.comprehensions import Comprehension, Loop, loop_over
+from symgd.compiler.read.effects import drawn
 from symgd.compiler.read.functions import RELATIONS, apply_function, function_names, raise_to
 from symgd.compiler.read.indexing import Index, Span, indexed
 from symgd.compiler.read.inline import defined_names
@@ -66,6 +67,7 @@ class TextReader:
         self.rows: set[Syntax] = set()  # transposes that change nothing, and their multiples
         self.loops: dict[Syntax, Loop] = {}
         self.across = RowReader(self)
+        self.effects: dict[str, Tensor] = {}
 
     def read(self) -> list[Tensor] | Tensor:
         """The result: a list where the text ends in one."""
@@ -172,6 +174,15 @@ class TextReader:
             raise SymgdError("pi is reserved. Give the step another name.")
         self.steps[piece.text] = self._value(piece.children[0])
         return self.steps[piece.text]
+
+    def _effect(self, piece: Syntax) -> Tensor:
+        mean, spread = map(self._value, piece.children)
+        declared = self.program.effects[piece]
+        self.effects |= drawn(declared, piece.text == "[", mean, spread, self.arrays)
+        return mean
+
+    def _drawn(self, piece: Syntax) -> Tensor:
+        return self.effects[piece.text]
 
     def _prefix(self, piece: Syntax) -> Tensor:
         if piece.children[0] in self.rows:

@@ -66,8 +66,8 @@ def levels_of(name: str, value: Any) -> list[Any]:
     return declared or in_sorted_order(set(present))
 
 
-def encode(name: str, value: Any, levels: Sequence[Any]) -> np.ndarray:
-    """Labels as their positions among the levels; NaN where missing."""
+def encode(name: str, value: Any, levels: Sequence[Any], other: int | None = None) -> np.ndarray:
+    """Labels as their positions among the levels; NaN where missing. `other` stands for the rest."""
     array = _entries(name, value)
     entries = array.ravel().tolist()
     numbers = {level: float(number) for number, level in enumerate(levels)}
@@ -76,6 +76,8 @@ def encode(name: str, value: Any, levels: Sequence[Any]) -> np.ndarray:
     for entry in unseen:
         if (known := next((s for s in _spellings(entry) if s in spelt), None)) is not None:
             numbers[entry] = spelt[known]
+    if other is not None:
+        numbers = dict.fromkeys(unseen, float(other)) | numbers
     if unseen := unseen.difference(numbers):
         raise SymgdError(
             f"{name!r} holds {listing(sorted(map(_shown, unseen), key=str))}, which the fit never "

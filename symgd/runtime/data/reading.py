@@ -16,6 +16,7 @@ from symgd.runtime.data import categories, frames
 from symgd.runtime.data.alignment import check_alignment
 from symgd.runtime.data.complex_values import as_whole, in_parts
 from symgd.runtime.data.dataset import Dataset, Labels, by_name, shown
+from symgd.runtime.data.effect_levels import check_order, read_levels
 from symgd.runtime.data.levels import shared_levels
 from symgd.runtime.data.values import (
     Table,
@@ -43,8 +44,11 @@ def read_dataset(
     """
     given, complex_names = in_parts(statement, by_name(data))
     formula = _formula_for(statement, as_whole(given, complex_names), stacks, complex_names)
+    fitted = labels.levels if labels and statement.kind != "likelihood" else None
+    effects, levels = read_levels(formula.effects, given, fitted)
+    given = {**given, **effects} if effects else given
     _require(formula, given, statement.steps())
-    found = Labels({}, _levels(formula, given, labels))
+    found = Labels({}, _levels(formula, given, labels) | levels)
     known = labels.columns if labels else {}
     keys = {name: categories.as_key(name, given[name]) for name in key_symbols(formula)}
     values = {n: _value(n, keys.get(n, given[n]), found, known.get(n)) for n in formula.data}
@@ -62,6 +66,8 @@ def read_dataset(
     originals = {**given, WEIGHT: given[weights] if isinstance(weights, str) else weights}
     by_row, whole = ({shown(n): originals[n] for n in part} for part in (columns, constants))
     check_alignment(by_row, whole, found.columns)
+    if effects:
+        check_order(formula.effects, given, by_row)
     return Dataset(formula, constants, columns, rows, given, found, stacked, statement.backend)
 
 
@@ -75,7 +81,7 @@ def _refuse_whole_columns(
         return
     only_numbers = names and not widths and index_symbols(formula).isdisjoint(names)
     for name, value in constants.items():
-        if name in formula.demands.tabulated:
+        if name in formula.demands.tabulated | formula.demands.standard:
             continue
         if value.shape == (rows,) and not formula.is_scalar:
             raise SymgdError(

@@ -1,0 +1,120 @@
+"""A likelihood with its random effects integrated out, as an objective like any other."""
+
+import threading
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from symgd.compiler.graphs import Graphs
+from symgd.compiler.laplace import EFFECTS, ENTRIES, LaplaceGraphs, slots_of, standard_arrays
+from symgd.errors import SymgdError
+from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.sizes import Sizes
+from symgd.runtime.evaluator import Evaluator
+from symgd.runtime.hoist import hoisted
+from symgd.solvers.laplace.checks import check_effects
+from symgd.solvers.laplace.newton import InnerNewton
+from symgd.solvers.laplace.pattern import Pattern
+from symgd.solvers.laplace.site import Laplace
+
+
+class Marginal(Evaluator):
+    """Where the most likely effects cannot be found, the loss is infinite, and solvers step back.
+
+    It is not local, so solvers ask it for every result and never call a kernel themselves.
+    """
+
+    is_local = False
+
+    def __init__(
+        self, graphs: Graphs, dataset: Dataset, sizes: Sizes, scale: float, threads: int | None
+    ) -> None:
+        slots = slots_of(dataset.formula)
+        arrays = standard_arrays(slots)
+        # Held-out rows have levels of their own.
+        sizes = sizes | {z.shape[0].attr: len(dataset.constants[z.name]) for z in arrays}
+        super().__init__(graphs, dataset, sizes, scale, threads)
+        check_effects(dataset, sizes)
+        self.pattern = pattern = Pattern(slots, dataset)
+        joint = replace(graphs, params=(*graphs.params, *arrays))
+        joint, dataset = hoisted(joint, dataset, sizes, threads)
+        dataset = replace(dataset, columns=dataset.columns | pattern.pairs)
+        sizes = sizes | {EFFECTS: pattern.size, ENTRIES: len(pattern.rows)}
+        self.kernels = Evaluator(LaplaceGraphs.of(joint, slots), dataset, sizes, 1.0, threads)
+        self.lock, self._seen = threading.RLock(), dict[str, Laplace]()
+
+    def at(self, x: np.ndarray) -> Laplace | None:
+        """The approximation at a point, if there is one. Hold the `lock` while it is in use."""
+        found = InnerNewton(self.kernels, self.pattern, x).solve(self._guess(x))
+        if found is None:
+            return None
+        site = self._seen["last"] = Laplace(self.kernels, self.pattern, x, *found)
+        best = self._seen.get("best", site)
+        if np.array_equal(best.x, x):
+            site.tangents = best.tangents
+        self._seen["best"] = best if best.loss < site.loss else site
+        return site
+
+    def _guess(self, x: np.ndarray) -> np.ndarray | None:
+        """The effects at the nearer of the best point and the last, moved along their tangents."""
+
+        def distance(site: Laplace) -> float:
+            return float(np.nansum(abs(x - site.x) / (abs(x) + abs(site.x))))
+
+        if not self._seen:
+            return None
+        site = min(self._seen["best"], self._seen["last"], key=distance)
+        return site.z if site.tangents is None else site.z + (x - site.x) @ site.tangents
+
+    def run(self, mode: str, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
+        """A mode's result, laid out as a kernel's is."""
+        with self.lock, np.errstate(all="ignore"):
+            site = self.at(x) or _Nowhere(len(x))
+            out = np.concatenate([np.ravel(part) for part in _parts(mode, site, v)])
+        return self._completed(out, mode, x, v)
+
+    def adapt(self, mode: str, x: np.ndarray) -> bool:
+        """Nothing is left to take up: the kernels within have guarded themselves."""
+        return False
+
+    def sparse(self, matrix: str, x: np.ndarray, shape: tuple[int, int]) -> Any:
+        """The "jacobian" or the "hessian", which is dense, as a SciPy sparse array."""
+        return scipy.sparse.csr_array(self.run(matrix, x)[-shape[0] * shape[1] :].reshape(shape))
+
+
+class _Nowhere:
+    """A point at which the effects could not be found."""
+
+    loss = np.inf
+
+    def __init__(self, size: int) -> None:
+        self.gradient = np.full(size, np.nan)
+
+    def hvp(self, v: np.ndarray) -> np.ndarray:
+        return self.gradient
+
+    def hessian(self) -> np.ndarray:
+        return np.outer(self.gradient, self.gradient)
+
+
+def _parts(mode: str, site: Laplace | _Nowhere, v: Any) -> list[Any]:
+    match mode:
+        case "value":
+            return [site.loss]
+        case "gradient" | "value_and_jacobian":
+            return [site.loss, site.gradient]
+        case "hessian":
+            return [site.loss, site.gradient, site.hessian()]
+        case "diagonal":
+            return [site.loss, site.gradient, site.hessian().diagonal()]
+        case "hvp":
+            return [site.hvp(v)]
+        case "jacobian":
+            return [site.gradient]
+        case "jvp":
+            return [site.gradient @ v]
+        case "vjp":
+            return [site.gradient * v]
+    raise SymgdError("That takes each row alone, but random effects tie the rows together.")
