@@ -11,6 +11,7 @@ import numpy as np
 
 from symgd.cli.cells import Notation, numbers_in, refuse_totals
 from symgd.cli.table import Table, as_text
+from symgd.compiler.graph.node import Array
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.parser import NAME, unquoted
@@ -39,7 +40,8 @@ class Rows:
 def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Rows:
     """Read the columns that the formula and the options name, and no others."""
     pandas = import_extra("pandas", "tables")
-    positions = _positions(formula, table, options.columns, _of_formula(formula, options))
+    symbols = _symbols(formula)
+    positions = _positions(symbols, table, options.columns, _of_formula(formula, options))
     sigma = _one_sigma(options.sigma, table)
     weight, by, cluster, noise = (
         [table.position(name)] if name else []
@@ -50,6 +52,7 @@ def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Row
         for n in index_symbols(formula) & positions.keys()
         if _is_label(formula, n, table, positions[n][0])
     ]
+    labelled += _groupings(formula).keys() & positions.keys() - formula.data.keys()
     numeric = [k for n, ks in positions.items() if n not in labelled for k in ks] + weight + noise
     notation = Notation(options.decimal, options.thousands, options.missing)
     numbers = {k: numbers_in(table, k, notation) for k in numeric}
@@ -63,7 +66,7 @@ def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Row
     for name, ks in positions.items():
         if name in labelled:
             data[name] = _categories(labels[ks[0]][kept])
-        elif formula.data[name].shape:
+        elif symbols[name].shape:
             data[name] = pandas.DataFrame({table.headers[k]: numbers[k][kept] for k in ks})
         else:
             data[name] = numbers[ks[0]][kept]
@@ -94,20 +97,35 @@ def _of_formula(formula: Formula, options: argparse.Namespace) -> dict[str, Any]
     return {n: value for n, value in options.set.items() if n in formula.data or n not in words}
 
 
+def _groupings(formula: Formula) -> dict[str, Array]:
+    """The columns whose levels have random effects."""
+    return {n: Array(n) for each in formula.effects for names in each.groupings for n in names}
+
+
+def _symbols(formula: Formula) -> dict[str, Array]:
+    """What the table or the options must give."""
+    levels = (name for effects in formula.effects for name in effects.level_names)
+    derived = formula.demands.standard.union(levels)
+    return _groupings(formula) | {n: a for n, a in formula.data.items() if n not in derived}
+
+
 def _positions(
-    formula: Formula, table: Table, chosen: Mapping[str, str], constants: Mapping[str, Any]
+    symbols: Mapping[str, Array],
+    table: Table,
+    chosen: Mapping[str, str],
+    constants: Mapping[str, Any],
 ) -> dict[str, list[int]]:
     for flag, names in (("--columns", chosen), ("--set", constants)):
-        for name in sorted(names.keys() - formula.data.keys()):
+        for name in sorted(names.keys() - symbols.keys()):
             raise SymgdError(
                 f"{flag} names {name!r}, which is not among the formula's data: "
-                f"{listing(formula.data)}.{suggestion(name, formula.data)}"
+                f"{listing(symbols)}.{suggestion(name, symbols)}"
             )
     for name in sorted(chosen.keys() & constants.keys()):
         raise SymgdError(f"Both --columns and --set give {name!r}. Keep one.")
     found: dict[str, list[int]] = {}
-    for name in (name for name in formula.data if name not in constants):
-        is_vector = bool(formula.data[name].shape)
+    for name in (name for name in symbols if name not in constants):
+        is_vector = bool(symbols[name].shape)
         if name in chosen:
             parts = chosen[name].split(",") if is_vector else [chosen[name]]
             several = f"To take several columns, {name!r} must be a vector, as in dot(w, {name})."

@@ -69,8 +69,9 @@ class Single(Result):
     def document(self) -> dict[str, Any]:
         """What --json prints."""
         more = {"message": self.fit.message, "names": self.fit.names}
-        multipliers = {"multipliers": found} if (found := self.fit.multipliers) else {}
-        return {**super().document(), **more, **multipliers}
+        parts = ("multipliers", "effects", "effects_stderr", "effects_levels")
+        present = {part: found for part in parts if (found := getattr(self.fit, part))}
+        return {**super().document(), **more, **present}
 
     def text(self, by: str) -> str:
         """What is printed otherwise."""

@@ -13,6 +13,9 @@ from symgd.fitting.options import DEFAULT_TOL, Options
 from symgd.fitting.runs import Runs
 from symgd.fitting.watcher import Watcher
 from symgd.progress import Progress
+from symgd.runtime.data.effect_groups import repeated
+from symgd.runtime.data.effect_levels import with_own_levels
+from symgd.runtime.data.groups import refuse_dependence
 from symgd.solvers.batch import Problems
 
 
@@ -50,6 +53,21 @@ def reweighted(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Runs
     runs = _solved(each, numbers, np.tile(x, (len(numbers), 1)))
     if each.has_switches:  # no Hessian has judged an end on a kink
         runs.named |= ~each.reached(numbers) & ~each.space.fixed & (each.l1 == 0)
+    return runs
+
+
+def regrouped(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Runs:
+    """As `reweighted`, for random effects: there two copies of a group are not one of weight 2."""
+    problem, options = objective.problem, _plain(objective.options)
+    own = problem.dataset.columns.get(WEIGHT, 1)
+    times = np.rint(weights / np.where(own == 0, 1, own)).astype(int)
+    copies = "With random effects, the bootstrap copies groups, which must not see each other"
+    refuse_dependence(problem.formula.roots, copies, "Use method='profile'.")
+    runs = Runs.begin(np.zeros(len(times), int), np.tile(x, (len(times), 1)))
+    for number, counts in enumerate(times):
+        sample = replace(problem, dataset=repeated(problem.dataset, counts))
+        each = Objective(sample, with_own_levels(objective.sizes, sample.dataset), options)
+        runs[[number]] = _solved(each, np.zeros(1, int), x[np.newaxis].copy())
     return runs
 
 

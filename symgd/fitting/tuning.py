@@ -14,6 +14,7 @@ from symgd.fitting.options import Options
 from symgd.runtime.binding import bind_loss
 from symgd.runtime.data import points
 from symgd.runtime.data.dataset import by_name
+from symgd.runtime.data.effect_groups import refuse_shared_levels
 from symgd.runtime.data.sizes import Sizes, shapes_at
 from symgd.runtime.problem import Problem
 
@@ -38,6 +39,7 @@ def _hold_out(problem: Problem, options: Options, sizes: Sizes) -> tuple[Problem
         labels=dataset.labels,
         threads=problem.threads,
     )
+    refuse_shared_levels(dataset, held_out.dataset)
     held_out.sizes(shapes_at(problem.formula.params, sizes))
     return problem, held_out
 

@@ -1,5 +1,7 @@
 """The middle of the sandwich for rows that are independent only between clusters."""
 
+from typing import Any, cast
+
 import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
@@ -62,6 +64,9 @@ def _summed_scores(
     objective: Objective, x: np.ndarray, root: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, int]:
     problem = objective.problem
+    if problem.formula.effects:
+        scores = cast(Any, objective.evaluator).scores(x, root, labels)
+        return scores.T @ scores, count_clusters(problem.dataset) or len(scores)
     clusters = grouped(problem.dataset, labels, "refuse")
     each = SharedObjective(problem, objective.sizes, Options(threads=problem.threads), clusters)
     numbers, total = np.flatnonzero(each.usable), np.zeros_like(root)

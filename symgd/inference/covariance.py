@@ -209,7 +209,7 @@ def _covariances(
         curvature.inverse_root() * np.sqrt(scales)[:, None, None],
         np.full(len(runs), -1),
     )
-    if kind == "sandwich" and objective.problem.is_linked:
+    if kind == "sandwich" and (objective.problem.is_linked or objective.problem.formula.effects):
         root = root @ _root(unit_scores(objective, runs.x[0], root[0])[np.newaxis])
     elif kind == "sandwich":
         root = root @ _root(_scores(objective, runs, root, curvature.is_ill_conditioned))

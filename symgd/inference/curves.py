@@ -16,10 +16,12 @@ from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError
 from symgd.inference.delta import Uncertainty
+from symgd.inference.effects import NO_EFFECTS, Posterior
 from symgd.inference.estimate import estimates_on
 from symgd.inference.predict import values_by_row
 from symgd.inference.sides import Sides, sides_of
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.effect_levels import every_level
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.problem import Problem
 
@@ -80,7 +82,11 @@ def has_curves(problem: Problem | None) -> bool:
 
 
 def curves_of(
-    problem: Problem, sizes: Sizes, x: np.ndarray, uncertainty: Uncertainty | None
+    problem: Problem,
+    sizes: Sizes,
+    x: np.ndarray,
+    uncertainty: Uncertainty | None,
+    effects: Posterior = NO_EFFECTS,
 ) -> Curves:
     """The curves at a point; with bands, if its uncertainty is known."""
     if not problem.is_local:
@@ -90,7 +96,8 @@ def curves_of(
             "A curve needs one response in each row, and a model of it. State them as in "
             "'y ~ a*exp(-k*t)', or name them to symgd.plot.curve."
         )
-    drawing = _Drawing(problem.dataset, sides, sizes, x, uncertainty)
+    dataset = problem.with_constants(effects.standard).dataset
+    drawing = _Drawing(dataset, sides, sizes, x, uncertainty, effects)
     variable, groups = drawing.variable_and_groups()
     series = [drawing.series(variable, *group) for group in drawing.labelled(groups)]
     count = len(drawing.keys(groups)[0])
@@ -110,9 +117,10 @@ class _Drawing:
         sizes: Sizes,
         x: np.ndarray,
         uncertainty: Uncertainty | None,
+        effects: Posterior,
     ) -> None:
         self.dataset, self.sides, self.sizes = dataset, sides, sizes
-        self.x, self.uncertainty = x, uncertainty
+        self.x, self.uncertainty, self.effects = x, uncertainty, effects
         self.rows = np.flatnonzero(dataset.columns.get(WEIGHT, np.ones(dataset.rows)))
         self.ys, self.fitted = (self._values(node, dataset) for node in sides[:2])
         self.errors = None if sides.noise is None else abs(self._values(sides.noise, dataset))
@@ -151,7 +159,7 @@ class _Drawing:
 
     def labelled(self, names: list[str]) -> Iterator[tuple[str, np.ndarray]]:
         """Each group's label and rows."""
-        (keys, owners), levels = self.keys(names), self.dataset.labels.levels
+        (keys, owners), levels = self.keys(names), every_level(self.dataset)
         told = [k for k in range(len(names)) if np.ptp(keys[:, k])]
         for number, key in enumerate(keys[:MOST_CURVES]):
             words = (_label(names[k], key[k], levels.get(names[k])) for k in told)
@@ -174,7 +182,9 @@ class _Drawing:
         if self.uncertainty is None:
             return None
         own = replace(dataset, formula=_with_output(dataset.formula, self.sides.model))
-        found = estimates_on(own, self.sizes, self.x[np.newaxis], self.uncertainty, LEVEL)
+        found = estimates_on(
+            own, self.sizes, self.x[np.newaxis], self.uncertainty, LEVEL, self.effects
+        )
         return found.lower[0], found.upper[0]
 
 

@@ -13,6 +13,7 @@ from symgd.compiler.structure import sees_rows
 from symgd.errors import SymgdError, listing
 from symgd.inference.delta import Uncertainty, quantile
 from symgd.inference.digits import to_precision
+from symgd.inference.effects import Posterior
 from symgd.inference.predict import Fitted, shaped
 from symgd.runtime.data.dataset import Dataset, by_name
 from symgd.runtime.data.points import Shapes, spans
@@ -46,15 +47,20 @@ def estimates(
     """The estimate at each of a stack of points."""
     formula = by_position(formula, fitted.shapes, fitted.names, by_name(data))
     dataset, sizes = fitted.bind(formula, data)
-    return estimates_on(dataset, sizes, x, uncertainty, level)
+    return estimates_on(dataset, sizes, x, uncertainty, level, fitted.effects)
 
 
 def estimates_on(
-    dataset: Dataset, sizes: Sizes, x: np.ndarray, uncertainty: Uncertainty, level: float
+    dataset: Dataset,
+    sizes: Sizes,
+    x: np.ndarray,
+    uncertainty: Uncertainty,
+    level: float,
+    effects: Posterior,
 ) -> Estimate:
     """The estimate of a formula that is bound already."""
     reach = quantile(level, uncertainty.freedom)[:, None, None]
-    blocks = [_of_rows(each, x, uncertainty) for each in _evaluators(dataset, sizes)]
+    blocks = [_of_rows(each, x, uncertainty, effects) for each in _evaluators(dataset, sizes)]
     values, errors = (np.concatenate(parts, axis=1) for parts in zip(*blocks, strict=True))
     tables = values, errors, values - reach * errors, values + reach * errors
     return Estimate(*(shaped(table, dataset, sizes) for table in tables))
@@ -73,16 +79,18 @@ def _evaluators(dataset: Dataset, sizes: Sizes) -> Iterator[Evaluator]:
 
 
 def _of_rows(
-    evaluator: Evaluator, x: np.ndarray, uncertainty: Uncertainty
+    evaluator: Evaluator, x: np.ndarray, uncertainty: Uncertainty, effects: Posterior
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values and errors, by point, row and output."""
     count, size = evaluator.rows * evaluator.outputs, evaluator.size
     values, errors = np.empty((2, len(x), count))
+    moves, variances = effects.carried(evaluator, x[0])
     step = max(1, _ENTRIES_AT_ONCE // max(count * size, 1))
     for part in (slice(first, first + step) for first in range(0, len(x), step)):
         out = np.array([evaluator.run("each_jacobian", point) for point in x[part]])
         values[part] = out[:, :count]
-        errors[part] = uncertainty[part].errors(out[:, count:].reshape(len(out), count, size))
+        errors[part] = uncertainty[part].errors(out[:, count:].reshape(-1, count, size) + moves)
+    errors = np.hypot(errors, np.sqrt(np.maximum(variances, 0)))
     errors[np.isnan(values)] = np.nan
     shape = len(x), evaluator.rows, evaluator.outputs
     return values.reshape(shape), errors.reshape(shape)

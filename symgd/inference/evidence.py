@@ -13,6 +13,7 @@ from symgd.fitting.runs import CRITICAL_POINTS, UNJUDGED, Runs
 from symgd.fitting.verdict import judge
 from symgd.inference.clusters import count_clusters
 from symgd.inference.covariance import MOST_COVARIED, Covariance, covariance_of
+from symgd.inference.effects import Extras, Posterior, effects_of
 from symgd.inference.fit import Evidence
 from symgd.inference.response import residuals
 from symgd.inference.sample import Sample, sample_of
@@ -27,7 +28,10 @@ _MOST_CONSTANTS = 10_000  # entries of a constant that a fit keeps, for `predict
 def context_of(problem: Problem) -> dict[str, Any]:
     """What `Fitted` needs besides the parameters, in plain values."""
     statement, dataset = problem.statement, problem.dataset
-    kept = {n: v for n, v in dataset.constants.items() if v.size <= _MOST_CONSTANTS and n != SIGMA}
+    own = {SIGMA, *problem.formula.demands.standard}
+    kept = {
+        n: v for n, v in dataset.constants.items() if v.size <= _MOST_CONSTANTS and n not in own
+    }
     return {
         "steps": {name: [text, names] for name, (text, names) in statement.steps().items()},
         "constants": {name: value.tolist() for name, value in kept.items()},
@@ -47,6 +51,12 @@ class Computed(Evidence):
         self.accuracy = self.problem.statement.accuracy
         self.is_clustered = CLUSTER in self.problem.dataset.columns
         self.has_sigma = SIGMA in self.problem.formula.data
+        self._extras = effects_of(objective, run.x[0]) if self.problem.formula.effects else {}
+
+    @property
+    def extras(self) -> Extras:
+        """The random effects, which are found at once, as `predict` must not need the data."""
+        return self._extras
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -108,7 +118,8 @@ class Computed(Evidence):
     def residuals(self) -> np.ndarray:
         """Each row's, at the estimate."""
         self._require_same_data()
-        return residuals(self.objective.problem, self.objective.sizes, self.run.x[0])
+        problem = self.objective.problem.with_constants(Posterior.of(self.extras).standard)
+        return residuals(problem, self.objective.sizes, self.run.x[0])
 
     def with_data(self, purpose: str) -> "Computed":
         """This evidence, if its data is still what was fitted."""

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,15 +15,15 @@ from symgd.errors import SymgdError, import_extra
 from symgd.inference import delta
 from symgd.inference.covariance import DEFAULT_KIND, Covariance, read_kind
 from symgd.inference.digits import to_precision
+from symgd.inference.effects import Extras, Posterior, of_present_levels
 from symgd.inference.estimate import Estimate, estimates
 from symgd.inference.predict import Fitted, values_by_row
+from symgd.runtime.data.effect_levels import labels_of_levels
 from symgd.runtime.data.points import split
 
 if TYPE_CHECKING:
     from symgd.inference.evidence import Computed
     from symgd.runtime.problem import Problem
-
-Extras = dict[str, dict[str, Any]]
 
 
 @pickles.result
@@ -190,6 +191,25 @@ class Fit(pickles.Pickled):
         """Those that apply of rows, dof, chi2, reduced_chi2, r2, log_likelihood, aic and bic."""
         return dict(self.evidence.statistics)
 
+    @property
+    def effects(self) -> dict[str, np.ndarray]:
+        """The most likely random effects by name, each with an entry for each of its levels."""
+        return of_present_levels(self.evidence.extras, "effects")
+
+    @property
+    def effects_stderr(self) -> dict[str, np.ndarray]:
+        """Their standard deviations given the data, with the parameters taken as known."""
+        return of_present_levels(self.evidence.extras, "effects_stderr")
+
+    @property
+    def effects_levels(self) -> dict[str, list[Any]]:
+        """The label of each of those entries; a tuple, for an effect with several indices."""
+        levels = self.evidence.labels.levels
+        return {
+            name: list(compress(labels_of_levels(name, levels), ~np.isnan(values)))
+            for name, values in self.evidence.extras.get("effects", {}).items()
+        }
+
     def covariance(self, kind: str | None = None) -> np.ndarray:
         """Return the covariance of `x`.
 
@@ -336,7 +356,10 @@ class Fit(pickles.Pickled):
             evidence.labels.columns,
             evidence.labels.levels,
         )
-        return Fitted(self.shapes, evidence.names, *context, evidence.backend, evidence.accuracy)
+        settings = evidence.backend, evidence.accuracy
+        return Fitted(
+            self.shapes, evidence.names, *context, *settings, Posterior.of(evidence.extras)
+        )
 
     def estimate(
         self, formula: Any, data: Any = None, level: float = 0.95, kind: str | None = None

@@ -13,6 +13,7 @@ from symgd.compiler.read.parser import parse
 from symgd.compiler.read.scope import ACCURACY
 from symgd.compiler.read.syntax import names_in
 from symgd.errors import SymgdError
+from symgd.inference.effects import NO_EFFECTS, Posterior
 from symgd.runtime.binding import uses_dask
 from symgd.runtime.data.dataset import Dataset, Labels, by_name
 from symgd.runtime.data.index_check import check_indices
@@ -34,6 +35,7 @@ class Fitted(NamedTuple):
     levels: dict[str, list[Any]]
     backend: str
     accuracy: float = ACCURACY
+    effects: Posterior = NO_EFFECTS
 
     def bind(self, formula: Any, data: Any, kind: str = "function") -> tuple[Dataset, Sizes]:
         """A formula on other data, whose columns and levels are matched to the fit's."""
@@ -47,7 +49,8 @@ class Fitted(NamedTuple):
         statement = Statement(
             formula, params, per_row=True, backend=self.backend, accuracy=self.accuracy, kind=kind
         )
-        given, labels = {**self.constants, **by_name(data)}, Labels(self.columns, self.levels)
+        given = {**self.constants, **by_name(data), **self.effects.standard}
+        labels = Labels(self.columns, self.levels)
         dataset = without_missing(read_dataset(statement, given, labels=labels), "refuse")
         sizes = find_sizes(dataset, self.shapes)
         check_indices(dataset, sizes)

@@ -16,7 +16,8 @@ import numpy as np
 from symgd import limits
 from symgd.errors import SymgdError
 from symgd.inference.covariance import DEFAULT_KIND, KINDS, Covariance
-from symgd.inference.fit import Evidence, Extras, Fit, History, Optimum
+from symgd.inference.effects import Extras, check_saved, to_save
+from symgd.inference.fit import Evidence, Fit, History, Optimum
 from symgd.inference.sample import Sample
 from symgd.inference.statistics import NAMES, as_stated
 from symgd.runtime.data.dataset import Labels
@@ -71,7 +72,7 @@ def to_document(fit: Fit) -> dict[str, Any]:
             for covariance in evidence.covariances.values()
         ],
         "no_covariance": refusal,
-        "extras": evidence.extras,
+        "extras": to_save(evidence.extras),
         **_statistics(evidence, is_affordable or bool(evidence.covariances)),
     }
     if evidence.constraints:
@@ -315,6 +316,7 @@ class Stored(Evidence):
         self.multipliers = [each["multipliers"] for each in fields["constraints"]]
         self._no_statistics = fields["no_statistics"]
         self._extras = fields["extras"] or {}
+        check_saved(self._extras)
         self.is_clustered = self.description["clusters"] is not None
 
     @property

@@ -36,6 +36,8 @@ def _heading(fit: Fit) -> list[str]:
     lines = [f"{'Model' if '~' in about['formula'] else _TITLES[about['kind']]}: {formula}"]
     lines += [f"Penalty: {about['penalty']}"] * bool(about["penalty"])
     lines += _constraints(fit)
+    levels = ", ".join(f"{name} ({len(each):,} levels)" for name, each in fit.effects.items())
+    lines += [f"Random effects, by Laplace's approximation: {levels}"] * bool(levels)
     over = f" ({about['reduction']} over {about['rows']:,} rows)" if about["reduction"] else ""
     lines += [
         f"Objective: {fit.loss:.10g}{over}",

@@ -9,6 +9,7 @@ import numpy as np
 from symgd.compiler.read.noise import SIGMA
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.inference.curves import LEVEL, Curves, Series, curves_of, grid_over, has_curves
+from symgd.inference.effects import Posterior
 from symgd.inference.fit import Fit
 from symgd.plot import parameters, rows
 from symgd.plot.axes import one, pair
@@ -43,7 +44,8 @@ def curves_for(fit: Fit, with_bands: bool = True) -> Curves:
     objective, uncertainty = fit.evidence.with_data("a picture of the rows").objective, None
     with suppress(SymgdError):  # a fit that has no errors is drawn without a band
         uncertainty = fit.evidence.covariance(None).uncertainty() if with_bands else None
-    return curves_of(objective.problem, objective.sizes, fit.x, uncertainty)
+    effects = Posterior.of(fit.evidence.extras)
+    return curves_of(objective.problem, objective.sizes, fit.x, uncertainty, effects)
 
 
 def _residuals(fit: Fit, ax: Any) -> Any:

@@ -13,6 +13,7 @@ from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.structure import sees_rows
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.effect_groups import joined_by_effects
 from symgd.runtime.data.groups import Dependence, dependence_of
 from symgd.runtime.data.index_check import IndexWatch, check_indices
 from symgd.runtime.data.missing import without_missing
@@ -87,7 +88,11 @@ class Problem:
     @cached_property
     def dependence(self) -> Dependence | None:
         """How the rows depend on each other; None if each stands alone."""
-        return dependence_of(self.graphs.roots, self.dataset, {}) if self.is_linked else None
+        linked = dependence_of(self.graphs.roots, self.dataset, {}) if self.is_linked else None
+        if not self.formula.effects:
+            return linked
+        self.scan()
+        return joined_by_effects(self.dataset, linked)
 
     def bind(self, graphs: Graphs, sizes: Sizes, hoist: bool = False) -> Evaluator:
         """Any graphs in the same symbols, on this data. `hoist` suits many evaluations."""

@@ -61,4 +61,4 @@ def _note_covariance(effects: Effects, demands: Demands) -> None:
         for entry, other in zip(row[:i], variances, strict=False):
             left = factors(entry**2 / (variances[i] * other))
             if list(left.values()) == [2]:
-                demands.bound(*left, _CORRELATION)
+                demands.bound(next(iter(left)), _CORRELATION)

@@ -67,7 +67,7 @@ def levels_of(name: str, value: Any) -> list[Any]:
 
 
 def encode(name: str, value: Any, levels: Sequence[Any], other: int | None = None) -> np.ndarray:
-    """Labels as their positions among the levels; NaN where missing. `other` stands for the rest."""
+    """Labels as their positions among the levels; NaN where missing. `other` is for new ones."""
     array = _entries(name, value)
     entries = array.ravel().tolist()
     numbers = {level: float(number) for number, level in enumerate(levels)}

@@ -9,20 +9,33 @@ from symgd.compiler.read.effects import Columns, Effects, standard_name
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.runtime.data import categories, frames
 from symgd.runtime.data.alignment import refuse_reordered, row_indices
+from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.levels import in_sorted_order
+from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.data.values import as_array
 
 Levels = dict[str, list[Any]]
 
 
-def label_keys(effect: str, width: int) -> list[str]:
+def _label_keys(effect: str, width: int) -> list[str]:
     """Where `Labels.levels` has the label of each level, for each of an effect's indices."""
     return [f"index {k} of {effect}" for k in range(width)]
 
 
-def labels_of_levels(effect: str, levels: Levels) -> list[list[Any]]:
-    """Those lists."""
-    return [levels[key] for key in label_keys(effect, len(levels)) if key in levels]
+def _by_index(effect: str, levels: Levels) -> list[list[Any]]:
+    return [levels[key] for key in _label_keys(effect, len(levels)) if key in levels]
+
+
+def labels_of_levels(effect: str, levels: Levels) -> list[Any]:
+    """The label of each level of an effect; a tuple, if it has several indices."""
+    labels = _by_index(effect, levels)
+    return labels[0] if len(labels) == 1 else list(zip(*labels, strict=False))
+
+
+def every_level(dataset: Dataset) -> Levels:
+    """The labels that each column of positions stands for, those of random effects among them."""
+    levels, every = dataset.labels.levels, dataset.formula.effects
+    return levels | {n: labels_of_levels(e.names[0], levels) for e in every for n in e.level_names}
 
 
 def read_levels(
@@ -42,9 +55,9 @@ def read_levels(
             numbers, found = _own_levels(effects, given)
             standard = [np.zeros(len(found[0]))] * len(effects.names)
             for name in effects.names:
-                labels.update(zip(label_keys(name, len(found)), found, strict=True))
+                labels.update(zip(_label_keys(name, len(found)), found, strict=True))
         else:
-            known = labels_of_levels(effects.names[0], fitted)
+            known = _by_index(effects.names[0], fitted)
             if len(known) != len(effects.groupings[0]):
                 raise SymgdError(f"The fit has no random effect {effects.title}.")
             numbers = [_among(known, columns, given) for columns in effects.groupings]
@@ -52,6 +65,12 @@ def read_levels(
         values.update(zip(effects.level_names, numbers, strict=True))
         values.update(zip(map(standard_name, effects.names), standard, strict=True))
     return values, labels
+
+
+def with_own_levels(sizes: Sizes, dataset: Dataset) -> Sizes:
+    """The sizes for other rows, which have other numbers of levels."""
+    every = dataset.formula.effects
+    return sizes | {e.count: len(dataset.constants[standard_name(e.names[0])]) for e in every}
 
 
 def check_order(every: Sequence[Effects], given: Mapping[str, Any], by_row: Any) -> None:

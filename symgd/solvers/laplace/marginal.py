@@ -11,10 +11,11 @@ from symgd.compiler.graphs import Graphs
 from symgd.compiler.laplace import EFFECTS, ENTRIES, LaplaceGraphs, slots_of, standard_arrays
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.effect_levels import with_own_levels
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.evaluator import Evaluator
 from symgd.runtime.hoist import hoisted
-from symgd.solvers.laplace.checks import check_effects
+from symgd.solvers.laplace.checks import check_effects, refuse_unshared
 from symgd.solvers.laplace.newton import InnerNewton
 from symgd.solvers.laplace.pattern import Pattern
 from symgd.solvers.laplace.site import Laplace
@@ -32,11 +33,10 @@ class Marginal(Evaluator):
         self, graphs: Graphs, dataset: Dataset, sizes: Sizes, scale: float, threads: int | None
     ) -> None:
         slots = slots_of(dataset.formula)
-        arrays = standard_arrays(slots)
-        # Held-out rows have levels of their own.
-        sizes = sizes | {z.shape[0].attr: len(dataset.constants[z.name]) for z in arrays}
+        arrays, sizes = standard_arrays(slots), with_own_levels(sizes, dataset)
         super().__init__(graphs, dataset, sizes, scale, threads)
         check_effects(dataset, sizes)
+        refuse_unshared(graphs, slots, dataset, sizes)
         self.pattern = pattern = Pattern(slots, dataset)
         joint = replace(graphs, params=(*graphs.params, *arrays))
         joint, dataset = hoisted(joint, dataset, sizes, threads)
@@ -74,6 +74,15 @@ class Marginal(Evaluator):
             site = self.at(x) or _Nowhere(len(x))
             out = np.concatenate([np.ravel(part) for part in _parts(mode, site, v)])
         return self._completed(out, mode, x, v)
+
+    def scores(self, x: np.ndarray, directions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The slopes along each column of a matrix, for each label that whole groups share."""
+        effects, rows = np.unique(self.pattern.positions[0], return_index=True)
+        units = np.unique(labels[rows], return_inverse=True)[1]
+        with self.lock, np.errstate(all="ignore"):
+            site = self.at(x)
+            shares = (site.shares(v)[effects] if site else np.nan * effects for v in directions.T)
+            return np.column_stack([np.bincount(units, share) for share in shares])
 
     def adapt(self, mode: str, x: np.ndarray) -> bool:
         """Nothing is left to take up: the kernels within have guarded themselves."""

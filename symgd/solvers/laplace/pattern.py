@@ -10,6 +10,7 @@ import scipy.sparse
 
 from symgd.compiler.laplace import Slot, pair_name, standard_arrays
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.effect_groups import components
 from symgd.solvers.sparse.ldl import SparseFactor
 
 _VANISHING = 2.0**-100  # of H: a step whose square is lost in rounding, and yet cannot underflow
@@ -60,11 +61,11 @@ class Pattern:
             self.spans[slot.array.name].start + dataset.columns[slot.level].astype(np.int64)
             for slot in slots
         ]
-        diagonal = np.arange(size)
         pairs = list(combinations(range(len(slots)), 2))
         self.rows, self.columns, places = self._meetings(pairs)
         self.pairs = {pair_name(*pair): place for pair, place in zip(pairs, places, strict=True)}
-        self.groups, self.group = self._components() if pairs else (size, diagonal)
+        self.group = components(size, self.positions)
+        self.groups = int(self.group.max()) + 1
 
     def _meetings(self, pairs: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray, Any]:
         size, at = self.size, self.positions
@@ -75,18 +76,6 @@ class Pattern:
         below[apart] = size + places
         rows, columns = (np.append(np.arange(size), part) for part in np.divmod(keys, size))
         return rows, columns, below.astype(float)
-
-    def _components(self) -> tuple[int, np.ndarray]:
-        from scipy.sparse.csgraph import connected_components
-
-        links = np.ones(len(self.rows), bool), (self.rows, self.columns)
-        count, labels = connected_components(scipy.sparse.csr_matrix(links), directed=False)
-        return count, labels.astype(np.int64)
-
-    @property
-    def group_of_row(self) -> np.ndarray:
-        """The number of each row's group. Rows of different groups are independent."""
-        return np.asarray(self.group[self.positions[0]])
 
     def by_group(self, values: np.ndarray) -> np.ndarray:
         """The sum for each group, of a value for each effect."""

@@ -86,7 +86,6 @@ class Laplace:
             hessian[k, : k + 1] = in_x[: k + 1] + tangents[: k + 1] @ in_z + traces
         return np.asarray(hessian + np.tril(hessian, -1).T)
 
-    def scores(self, directions: np.ndarray) -> np.ndarray:
-        """The slope of each group's marginal loss, along each column of a matrix."""
-        shares = (self.kernels.run("shares", self._point, self._padded(v)) for v in directions.T)
-        return np.column_stack([self.pattern.by_group(share) for share in shares])
+    def shares(self, v: np.ndarray) -> np.ndarray:
+        """A number for each effect, whose sum over a group is the slope of its loss along v."""
+        return self.kernels.run("shares", self._point, self._padded(v))
