@@ -31,9 +31,9 @@ class Loss(Model, Pickled):
     penalty : str or SymPy expression, optional
         A formula in the parameters and constants, added once.
     reduction : {"mean", "sum"}
-    backend : {"auto", "numba"}
+    backend : {"auto", "numba", "cuda"}
         By default kernels are LLVM vector code. With "numba" they are generated Python, compiled
-        by `numba.njit`.
+        by `numba.njit`. With "cuda" they run on an NVIDIA GPU.
     accuracy : float
         The relative error that integrals and differential equations may have.
 

@@ -109,6 +109,12 @@ class Modes:
         """A row of weight 0 does not count, even if its loss is not finite."""
         return times(when(build.ne(self.weight, 0), self.weight), node)
 
+    def result(self, mode: str) -> Result:
+        """What a mode computes. A mode is the name of a method below, with its arguments."""
+        method, *words = mode.split()
+        result: Result = getattr(self, method)(*words)
+        return result
+
     def value(self) -> Result:
         """The value."""
         return Result().dense(values(self.totals), self.results)

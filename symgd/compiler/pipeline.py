@@ -5,7 +5,7 @@
     spread          Graphs.over_rows   and columns    ->  Modes, with a method for each kernel
     differentiate   a method of Modes                 ->  Result: terms, each with its place
     lower           loops_of           Result         ->  Loops: statements and buffers
-    print           kernel_code, source    Loops      ->  LLVM, numba, C or NumPy
+    print           kernel_code, source    Loops      ->  LLVM, numba, CUDA, C or NumPy
 
 Each stage runs when its result is first needed, and the first three are kept for equal formulas.
 """
@@ -32,7 +32,11 @@ from symgd.errors import SymgdError, suggestion
 
 Columns = frozenset[str] | None
 # The printers, as "module:class" under `targets`. Each is imported when it is first used.
-KERNELS = {"auto": "llvm.kernel_module:KernelModule", "numba": "numba.kernel:KernelSource"}
+KERNELS = {
+    "auto": "llvm.kernel_module:KernelModule",
+    "numba": "numba.kernel:KernelSource",
+    "cuda": "cuda.kernel:CudaSource",
+}
 FILES = {"numba": "numba.file:NumbaFile", "numpy": "numpy.file:NumpyFile", "c": "c:CFile"}
 
 
@@ -67,10 +71,12 @@ def loops_of(result: Result, backend: str) -> Loops:
     return lower([result.outputs], _printer(KERNELS[backend]).target)
 
 
-def kernel_code(result: Result, signature: Signature, backend: str) -> tuple[Loops, Any]:
-    """A kernel's loop form, and that printed, for `runtime.kernel` to load."""
+def kernel_code(
+    result: Result, signature: Signature, backend: str, **fixed: Any
+) -> tuple[Loops, Any]:
+    """A kernel's loop form, and that printed. A GPU's is `fixed` to some sizes and types."""
     loops = loops_of(result, backend)
-    return loops, _printer(KERNELS[backend])(loops, signature, result.length)
+    return loops, _printer(KERNELS[backend])(loops, signature, result.length, **fixed)
 
 
 def subject_of(

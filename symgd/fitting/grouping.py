@@ -7,6 +7,7 @@ import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.read.formula import Statement
+from symgd.compiler.targets.cuda.phases import not_covered
 from symgd.errors import SymgdError, suggestion
 from symgd.runtime.data import categories, frames
 from symgd.runtime.data.alignment import refuse_reordered, row_indices
@@ -26,6 +27,8 @@ def divide(
 ) -> tuple[Dataset, Problems]:
     """Read the data, and find each problem's rows."""
     check_missing(missing)
+    if statement.backend == "cuda":
+        raise not_covered("fit_many")
     dataset = read_dataset(statement, data, weights=weights, stacks=by is None)
     check_support(dataset)
     return _stacked(dataset, missing) if by is None else (dataset, grouped(dataset, by, missing))

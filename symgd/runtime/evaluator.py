@@ -59,9 +59,19 @@ class Evaluator:
     is_local : whether the rows are in this process, so that there is a `frame` for the kernels.
     takes_limits : whether rows that are not finite are computed again, in high precision.
     stated : the graphs before any part of them was computed ahead.
+    place : where the rows are, for a message.
     """
 
     is_local = True
+    place = "in this process"
+
+    def __new__(cls, *args: Any, **_: Any) -> "Evaluator":
+        """Rows that are meant for a GPU get its evaluator, whoever binds them."""
+        if cls is Evaluator and args and args[1].backend == "cuda" and args[1].columns:
+            from symgd.runtime.gpu import GpuEvaluator
+
+            return super().__new__(GpuEvaluator)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -109,7 +119,7 @@ class Evaluator:
     def plan(self, mode: str) -> Plan:
         """The kernel of a mode, compiled if need be, and its chunks."""
         if mode not in self.plans:
-            kernel, sizes = self.program.kernel(mode), self.frame.sizes
+            kernel, sizes = self._kernel(mode)
             length = size_value(kernel.length, sizes)
             if length > limits.DENSE_ENTRIES:
                 raise SymgdError(
@@ -137,6 +147,9 @@ class Evaluator:
         if mode in _DISJOINT_MODES and self.dependence.order is not None:
             return [0, self.rows]
         return list(map(int, np.unique(starts[np.searchsorted(starts, bounds)])))
+
+    def _kernel(self, mode: str) -> tuple[Any, Sizes]:
+        return self.program.kernel(mode), self.frame.sizes
 
     def _chunks(self, cost: float, fixed_cost: float, length: int) -> list[int]:
         """Each chunk repeats the fixed work and has a result of its own, which must stay cheap."""
@@ -231,7 +244,7 @@ class Evaluator:
         from symgd.runtime.sparse import Pattern
 
         if not self.is_local:
-            raise SymgdError("sparse=True needs the data in this process, not in Dask.")
+            raise SymgdError(f"sparse=True needs the data in this process, not {self.place}.")
         values = self.run_rows(mode := f"sparse_values {matrix}", x, 0, self.rows)
         if not np.isfinite(values).all():
             if self.guard():

@@ -38,10 +38,10 @@ def _plan(graphs: Graphs, columns: frozenset[str]) -> tuple[Graphs, list[Node]]:
 def hoisted(
     graphs: Graphs, dataset: Dataset, sizes: Sizes, threads: int | None
 ) -> tuple[Graphs, Dataset]:
-    """The same loss on more columns, such as loggamma(y + 1). Data on disk gets none."""
+    """The same loss on more columns, such as loggamma(y + 1). A disk or a GPU gets none."""
     columns = frozenset(dataset.columns)
     lean, parts = _plan(graphs, columns)
-    if not parts or dataset.stacked or dataset.is_on_disk:
+    if not parts or dataset.stacked or dataset.is_on_disk or dataset.backend == "cuda":
         return graphs, dataset
     table = each_row(
         Graphs((), tuple(map(Tensor, parts)), (), ZERO), dataset, sizes, np.empty(0), threads

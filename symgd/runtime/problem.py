@@ -13,6 +13,7 @@ from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.structure import sees_rows
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.device import count_nonzero
 from symgd.runtime.data.effect_groups import joined_by_effects
 from symgd.runtime.data.groups import Dependence, dependence_of
 from symgd.runtime.data.index_check import IndexWatch, check_indices
@@ -44,6 +45,12 @@ class Problem:
     unscanned: bool = False
     _evaluators: dict[Any, Evaluator] = field(default_factory=dict, init=False)
     is_local: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.dataset.backend == "cuda":
+            from symgd.runtime.gpu import bound_to_gpu
+
+            self.dataset = bound_to_gpu(self.dataset, self.is_local)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_evaluators": {}}
@@ -119,7 +126,7 @@ class Problem:
     def counted_rows(self) -> int:
         """The rows whose weight is not 0."""
         weights = self.dataset.columns.get(WEIGHT)
-        return self.dataset.rows if weights is None else int(np.count_nonzero(weights))
+        return self.dataset.rows if weights is None else count_nonzero(weights)
 
     def findings(self, search: Callable[[Dataset], Any]) -> list[Any]:
         """What a search finds in each chunk of the rows. Here they are one chunk."""

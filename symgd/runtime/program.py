@@ -9,7 +9,7 @@ from symgd.runtime.kernel import Kernel
 
 
 class Program:
-    """Compiles each mode on first use. A mode is a method of `Modes`, with its arguments."""
+    """Compiles each mode on first use."""
 
     def __init__(self, modes: Modes, backend: str) -> None:
         self.modes, self.signature, self.backend = modes, modes.signature, backend
@@ -20,8 +20,7 @@ class Program:
         if mode not in self._kernels:
             with loader.lock, announce_if_slow("compiling the formula"):
                 if mode not in self._kernels:
-                    method, *words = mode.split()
-                    result = getattr(self.modes, method)(*words)
+                    result = self.modes.result(mode)
                     self._kernels[mode] = Kernel(result, self.signature, self.backend)
         return self._kernels[mode]
 
@@ -29,4 +28,4 @@ class Program:
 @functools.lru_cache(maxsize=128)
 def program_for(modes: Modes, backend: str) -> Program:
     """One program for equal formulas, however often they are stated or bound."""
-    return Program(modes, backend)
+    return Program(modes, "auto" if backend == "cuda" else backend)  # for what has no rows

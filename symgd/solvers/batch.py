@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from symgd.errors import SymgdError
 from symgd.progress import Progress
 from symgd.runtime.threads import run_tasks, thread_count
 from symgd.solvers import state
@@ -56,6 +57,11 @@ class Batch:
     def __init__(
         self, task: Task, problems: Problems, scales: np.ndarray, threads: int | None
     ) -> None:
+        if not task.evaluator.is_local:
+            raise SymgdError(
+                "Clusters, the bootstrap and other work on many parts of the data at once need it "
+                f"in this process, not {task.evaluator.place}. Use backend='auto' and NumPy arrays."
+            )
         self.task, self.problems, self.scales = task, problems, scales
         self.threads, self.interrupts = thread_count(threads), Interrupts()
 

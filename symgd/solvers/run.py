@@ -148,8 +148,8 @@ class Run:
             return 0
         if not self.task.evaluator.is_local:
             raise SymgdError(
-                f"{type(method).__name__} takes shuffled batches of rows, which Dask data cannot "
-                "give. Use another method, or batch_size=None."
+                f"{type(method).__name__} takes shuffled batches of rows, which data "
+                f"{self.task.evaluator.place} cannot give. Use another method, or batch_size=None."
             )
         refuse_dependence(
             self.task.evaluator.graphs.roots,

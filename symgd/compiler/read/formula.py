@@ -28,7 +28,7 @@ from symgd.compiler.read.text import TextReader
 from symgd.compiler.read.variables import with_variables
 from symgd.errors import SymgdError, listing, suggestion
 
-BACKENDS = ("auto", "numba")
+BACKENDS = ("auto", "numba", "cuda")
 _ACCURACIES = 1e-13, 1e-2  # rounding would swamp the estimate of a smaller error
 
 

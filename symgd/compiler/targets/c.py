@@ -26,7 +26,7 @@ from symgd.compiler.targets.source.expressions import (
 from symgd.compiler.targets.source.file import File
 from symgd.compiler.targets.source.guards import size_faults
 from symgd.compiler.targets.source.header import Notation, header, paragraph
-from symgd.compiler.targets.source.module import MARKERS, indented, listed, needed
+from symgd.compiler.targets.source.module import MARKERS, Module, indented, listed, needed
 from symgd.compiler.targets.source.names import Names, is_safe_in_c, words_in
 from symgd.compiler.targets.source.sizes import Sizes
 from symgd.compiler.targets.source.statements import LoopPrinter
@@ -149,7 +149,26 @@ class CPrinter(LoopPrinter):
         return [*lines, *body[:-1], result, f"free({first});", f"return {name};"]
 
 
-class CFile(File):
+class CModule(Module):
+    """Functions in C, or in a language that extends it."""
+
+    def native(self, operation: Operation) -> str:
+        return operation.libm
+
+    @staticmethod
+    def lowered(roots: Sequence[Node]) -> list[Node]:
+        return expand(roots, OPERATIONS.keys() - MARKERS)
+
+    def formula_helper(self, name: str, arguments: list[str], body: Node) -> str:
+        printer = CPrinter(self)
+        printer.names = Names(arguments, is_safe_in_c)
+        printer.begin([body])
+        printer.lines.append(f"return {printer.real(body).text};")
+        declared = {printer.names[a]: f"double {printer.names[a]}" for a in arguments}
+        return _with_unused(f"static double {name}", declared, printer.lines)
+
+
+class CFile(File, CModule):
     """A C file whose public functions all have the same arguments."""
 
     language = "C"
@@ -184,21 +203,6 @@ class CFile(File):
 
     def private_name(self, stem: str) -> str:
         return self.names.fresh(f"{self.name}_{stem}")
-
-    def native(self, operation: Operation) -> str:
-        return operation.libm
-
-    @staticmethod
-    def lowered(roots: Sequence[Node]) -> list[Node]:
-        return expand(roots, OPERATIONS.keys() - MARKERS)
-
-    def formula_helper(self, name: str, arguments: list[str], body: Node) -> str:
-        printer = CPrinter(self)
-        printer.names = Names(arguments, is_safe_in_c)
-        printer.begin([body])
-        printer.lines.append(f"return {printer.real(body).text};")
-        declared = {printer.names[a]: f"double {printer.names[a]}" for a in arguments}
-        return _with_unused(f"static double {name}", declared, printer.lines)
 
     def text(self) -> str:
         routines = self.subject.routines()

@@ -144,7 +144,7 @@ class ClusterProblem(Problem):
 class ChunkedRows(Evaluator):
     """Adds the kernels' results up over Dask's chunks, in a fixed order."""
 
-    is_local = False
+    is_local, place = False, "in Dask"
 
     def __init__(self, problem: ClusterProblem, graphs: Graphs, sizes: Sizes, scale: float) -> None:
         super().__init__(graphs, problem.dataset, sizes, scale)

@@ -27,6 +27,7 @@ from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.structure import sees_rows, structure, where_used
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.device import DeviceColumn
 from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.sizes import Sizes, size_value
 from symgd.runtime.data.values import dense_rows
@@ -89,7 +90,7 @@ class IndexWatch:
 def _plainly_inside(index: Node, length: Node, dataset: Dataset, sizes: Sizes) -> bool:
     if index.op == "load":
         values = {**dataset.constants, **dataset.columns}[index.attr.name]
-        if not isinstance(values, np.ndarray) or values.dtype.kind == "f":
+        if not isinstance(values, np.ndarray | DeviceColumn) or values.dtype.kind == "f":
             return False
         return bool(values.min() >= 0 and values.max() < size_value(length, sizes))
     bounds = index_range(index)

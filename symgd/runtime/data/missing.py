@@ -47,7 +47,7 @@ def _without_unused_levels(dataset: Dataset) -> Dataset:
     columns, levels = dict(dataset.columns), dict(dataset.labels.levels)
     for group in kindred_indices(dataset.formula):
         if levels.keys() & columns.keys() >= set(group):
-            used = np.unique(np.concatenate([columns[name].ravel() for name in group]))
+            used = np.unique(np.concatenate([np.ravel(columns[name]) for name in group]))
             for name in group:
                 columns[name] = np.searchsorted(used, columns[name])
                 levels[name] = [levels[name][int(number)] for number in used]

@@ -16,6 +16,7 @@ from symgd.runtime.data import categories, frames
 from symgd.runtime.data.alignment import check_alignment
 from symgd.runtime.data.complex_values import as_whole, in_parts
 from symgd.runtime.data.dataset import Dataset, Labels, by_name, shown
+from symgd.runtime.data.device import in_place
 from symgd.runtime.data.effect_levels import check_order, read_levels
 from symgd.runtime.data.levels import shared_levels
 from symgd.runtime.data.values import (
@@ -42,7 +43,11 @@ def read_dataset(
     labels : those of a fit, to which columns and levels are then matched.
     stacks : whether values may have a leading axis of problems.
     """
-    given, complex_names = in_parts(statement, by_name(data))
+    given = by_name(data)
+    if statement.backend == "cuda":
+        given = {name: in_place(name, value) for name, value in given.items()}
+        weights = in_place("weights", weights)
+    given, complex_names = in_parts(statement, given)
     formula = _formula_for(statement, as_whole(given, complex_names), stacks, complex_names)
     fitted = labels.levels if labels and statement.kind != "likelihood" else None
     effects, levels = read_levels(formula.effects, given, fitted)
@@ -191,9 +196,10 @@ def _weights(weights: Any, given: Mapping[str, Any]) -> np.ndarray:
 
 def check_weights(weights: np.ndarray, first_row: int = 0) -> None:
     """Refuse a weight that is negative or infinite."""
-    least, greatest = (extreme.reduce(weights, None, initial=0) for extreme in (np.fmin, np.fmax))
-    if least < 0 or greatest == np.inf:
-        row = first_row + np.argwhere((weights < 0) | (weights == np.inf))[0][-1]
+    if not weights.size or (weights.min() >= 0 and weights.max() < np.inf):
+        return
+    if len(faults := np.argwhere(np.less(weights, 0) | np.equal(weights, np.inf))):
+        row = first_row + faults[0][-1]
         raise SymgdError(f"The weights must be finite and not negative, but row {row}'s is not.")
 
 

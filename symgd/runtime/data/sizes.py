@@ -167,7 +167,7 @@ def _top(
     if len(columns) != 1 or columns[0].attr.name not in values:
         return None
     name = columns[0].attr.name
-    most = greatest[name] if greatest and name in greatest else float(np.nanmax(values[name][...]))
+    most = greatest[name] if greatest and name in greatest else _greatest(values[name][...])
     top = replace([index], {columns[0]: const(most)})[0]
     if top.op != "const" or not math.isfinite(most):
         return None
@@ -177,6 +177,11 @@ def _top(
         touched = len(np.unique(values[name][...])) if at_hand else dataset.rows
         _refuse_identifiers(dataset.formula, name, entry.attr.name, length, touched)
     return const(length)
+
+
+def _greatest(column: Any) -> float:
+    most = float(column.max())
+    return float(np.nanmax(column)) if math.isnan(most) else most
 
 
 def _refuse_identifiers(

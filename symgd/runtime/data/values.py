@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from symgd.compiler.targets.llvm.staging import TYPES
 from symgd.errors import SymgdError
+from symgd.runtime.data.device import DeviceColumn, is_on_gpu
 
 _SCAN_ENTRIES = 1 << 18
 
@@ -47,6 +48,8 @@ def dense_rows(value: Any, rows: Any) -> np.ndarray:
 
 def as_array(name: str, value: Any) -> np.ndarray:
     """A value as an array of any type. Masked entries become NaN."""
+    if isinstance(value, DeviceColumn):
+        return cast(np.ndarray, value)
     if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "biuf":
         return np.ma.filled(value.astype(float), np.nan) if value.mask.any() else value.data
     try:
@@ -54,6 +57,12 @@ def as_array(name: str, value: Any) -> np.ndarray:
     except ValueError:
         raise SymgdError(
             f"The rows of {name!r} differ in length. Give a rectangular array."
+        ) from None
+    except TypeError:
+        if not is_on_gpu(value):
+            raise
+        raise SymgdError(
+            f"{name!r} is on a GPU. Give the loss backend='cuda', or copy it to a NumPy array."
         ) from None
     # NumPy turns a list of numbers and one word into text throughout, which hides the culprit.
     return np.array(value, dtype=object) if array.dtype.kind in "US" else array
@@ -63,6 +72,8 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
     """A value as an array of a type that kernels read, copied only if it has another."""
     array = as_array(name, value)
     kind = array.dtype.kind
+    if isinstance(array, DeviceColumn):
+        return array
     if kind == "b":
         return array.view(np.uint8)
     if kind in "iuf":

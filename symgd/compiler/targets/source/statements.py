@@ -95,6 +95,12 @@ class LoopPrinter(Printer):
         """The statement that introduces a variable that will change."""
         return self.define(name, value)
 
+    def in_memory(self, buffer: Buffer) -> str:
+        """Name a buffer that the caller will declare, even if it is one number."""
+        name = next(self.temporaries)
+        self._arrays[buffer], self.buffers[name] = (name, ()), buffer.shape
+        return name
+
     def body(self, loops: Loops, name: str, returns: bool = False) -> list[str]:
         """The statements of a function, but for its arguments and its memory."""
         self._is_cut, self._stem = loops.is_cut, name
@@ -179,7 +185,7 @@ class LoopPrinter(Printer):
         """An assignment, which introduces a variable if it is the first."""
         if array.name == OUT and not indices:
             return self.result(value)
-        if not (indices or self._is_cut or array in self._variables):
+        if not (indices or self._is_cut or array in self._variables or array in self._arrays):
             name = self._variables[array] = next(self.temporaries)
             return (self.variable if changes else self.define)(name, value)
         return f"{self._place(array, indices)} = {value.text}{self.end}"

@@ -1,0 +1,1 @@
+"""Kernels in CUDA C++, for sums over independent rows."""
