@@ -34,7 +34,7 @@ class Probe:
         self.outputs = sampler.outputs
         # Iteration and users' numeric code have a double's digits, so differences need long steps.
         self.is_rough = any(
-            node.operation.procedure or (node.op == "user" and hasattr(node.attr.function, "_imp_"))
+            node.operation.iterates or (node.op == "user" and hasattr(node.attr.function, "_imp_"))
             for node in topological(subject.formula.roots)
         )
         self.step = 1e-4 if self.is_rough else 1e-25

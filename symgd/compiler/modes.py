@@ -1,5 +1,6 @@
 """What each kernel of a formula computes. Results are flat, with their parts end to end."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -72,8 +73,8 @@ class Modes:
 
     @cached_property
     def iterates(self) -> bool:
-        """Whether the value holds an integral or a root, which high precision cannot mend."""
-        return any(n.operation.procedure for n in topological(t.node for t in self.outputs))
+        """Whether any part of the value is iterated, which high precision cannot mend."""
+        return any(n.operation.iterates for n in topological(t.node for t in self.outputs))
 
     @cached_property
     def totals(self) -> tuple[Tensor, ...]:
@@ -116,8 +117,12 @@ class Modes:
         return result
 
     def value(self) -> Result:
-        """The value."""
-        return Result().dense(values(self.totals), self.results)
+        """The value. A loss whose differential equations cannot be solved is infinite."""
+        terms = values(self.totals)
+        if self.summed and any(node.op == "state" for node in topological([terms[0].value])):
+            loss = terms[0].value
+            terms = [Term(terms[0].places, build.select(build.eq(loss, loss), loss, math.inf))]
+        return Result().dense(terms, self.results)
 
     def gradient(self) -> Result:
         """The value and the gradient."""

@@ -11,7 +11,7 @@ from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Statement
 from symgd.compiler.read.parser import parse
 from symgd.compiler.read.scope import ACCURACY
-from symgd.compiler.read.syntax import names_in
+from symgd.compiler.read.syntax import EQUATION, names_in
 from symgd.errors import SymgdError
 from symgd.inference.effects import NO_EFFECTS, Posterior
 from symgd.runtime.binding import uses_dask
@@ -88,12 +88,12 @@ def with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
     program = parse(formula)
     needed = set(names_in(program.pieces)).difference(step.name for step in program.steps)
     chosen: dict[str, str] = {}
-    while True:  # `prev` may name a later step
+    while True:  # `prev` and differential equations may name a later step
         count = len(chosen)
         for name, (text, names) in reversed(list(steps.items())):
             if name.rstrip("`") in needed:
                 needed.update(names)
                 chosen[name] = text
-        if len(chosen) == count or "prev" not in needed:
+        if len(chosen) == count or needed.isdisjoint(("prev", EQUATION)):
             break
     return "\n".join([*(chosen[name] for name in steps if name in chosen), formula])

@@ -132,6 +132,8 @@ class Evaluator:
             bounds = self._chunks(cost, fixed, own)
             if self.program.signature.groups and len(bounds) > 2:
                 bounds = self._between_groups(bounds, mode)
+            elif len(bounds) == 2 and self._order_by_solve(mode) is not None:
+                bounds = [0, self.rows // 2, self.rows]  # only chunks can follow an order
             self.plans[mode] = Plan(kernel, length, cost + fixed, bounds)
         return self.plans[mode]
 
@@ -139,6 +141,17 @@ class Evaluator:
     def dependence(self) -> Dependence | None:
         """How the rows depend on each other, if they do."""
         return dependence_of(self.graphs.roots, self.dataset, self.sizes)
+
+    def _order_by_solve(self, mode: str) -> np.ndarray | None:
+        """Where the order of rows is free, one that spares solves of differential equations."""
+        is_free = mode not in _DISJOINT_MODES and not self.program.signature.groups
+        return self._solves_together if is_free and self.dataset.formula.has_equations else None
+
+    @cached_property
+    def _solves_together(self) -> np.ndarray | None:
+        from symgd.runtime.data.solves import order_by_solve
+
+        return order_by_solve(self.graphs.roots, self.dataset)
 
     def _between_groups(self, bounds: list[int], mode: str) -> list[int]:
         """Move each cut to the start of a group. They then count in the order of the groups."""
@@ -218,6 +231,7 @@ class Evaluator:
         first, step = address_of(parts), 0 if shared else parts.strides[0]
 
         order = self.dependence.order if self.program.signature.groups and self.dependence else None
+        order = self._order_by_solve(mode) if order is None else order
         rest = 0 if order is None else address_of(order), 0
 
         def task(k: int, _held: Any = (self, x, v, parts)) -> None:

@@ -35,7 +35,8 @@ def recomputed(evaluator: Any, mode: str, x: np.ndarray, v: Any, out: np.ndarray
     rows = _Rows(evaluator, mode, x, v)
     with np.errstate(all="ignore"):
         if rows.modes.iterates:
-            rows.refuse_failure(mode, out)
+            if not (rows.modes.summed and out[0] == np.inf):  # a failed solve's loss
+                rows.refuse_failure(mode, out)
             return out
         return rows.each(out) if mode == "each_row" else rows.summed(mode, out)
 

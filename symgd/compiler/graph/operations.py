@@ -124,6 +124,11 @@ class Operation:
     reported: bool = False  # reports show it under its own name
     transparent: bool = False  # messages show only its first operand
 
+    @property
+    def iterates(self) -> bool:
+        """Whether it is found by iteration, which takes loops and gives no more than a double."""
+        return self.procedure is not None
+
     def type_of(self, node: Node) -> str:
         """REAL, INTEGER, TRUTH or MATRIX."""
         if not self.keeps_integers:

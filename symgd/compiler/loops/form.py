@@ -6,10 +6,11 @@ another is in a `Buffer`, and is read as a symbol is, by a load.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from symgd.compiler.graph.build import ROW, extent, size
+from symgd.compiler.graph.build import ROW, extent, load, size
 from symgd.compiler.graph.families.reductions import Reduction
-from symgd.compiler.graph.node import ZERO, Array, Node
+from symgd.compiler.graph.node import ZERO, Array, Node, const
 from symgd.compiler.graph.walk import topological
 
 BLOCK = size("#block")  # the most rows that are worked on at once
@@ -22,6 +23,24 @@ OUT = "#out"  # the name of the array that receives the result
 @dataclass(frozen=True)
 class Buffer(Array):
     """A function's own memory, of any type. With the shape () it is a variable."""
+
+
+@dataclass(frozen=True)
+class Constants(Array):
+    """A table of numbers that is part of the code, such as the coefficients of a method."""
+
+    values: tuple[float, ...] = field(default=(), compare=False)
+    lengths: tuple[Node, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, table: Any) -> "Constants":
+        """From a NumPy array, which is stored flat."""
+        values, lengths = tuple(table.ravel().tolist()), tuple(map(const, table.shape))
+        return cls(f"#{name}", (const(table.size),), values=values, lengths=lengths)
+
+    def at(self, *indices: Node) -> Node:
+        """One entry."""
+        return load(self, flatten(indices, self.lengths))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from symgd.compiler.graph.build import ROW, extent, in_order, indicator, load, mul_all
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import Array, Node, const, make
+from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.bounds import bounded
 from symgd.compiler.loops.cost import instructions
@@ -81,8 +82,17 @@ def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | Non
 
 def _expanded(outputs: Sequence[Output], target: Target) -> list[Output]:
     roots = [node for output in outputs for node in (output.place, output.value)]
-    nodes = target.expand(with_procedures(roots))
+    nodes = target.expand(with_procedures(_with_solves(roots)))
     return [replace(o, place=nodes[2 * k], value=nodes[2 * k + 1]) for k, o in enumerate(outputs)]
+
+
+def _with_solves(roots: list[Node]) -> list[Node]:
+    """The operation is in the table only once a formula has had differential equations."""
+    if "state" not in OPERATIONS or not any(node.op == "state" for node in topological(roots)):
+        return roots
+    from symgd.compiler.loops.equations.solve import gathered
+
+    return gathered(roots)
 
 
 def _as_assignments(outputs: Sequence[Output], result: Array) -> tuple[list[Output], bool]:
@@ -112,7 +122,7 @@ class _Lowering:
 
     def __init__(self, target: Target) -> None:
         self.target, self.nodes = target, list[Node]()
-        self._in_blocks = target.vectors  # whether nests run over the rows
+        self.in_blocks = target.vectors  # whether nests run over the rows
         self.body: list[Statement] = []
         self.buffers: list[Buffer] = []
         self._before_pass = self.body
@@ -140,7 +150,11 @@ class _Lowering:
     def compute(self, values: Sequence[Node]) -> list[Node]:
         """Compute any expressions, with their sums and what they share, each into a buffer."""
         places = [self._place(_Item(value, value.axes), None) for value in values]
-        outputs = [Output(at, v, v.axes, True) for at, v in zip(places, values, strict=True)]
+        self.write([Output(at, v, v.axes, True) for at, v in zip(places, values, strict=True)])
+        return places
+
+    def write(self, outputs: Sequence[Output]) -> None:
+        """The same, into places that are given."""
         outside, self._homes = self._homes, {}
         longest = self.target.longest_nest if self.target.vectors else None
         outputs = _expanded(outputs, self.target)
@@ -148,7 +162,6 @@ class _Lowering:
         for groups in schedule(outputs, longest):
             self._groups(groups)
         self._homes = outside
-        return places
 
     def assign(self, values: Mapping[Node, Node]) -> None:
         """Change entries of buffers, at every point of their axes."""
@@ -169,16 +182,20 @@ class _Lowering:
 
     def table(self, shape: tuple[Node, ...]) -> Buffer:
         """Memory that is 0 when the pass begins, and lasts from row to row."""
-        self._before_pass.append(Fill(table := self.buffer(shape), 0.0))
-        return table
+        return self.preset(self.buffer(shape), 0.0)
+
+    def preset(self, buffer: Buffer, value: float) -> Buffer:
+        """Give a buffer a value before the pass, and outside any loop."""
+        self._before_pass.append(Fill(buffer, value))
+        return buffer
 
     @contextmanager
     def row_by_row(self, backwards: bool) -> Iterator[None]:
         """Run the statements made meanwhile for one row after another, as scalar code does all."""
-        self._in_blocks = False
+        self.in_blocks = False
         with self._inside(Scan([], backwards)) if self.target.vectors else nullcontext():
             yield
-        self._in_blocks = self.target.vectors
+        self.in_blocks = self.target.vectors
 
     def for_each_row(self, value: Node) -> Node:
         """Inside that, keep what a buffer holds, to be read after the loop."""
@@ -269,7 +286,7 @@ class _Lowering:
 
     def _nest(self, axes: frozenset[Node], items: Sequence[_Item]) -> list[Node]:
         """Append a nest, and return the place of each item."""
-        loops = axes if self._in_blocks else axes - {ROW}
+        loops = axes if self.in_blocks else axes - {ROW}
         vector = self._vector_axis(loops, items) if loops else None
         writes = [Write(i.place or self._place(i, vector), i.value, i.fold) for i in items]
         nest = Nest(in_order(loops), writes, vector)
@@ -290,7 +307,7 @@ class _Lowering:
 
     def _place(self, item: _Item, vector: Node | None) -> Node:
         """A new buffer, contiguous along the axis that it is written along, or else the rows."""
-        kept = item.kept if self._in_blocks else item.kept - {ROW}
+        kept = item.kept if self.in_blocks else item.kept - {ROW}
         axes = sorted(in_order(kept), key=lambda axis: (axis is vector, axis is ROW))
         kind = "truth" if item.value.type == "truth" else "real"
         return load(self.buffer(tuple(map(capacity, axes)), kind), *axes)

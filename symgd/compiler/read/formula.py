@@ -49,6 +49,7 @@ class Formula:
     demands : what densities and tables ask of the data and of the parameters.
     in_parts : whether the outputs are a complex prediction's real parts, then its imaginary ones.
     effects : the random effects, whose standard normal numbers and levels are among the `data`.
+    has_equations : whether it reads the states of differential equations.
     """
 
     outputs: tuple[Tensor, ...]
@@ -62,6 +63,7 @@ class Formula:
     demands: Demands = field(default_factory=Demands)
     in_parts: bool = False
     effects: tuple[Effects, ...] = ()
+    has_equations: bool = False
 
     @property
     def is_scalar(self) -> bool:
@@ -82,6 +84,14 @@ class Formula:
     def arrays(self) -> dict[str, Array]:
         """The parameters and the data, by name."""
         return {array.name: array for array in (*self.params, *self.data.values())}
+
+    def equations(self) -> list[str]:
+        """Its differential equations, as text."""
+        if not self.has_equations:
+            return []
+        from symgd.compiler.graph.equations import statements
+
+        return statements(self.roots)
 
     def outputs_from(self, roots: Iterable[Node]) -> list[Tensor]:
         """The outputs, given other forms of the `roots`."""
@@ -261,6 +271,10 @@ class Statement:
                 "The formula must be one number for each row, but it is an array. Sum it, or use "
                 "LeastSquares for a list of residuals."
             )
+        if scope.starts:
+            from symgd.compiler.read.systems import note_equations
+
+            note_equations([t.node for t in outputs], scope, demands)
         params = tuple(_parameter(scope, d.name, ranks.get(d.name, 0)) for d in self.declared)
         if scope.variables:
             names |= scope.variables.difference(arrays_in(t.node for t in (*outputs, penalty)))
@@ -275,6 +289,7 @@ class Statement:
             originals=scope.originals,
             demands=demands,
             effects=tuple(scope.effects),
+            has_equations=bool(scope.starts),
         )
 
     def _read_sources(self, scope: Scope, ranks: Mapping[str, int]) -> list[Tensor | list[Tensor]]:
@@ -331,7 +346,7 @@ def _items(formula: Any) -> list[Any] | None:
 
 def _source(item: Any) -> Any:
     if isinstance(item, str):
-        return with_effects(inlined(with_variables(parse(item))))
+        return _with_equations(with_effects(inlined(with_variables(parse(item)))))
     if is_sympy(item) and hasattr(item, "args"):
         return item
     if isinstance(item, numbers.Real):
@@ -339,6 +354,14 @@ def _source(item: Any) -> Any:
     raise SymgdError(
         f"A formula is text, a SymPy expression or a list of them, not a {type(item).__name__}."
     )
+
+
+def _with_equations(program: Program) -> Program:
+    if not any(piece.kind == "rate" for piece in program.pieces):
+        return program
+    from symgd.compiler.read.text_equations import with_equations
+
+    return with_equations(program)
 
 
 def _text_of(source: Any) -> str:

@@ -135,7 +135,7 @@ class _Inliner:
         """The piece with other children, to be quoted as the text at `place`."""
         children = list(children)
         # A name may be assigned again, and each loop has an index of its own.
-        is_unique = piece.kind in ("name", "step", "range", "each")
+        is_unique = piece.kind in ("name", "step", "range", "each", "jump")
         key = (piece if is_unique else (piece.kind, piece.text), *children)
         if key not in self.copies:
             self.copies[key] = Syntax(piece.kind, piece.text, children, place.start, place.end)

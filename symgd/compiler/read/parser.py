@@ -11,7 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from symgd import limits
-from symgd.compiler.read.syntax import Program, Step, Syntax, names_in
+from symgd.compiler.read.syntax import EQUATION, Program, Step, Syntax, names_in
 from symgd.errors import SymgdError
 
 NAME = r"`[^`]+`|[^\W\d]\w*"
@@ -94,6 +94,7 @@ class _Parser:
         self.result = Program(text)
         self.tokens = self._tokenise(text)
         self.position = 0
+        self.states = [name for k in range(len(self.tokens)) if (name := self._state_at(k))]
         self.depths: dict[Syntax, int] = {}  # how many indices each comprehension nests
 
     def _tokenise(self, text: str) -> list[Token]:
@@ -177,7 +178,7 @@ class _Parser:
     def program(self) -> Program:
         while True:
             self.position = self._after(self.position, ";")
-            if not (self._step() or self._effect() or self._declaration()):
+            if not (self._equation() or self._step() or self._effect() or self._declaration()):
                 break
             self._expect(";", "end")
         if self.next.kind == "end":
@@ -196,6 +197,54 @@ class _Parser:
             pass
         self._expect("end")
         return self.result
+
+    def _state_at(self, position: int) -> str:
+        """The state, if a statement such as `dS/dt = ...` starts here."""
+        if position and self.tokens[position - 1].kind != ";":
+            return ""
+        head = self.tokens[position : position + 4]
+        if [token.kind for token in head] != ["name", "/", "name", "="]:
+            return ""
+        state, time = unquoted(head[0].text), unquoted(head[2].text)
+        return state[1:] if state[0] == time[0] == "d" and time[1:] else ""
+
+    def _equation(self) -> bool:
+        """Parse `dS/dt = rate`, `S(time) = value` or `S(time) += amount`, if that comes next."""
+        start, first = self.next.start, len(self.result.pieces)
+        if state := self._state_at(self.position):
+            time = Syntax("omitted", unquoted(self.tokens[self.position + 2].text)[1:], [], 0, 0)
+            self.position += 4
+            piece = self._piece("rate", state, [self._run(), time], start)
+        elif sign := self._assignment():
+            state = unquoted(self._expect("name").text)
+            self._expect("(")
+            time = self._run()
+            self._expect(")")
+            self.position += len(sign)
+            value_start, value = self.next.start, self._run()
+            value = self._piece("prefix", "-", [value], value_start) if sign == "-=" else value
+            piece = self._piece("initial" if sign == "=" else "jump", state, [time, value], start)
+        else:
+            return False
+        uses = [*names_in(self.result.pieces[first:]), *self.states, EQUATION]
+        self.result.steps.append(Step(state, self.result.text[start : piece.end], uses))
+        return True
+
+    def _assignment(self) -> str:
+        """The sign, if a state at a time comes next, and then "=", "+=" or "-="."""
+        if not self._follows("name", "("):
+            return ""
+        position, depth = self.position + 2, 1
+        while depth and self.tokens[position].kind != "end":
+            depth += (self.tokens[position].kind == "(") - (self.tokens[position].kind == ")")
+            position += 1
+        signs = "".join(token.kind for token in self.tokens[position : position + 2])
+        sign = next((sign for sign in ("=", "+=", "-=") if signs.startswith(sign)), "")
+        if (name := unquoted(self.next.text)) in self.states or not sign:
+            return sign
+        if sign == "=" and self.tokens[self.position + 2].kind == "name":  # a function
+            return ""
+        raise self._error(f"{name} is no state, as there is no d{name}/dt = ...", self.next.start)
 
     def _step(self) -> bool:
         """Parse `name = value` or `name(u, v) = value`, if that comes next."""

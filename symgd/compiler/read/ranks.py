@@ -50,8 +50,10 @@ def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) 
             names = steps.get(piece.text, {piece.text})
         elif piece.kind in ("range", "keyword"):
             names = set()
-        elif names and _makes_an_array(piece):
+        elif (names and _makes_an_array(piece)) or piece.kind == "at":
             names = _SEVERAL
+        elif piece.kind == "initial":
+            names = sole_names[piece.children[1]] or _SEVERAL
         sole_names[piece] = set(islice(names, 2))
         if piece.kind == "step":
             steps[piece.text] = sole_names[piece]

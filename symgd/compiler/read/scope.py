@@ -48,10 +48,11 @@ class Scope:
     aliases : for each size found equal to another, that other.
     equalities : lengths that must prove equal once sizes are known.
     entries : (index, length) of entries of computed arrays, which must prove in range.
-    variables : symbols that stood for the variable of an integral or a root, and may be no data.
+    variables : names of states, and of the variables of integrals and roots, which may be no data.
     tables : those that are interpolated, whose places must prove to be in order.
     links : how the symbols that stand for other rows get their values.
     effects : what each step with `~` declares.
+    starts : the initial time of each system of differential equations.
     """
 
     def __init__(self, accuracy: float = ACCURACY) -> None:
@@ -72,6 +73,7 @@ class Scope:
         self.links: Links = {}
         self.variables: set[str] = set()
         self.effects: list[Any] = []
+        self.starts: dict[Any, Node] = {}
         self._memo: Memo = {}
 
     def substitute(self, node: Node, indices: Mapping[Node, Node]) -> Node:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+EQUATION = "d/dt"  # among the names that a statement of differential equations uses
+
 
 @dataclass(eq=False)
 class Syntax:
@@ -20,6 +22,8 @@ class Syntax:
     - "variable", of an integral or a root; "infinity", in their limits; and "through", a step's
       name in their expression, whose children are that name and the variables;
     - "effect", a step with `~`, and "drawn", a use of its effect; `effects.py` reads both;
+    - "rate", "initial" and "jump", the statements of differential equations, whose text is the
+      state. `text_equations.py` adds "time", "system" and "at", a state or a step at a time;
     - "bound", a name that stands for its one child: an argument, a clause, or a call's result.
     """
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 from symgd import limits
 from symgd.compiler.graph import build
@@ -133,6 +133,17 @@ class TextReader:
     def _loop(self, piece: Syntax, ends: Sequence[Node]) -> Node:
         self.loops[piece] = loop_over(self.scope, f"{piece.text}#text{len(self.loops)}", ends)
         return self.loops[piece].value
+
+    @cached_property
+    def _equations(self) -> Callable[[Syntax], Tensor]:
+        from symgd.compiler.read.text_equations import piece_reader
+
+        return piece_reader(self.arrays, self._value)
+
+    def _of_equations(self, piece: Syntax) -> Tensor:
+        return self._equations(piece)
+
+    _rate = _initial = _jump = _system = _time = _at = _of_equations
 
     def _bound(self, piece: Syntax) -> Tensor:
         return self._value(piece.children[0])

@@ -40,6 +40,7 @@ class CPrinter(LoopPrinter):
     """The statements of one C function."""
 
     infinity, nan, truths, end = "INFINITY", "NAN", ("0", "1"), ";"
+    table = "static const double NAME[] = {", "};"
     module: "CFile"
     returns = False  # whether one number is returned, not written to `out`
     shortens = True  # whether the length of the point goes by its name

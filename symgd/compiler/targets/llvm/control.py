@@ -80,7 +80,8 @@ def write_scan(scan: Scan, values: Values, lanes: int) -> None:
 def _read_first(scan: Scan) -> set[Array]:
     """What is read before it is written, and so is carried from row to row."""
     carried, written = set[Array](), set[Array]()
-    for nest in nests_in(scan.body):
-        carried |= {entry.attr for entry in nest.reads} - written
-        written |= {write.place.attr for write in nest.writes}
+    for statement in scan.body:
+        carried |= {entry.attr for nest in nests_in([statement]) for entry in nest.reads} - written
+        if isinstance(statement, Nest):  # which, unlike a loop or a branch, is sure to run
+            written |= {write.place.attr for write in statement.writes}
     return carried

@@ -57,6 +57,13 @@ class Module:
     def __str__(self) -> str:
         return "\n".join(self.parts.values())
 
+    def table(self, name: str, numbers: Sequence[float]) -> Value:
+        """The address of some constants."""
+        if name not in self.parts:
+            entries = ", ".join(str(real(number)) for number in numbers)
+            self.parts[name] = f"@{name} = private constant [{len(numbers)} x double] [{entries}]"
+        return Value(f"@{name}", "ptr")
+
 
 class Writer:
     """The body of one function."""

@@ -30,7 +30,7 @@ class Memory:
     def __init__(self, signature: Signature, buffers: Sequence[Buffer]) -> None:
         self.signature = signature
         self.variables = {b: slot for slot, b in enumerate(b for b in buffers if not b.shape)}
-        self.table: dict[Array, int] = {}
+        self.table: dict[Array, int] = {b: k for k, b in enumerate(b for b in buffers if b.shape)}
 
     def of(self, entry: Node) -> Location:
         """Where a load's entry lies."""

@@ -10,7 +10,7 @@ from symgd.compiler.graph.families.reductions import Reduction
 from symgd.compiler.graph.node import ONE, TWO, Array, Node, is_integer
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.expand import expand
-from symgd.compiler.loops.form import BLOCK, FIRST_ROW, ROWS_BEFORE, Buffer
+from symgd.compiler.loops.form import BLOCK, FIRST_ROW, ROWS_BEFORE, Buffer, Constants
 from symgd.compiler.loops.order import stride
 from symgd.compiler.targets.llvm.elementwise import NATIVE, Elementwise, constant
 from symgd.compiler.targets.llvm.externals import Externals
@@ -135,6 +135,8 @@ class Values:
         """The address that a location's offset counts from."""
         if isinstance(base, str):
             return Value(f"%{base}", "ptr")
+        if isinstance(base, Constants):
+            return self.code.module.table(base.name.replace("#", "table."), base.values)
         key = "base", base
         if key not in self._known:
             if base.by_row or isinstance(base, Buffer):

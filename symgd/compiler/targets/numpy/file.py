@@ -205,7 +205,7 @@ class NumpyFile(PythonFile):
 
     @staticmethod
     def lowered(roots: Sequence[Node]) -> list[Node]:
-        for node in filter(lambda node: node.operation.procedure, topological(roots)):
+        for node in filter(lambda node: node.operation.iterates, topological(roots)):
             raise SymgdError(
                 f"{describe(node)} needs loops, which a NumPy file does not have. Ask for the "
                 "language 'c' or 'numba'."

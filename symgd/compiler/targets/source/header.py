@@ -57,6 +57,9 @@ class Notation(Printer):
         name, bound = node.operation.label(node), node.operation.bound_axes(node)
         if node.op == "variable":
             return operands[0]
+        if node.op == "state":
+            indices = node.args[1 + len(node.attr.system.inputs) :]
+            return Code(self.subscripted(called(name, operands[0]).text, indices))
         if node.operation.procedure:
             return called(name, operands[0], Code(self.index(*bound)), *operands[1:])
         ranges = ", ".join(f"{self.index(a)} < {self.whole(extent(a)).text}" for a in bound)
@@ -109,7 +112,7 @@ def _formula(subject: Subject, notation: Notation, name: str) -> list[str]:
     if formula.penalty is not ZERO:
         notation.lines.append(f"penalty = {notation.real(formula.penalty).text}")
     notation.begin([])
-    return notation.lines
+    return [*formula.equations(), *notation.lines]
 
 
 def _parameters(subject: Subject, notation: Notation) -> Iterator[tuple[str, str]]:

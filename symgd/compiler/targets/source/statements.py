@@ -8,6 +8,7 @@ from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.loops.form import (
     OUT,
     Buffer,
+    Constants,
     Fill,
     For,
     If,
@@ -20,7 +21,7 @@ from symgd.compiler.loops.form import (
     nests_in,
 )
 from symgd.compiler.targets.source.expressions import ATOM, COMPARISON, Code, Printer, called
-from symgd.compiler.targets.source.module import Module
+from symgd.compiler.targets.source.module import Module, listed
 from symgd.compiler.targets.source.subject import full_shape
 
 _LINES_IN_PART = 60
@@ -37,6 +38,7 @@ class LoopPrinter(Printer):
     """
 
     end = ""
+    table = "NAME = np.array([", "])"  # what stands around constants
 
     def __init__(self, module: Module) -> None:
         super().__init__(module.names)
@@ -195,6 +197,9 @@ class LoopPrinter(Printer):
 
         In a function that is cut, buffers of one shape are layers of one, for its parts to share.
         """
+        if isinstance(array, Constants):
+            text = "\n".join(listed(self.table[0], map(repr, array.values), self.table[1]))
+            return self.module.template(array.name.removeprefix("#"), text), array.shape, ()
         if not isinstance(array, Buffer):
             return "out" if array.name == OUT else self.names[array.name], full_shape(array), ()
         if array not in self._arrays and self._is_cut:

@@ -47,7 +47,8 @@ def explain_derivatives(formula: Formula, stable_roots: list[Node], hessian: boo
     """The formula, its penalty and their derivatives as text, cut short if they are huge."""
     if (summary := _too_large(formula)) is not None:
         return summary
-    printer, lines = TextPrinter(), []
+    printer, lines = TextPrinter(), [f"  {line}" for line in formula.equations()]
+    lines[:0] = ["Differential equations:"] * bool(lines)
     for title, equations, omitted in _sections(formula, stable_roots, hessian):
         lines.append(f"{title}:")
         for equation in equations:

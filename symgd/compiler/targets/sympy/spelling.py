@@ -11,6 +11,7 @@ from symgd.compiler.graph.node import Number
 from symgd.compiler.read.builders import FindRoot
 from symgd.compiler.read.symbolic_matrices import Maximum
 from symgd.compiler.targets.sympy import forms
+from symgd.errors import SymgdError
 
 # SymPy would rewrite these: Abs and re for complex symbols, and erfc(-u) into 2 - erfc(u).
 _KEPT_AS_TYPED = (sp.Abs, sp.re, sp.erfc)
@@ -75,6 +76,15 @@ class Speller:
         if name == "find_root":
             return FindRoot(body, variable, lo, hi)
         return forms.unevaluated(sp.Integral, body, sp.Tuple(variable, lo, hi))
+
+    def state(self, name: str, *operands: Any) -> Any:
+        """A state of differential equations, or a sensitivity of one, at a time."""
+        if not self.writer.for_report:
+            raise SymgdError(
+                f"The state {name} has no formula, so SymPy cannot hold its derivatives. For their "
+                "values, use sg.compile."
+            )
+        return self(sp.Function(name), *operands)
 
     def maximum(self, term: Any, limits: Any) -> Any:
         """The greatest term."""
