@@ -1,7 +1,7 @@
 """What the distribution of a random effect asks of the parameters and of the data."""
 
 from symgd.compiler.graph.algebra import factors
-from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.node import HALF, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.cholesky import shared_factors
 from symgd.compiler.read.densities import NONNEGATIVE, REAL, Domain
@@ -28,6 +28,10 @@ def note_effects(effects: Effects, demands: Demands) -> None:
         spread = effects.root[0][0]
         _require(spread, NONNEGATIVE, f"the sd of {effects.title}", demands)
         _note_spread(spread, [], demands)
+        for factor in _parameters(list(shared_factors(spread)), demands):
+            demands.spreads.setdefault(factor, [])  # as in ratio*sigma, if the user bounds it at 0
+        if spread.op == "pow" and spread.args[1] is HALF:
+            demands.bound(spread.args[0], NONNEGATIVE)
 
 
 def _require(value: Node, domain: Domain, role: str, demands: Demands) -> None:

@@ -20,6 +20,9 @@ from symgd.solvers.laplace.newton import InnerNewton
 from symgd.solvers.laplace.pattern import Pattern
 from symgd.solvers.laplace.site import Laplace
 
+# A variance that gives the slope at 0; and a change of the loss that leaves its curvature digits.
+_NEAREST, _NUDGE = 1e-100, 1e-9
+
 
 class Marginal(Evaluator):
     """Where the most likely effects cannot be found, the loss is infinite, and solvers step back.
@@ -72,8 +75,20 @@ class Marginal(Evaluator):
         """A mode's result, laid out as a kernel's is."""
         with self.lock, np.errstate(all="ignore"):
             site = self.at(x) or _Nowhere(len(x))
-            out = np.concatenate([np.ravel(part) for part in _parts(mode, site, v)])
+            out = _result(mode, site, v)
+            if np.isfinite(site.loss) and not np.isfinite(out).all():
+                out = np.where(np.isfinite(out), out, _result(mode, self._beside(x, site), v))
         return self._completed(out, mode, x, v)
+
+    def _beside(self, x: np.ndarray, site: "Laplace | _Nowhere") -> "Laplace | _Nowhere":
+        """A point just above the entries that are 0 and have no slope there.
+
+        The loss is smooth in a variance, though the square root that leads to it is not.
+        """
+        steep = (x == 0) & ~np.isfinite(site.gradient)
+        if not steep.any() or not (nearest := self.at(np.where(steep, _NEAREST, x))):
+            return _Nowhere(len(x))
+        return self.at(np.where(steep, _NUDGE / abs(nearest.gradient), x)) or _Nowhere(len(x))
 
     def scores(self, x: np.ndarray, directions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The slopes along each column of a matrix, for each label that whole groups share."""
@@ -106,6 +121,10 @@ class _Nowhere:
 
     def hessian(self) -> np.ndarray:
         return np.outer(self.gradient, self.gradient)
+
+
+def _result(mode: str, site: Laplace | _Nowhere, v: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(part) for part in _parts(mode, site, v)])
 
 
 def _parts(mode: str, site: Laplace | _Nowhere, v: Any) -> list[Any]:
