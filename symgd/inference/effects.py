@@ -148,12 +148,14 @@ def _by_level(
         read = arrays_in([node]).keys() & dataset.columns.keys()
         by_name = {each: dense_rows(dataset.columns[each], slice(None)) for each in read}
         run = Interpreter({**known, **by_name, "#rows": dataset.rows})
-        levels, rows = np.unique(dataset.columns[effects.level_name(columns)], return_index=True)
+        rows = np.full(found.shape[1], -1)
+        rows[dataset.columns[effects.level_name(columns)].astype(int)] = np.arange(dataset.rows)
+        levels, rows = rows >= 0, rows[rows >= 0]
         slots = slots_of(dataset.formula)
         slopes = np.array([run.spread(slot.slope([node])[0], (ROW,))[rows] for slot in slots])
         positions = posterior._positions(slots, dataset)[:, rows]
         variances = posterior._variances(positions, slopes[..., np.newaxis])[:, 0]
-        found[:, levels.astype(int)] = run.spread(node, (ROW,))[rows], np.sqrt(variances.clip(0))
+        found[:, levels] = run.spread(node, (ROW,))[rows], np.sqrt(variances.clip(0))
     return found
 
 

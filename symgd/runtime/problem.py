@@ -109,7 +109,7 @@ class Problem:
             from symgd.solvers.laplace.marginal import Marginal
 
             self.scan()
-            return Marginal(graphs, dataset, sizes, scale or 1.0, self.threads)
+            return Marginal(graphs, dataset, sizes, scale or 1.0, self.threads, copies=hoist)
         if hoist:
             graphs, dataset = hoisted(graphs, dataset, sizes, self.threads)
         evaluator = Evaluator(graphs, dataset, sizes, scale, self.threads)

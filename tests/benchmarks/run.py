@@ -11,6 +11,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("SYMGD_CACHE_DIR", cache)  # empty, so that first calls compile
         import derivatives
+        import effects
         import fits
         import intervals
         import kernels
@@ -28,6 +29,7 @@ if __name__ == "__main__":
                 derivatives.through_numba,
             ),
             *(intervals.profiles, intervals.bootstrap),
+            *(effects.mixed_model, effects.more_groups),
             resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]

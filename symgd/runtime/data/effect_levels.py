@@ -122,6 +122,9 @@ def _coded(names: Columns, given: Mapping[str, Any]) -> tuple[np.ndarray, list[A
     is_declared = any(categories.declared_order(given[name]) for name in names)
     if not is_declared and all(column.dtype.kind in "biuf" for column in plain):
         joined = np.concatenate(plain)
+        if joined.dtype.kind == "i" and 0 <= joined.min() <= joined.max() <= len(joined):
+            is_present = np.bincount(joined) > 0  # which saves a sort
+            return (np.cumsum(is_present) - 1.0)[joined], np.flatnonzero(is_present).tolist()
         labels, codes = np.unique(joined, return_inverse=True)
         return np.where(joined != joined, np.nan, codes), labels.tolist()
     own = [categories.levels_of(name, given[name]) for name in names]

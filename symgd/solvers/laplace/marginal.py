@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from symgd.compiler.graphs import Graphs
-from symgd.compiler.laplace import EFFECTS, ENTRIES, LaplaceGraphs, slots_of, standard_arrays
+from symgd.compiler.laplace import EFFECTS, ENTRIES, LaplaceGraphs, Slot, slots_of, standard_arrays
+from symgd.compiler.structure import sees_rows
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.effect_levels import with_own_levels
@@ -22,27 +23,37 @@ from symgd.solvers.laplace.site import Laplace
 
 # A variance that gives the slope at 0; and a change of the loss that leaves its curvature digits.
 _NEAREST, _NUDGE = 1e-100, 1e-9
+_CACHED_LEVELS = 10_000  # a kernel's eight tables for so many fit the second-level cache
 
 
 class Marginal(Evaluator):
     """Where the most likely effects cannot be found, the loss is infinite, and solvers step back.
 
     It is not local, so solvers ask it for every result and never call a kernel themselves.
+    With `copies`, it may keep data of its own, which suits many evaluations.
     """
 
     is_local = False
 
     def __init__(
-        self, graphs: Graphs, dataset: Dataset, sizes: Sizes, scale: float, threads: int | None
+        self,
+        graphs: Graphs,
+        dataset: Dataset,
+        sizes: Sizes,
+        scale: float,
+        threads: int | None,
+        copies: bool,
     ) -> None:
         slots = slots_of(dataset.formula)
         arrays, sizes = standard_arrays(slots), with_own_levels(sizes, dataset)
         super().__init__(graphs, dataset, sizes, scale, threads)
         check_effects(dataset, sizes)
         refuse_unshared(graphs, slots, dataset, sizes)
-        self.pattern = pattern = Pattern(slots, dataset)
         joint = replace(graphs, params=(*graphs.params, *arrays))
-        joint, dataset = hoisted(joint, dataset, sizes, threads)
+        self._first_levels = dataset.columns[slots[0].level]
+        if copies:
+            joint, dataset = hoisted(joint, _in_order_of_levels(dataset, slots), sizes, threads)
+        self.pattern = pattern = Pattern(slots, dataset)
         dataset = replace(dataset, columns=dataset.columns | pattern.pairs)
         sizes = sizes | {EFFECTS: pattern.size, ENTRIES: len(pattern.rows)}
         self.kernels = Evaluator(LaplaceGraphs.of(joint, slots), dataset, sizes, 1.0, threads)
@@ -92,7 +103,7 @@ class Marginal(Evaluator):
 
     def scores(self, x: np.ndarray, directions: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The slopes along each column of a matrix, for each label that whole groups share."""
-        effects, rows = np.unique(self.pattern.positions[0], return_index=True)
+        effects, rows = np.unique(self._first_levels.astype(np.int64), return_index=True)
         units = np.unique(labels[rows], return_inverse=True)[1]
         with self.lock, np.errstate(all="ignore"):
             site = self.at(x)
@@ -106,6 +117,17 @@ class Marginal(Evaluator):
     def sparse(self, matrix: str, x: np.ndarray, shape: tuple[int, int]) -> Any:
         """The "jacobian" or the "hessian", which is dense, as a SciPy sparse array."""
         return scipy.sparse.csr_array(self.run(matrix, x)[-shape[0] * shape[1] :].reshape(shape))
+
+
+def _in_order_of_levels(dataset: Dataset, slots: tuple[Slot, ...]) -> Dataset:
+    """The rows sorted by their most numerous effect, if to read those at random would be slow."""
+    array, level = max(slots, key=lambda slot: len(dataset.constants[slot.array.name]))
+    levels, is_few = dataset.columns[level], len(dataset.constants[array.name]) <= _CACHED_LEVELS
+    if is_few or dataset.is_on_disk or sees_rows(dataset.formula) or (np.diff(levels) >= 0).all():
+        return dataset
+    # Sorting plain numbers is several times faster than a stable argsort.
+    keys = np.sort(levels.astype(np.int64) * dataset.rows + np.arange(dataset.rows))
+    return dataset.take(keys % dataset.rows)
 
 
 class _Nowhere:
