@@ -4,6 +4,7 @@ TEXT_LENGTH = 2_000_000
 NESTING = 1_000
 AXES = 16  # of an array that a formula computes, with the indices of the sums around it
 NESTED_VARIABLES = 3  # of integrals and roots inside each other
+MIXED_EFFECTS = 500  # random effects that reach each other through prev or sums across rows
 EFFECTS = 16  # random effects that one row reads
 INLINED = 200_000  # operations that calls of one's own functions write out
 GRAPH_NODES = 500_000

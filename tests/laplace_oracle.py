@@ -30,6 +30,33 @@ def laplace(row, offset, design, covariance, start=0.0):
     return loss.sum() + u @ precision @ u / 2 + np.linalg.slogdet(hessian @ covariance)[1] / 2
 
 
+def laplace_by_group(losses, mean, covariance, start):
+    """For a column of effects u in each group, whose analytic loss is an entry of `losses(u)`."""
+    precision, u, size = np.linalg.inv(covariance), start, len(mean)
+    circle = np.exp(2j * np.pi * np.arange(16) / 16)
+
+    def whole(u):
+        apart = u - mean[:, None]
+        return losses(u) + (apart * (precision @ apart)).sum(axis=0) / 2
+
+    def along(v):
+        """Two derivatives, by Cauchy's integral."""
+        series = np.fft.fft([whole(u + 0.1 * z * v[:, None]) for z in circle], axis=0).real / 16
+        return series[1] / 0.1, 2 * series[2] / 0.01
+
+    for _ in range(40):
+        slope, own = np.transpose([along(v) for v in np.eye(size)], (1, 2, 0))
+        hessian = own[..., None] * np.eye(size)
+        for i, j in zip(*np.tril_indices(size, -1), strict=True):
+            both = along(np.eye(size)[i] + np.eye(size)[j])[1]
+            hessian[:, i, j] = hessian[:, j, i] = (both - own[:, i] - own[:, j]) / 2
+        step = np.linalg.solve(hessian, slope[..., None])[..., 0].T
+        if abs(step).max() < 1e-12:
+            break
+        u = u - np.clip(step, -0.3, 0.3)
+    return (whole(u) + np.linalg.slogdet(hessian @ covariance)[1] / 2).sum()
+
+
 def gradient(function, x, step=1e-3):
     """By differences of the fourth order. A function with several values gives a row for each x."""
 
@@ -41,7 +68,18 @@ def gradient(function, x, step=1e-3):
 
 
 def hessian(function, x, step=2e-3):
-    return gradient(lambda point: gradient(function, point, step), x, step)
+    """By second differences along each entry and each pair, extrapolated to the fourth order."""
+    centre, moves = function(x), step * np.eye(len(x))
+
+    def along(move):
+        near, far = (function(x + k * move) + function(x - k * move) - 2 * centre for k in (1, 2))
+        return (16 * near - far) / (12 * step**2)
+
+    own = [along(move) for move in moves]
+    matrix = np.diag(own)
+    for i, j in zip(*np.tril_indices(len(x), -1), strict=True):
+        matrix[i, j] = matrix[j, i] = (along(moves[i] + moves[j]) - own[i] - own[j]) / 2
+    return matrix
 
 
 def least(function, starts):
@@ -49,11 +87,15 @@ def least(function, starts):
     return min((optimize.minimize(function, x) for x in starts), key=lambda found: found.fun)
 
 
-def assert_is_fit_of(fit, function, errors=True):
+def assert_is_fit_of(fit, function, accuracy=1e-7):
     """The fit has the function's value, is at its minimum, and has its curvature."""
     assert fit.converged and fit.critical_point == "minimum"
-    assert abs(fit.loss - function(fit.x)) < 1e-7
-    assert abs(gradient(function, fit.x) * np.sqrt(fit.covariance().diagonal())).max() < 1e-5
-    if errors:
-        expected = np.sqrt(np.linalg.inv(hessian(function, fit.x)).diagonal())
-        np.testing.assert_allclose(np.sqrt(fit.covariance().diagonal()), expected, rtol=1e-5)
+    assert abs(fit.loss - function(fit.x)) < accuracy
+    errors, origin = np.sqrt(fit.covariance().diagonal()), np.zeros(len(fit.x))
+
+    def in_errors(move):
+        return function(fit.x + errors * move)
+
+    assert abs(gradient(in_errors, origin)).max() < 1e-5
+    variances = np.linalg.inv(hessian(in_errors, origin, 0.01)).diagonal()
+    np.testing.assert_allclose(variances, 1, rtol=2e-5)

@@ -230,10 +230,14 @@ def test_spreads_that_the_data_cannot_tell_apart_have_no_errors():
 
 def test_threads_and_methods_agree():
     rng = np.random.default_rng(7)
-    g = rng.integers(0, 100, 200_000)
-    data = {"g": g, "y": rng.poisson(np.exp(rng.normal(size=100))[g])}
+    g = rng.integers(0, 600, 200_000)
+    data = {"g": g, "y": rng.poisson(np.exp(rng.normal(size=600))[g])}
     one, two = (POISSON.fit(data, threads=count) for count in (1, 2))
     assert np.array_equal(one.x, two.x) and np.array_equal(one.effects["u"], two.effects["u"])
+    unsorted = POISSON.bind(data)
+    assert unsorted(one.x) == pytest.approx(one.loss, rel=1e-13)
+    data["y"] += 1  # a bound objective reads its data in place
+    assert unsorted(one.x) == pytest.approx(POISSON.bind(data)(one.x), rel=1e-13)
     few = {name: column[:500] for name, column in data.items()}
     np.testing.assert_allclose(POISSON.fit(few, method="lbfgs").x, POISSON.fit(few).x, atol=1e-5)
 

@@ -32,6 +32,7 @@ from symgd.compiler.read.tensor import Tensor
 EFFECTS, ENTRIES = "#effects", "#entries"  # sizes: the side of H, and its stored entries
 _INVERSE = Array("#inverse", (size(ENTRIES),))
 _MULTIPLIERS = Array("#multipliers", (size(EFFECTS),))
+_BY_EFFECT = Layout([_MULTIPLIERS.shape])
 
 
 class Slot(NamedTuple):
@@ -74,17 +75,21 @@ class LaplaceGraphs(Graphs):
     """A loss whose parameters are θ, z, S and λ."""
 
     slots: tuple[Slot, ...] = ()
+    by_columns: bool = False
 
     @classmethod
-    def of(cls, joint: Graphs, slots: tuple[Slot, ...]) -> "LaplaceGraphs":
+    def of(cls, joint: Graphs, slots: tuple[Slot, ...], by_columns: bool) -> "LaplaceGraphs":
         """From the loss in θ and z."""
-        return cls((*joint.params, _INVERSE, _MULTIPLIERS), joint.outputs, (), ZERO, slots)
+        return cls(
+            (*joint.params, _INVERSE, _MULTIPLIERS), joint.outputs, (), ZERO, slots, by_columns
+        )
 
     @functools.lru_cache(maxsize=32)  # noqa: B019 (equal graphs are meant to share their modes)
     def over_rows(self, columns: frozenset[str], sparse: frozenset[str], summed: bool) -> Modes:
         """The kernels' formulas."""
         plain = super().over_rows(columns, sparse, summed)
-        return LaplaceModes(self.params, plain.outputs, summed, (), plain.weight, self.slots)
+        modes = ColumnModes if self.by_columns else LaplaceModes
+        return modes(self.params, plain.outputs, summed, (), plain.weight, self.slots)
 
 
 @dataclass(frozen=True)
@@ -145,18 +150,21 @@ class LaplaceModes(Modes):
     def _scattered(self, values: Sequence[tuple[Node, Node]]) -> list[Term]:
         return [Term((Place(0, (at,)),), self._weighted(value)) for at, value in values]
 
-    def _along_parameters(self, values: Sequence[tuple[Node, Node]]) -> Result:
+    def _along_parameters(self, terms: Sequence[Term]) -> Result:
         calculus = Calculus(self.params[: -2 - len(standard_arrays(self.slots))])
-        terms = calculus.along(self._scattered(values), self._direction(1))
-        return Result().dense(terms, Layout([_MULTIPLIERS.shape]))
+        return Result().dense(calculus.along(terms, self._direction(1)), _BY_EFFECT)
+
+    def _slopes_in_effects(self) -> list[Term]:
+        return self._scattered(self._first)
+
+    def _half_curvatures(self) -> list[Term]:
+        return self._scattered(self._second)
 
     def inner(self) -> Result:
         """The loss; the loss by effect; its gradient in z; and H, with half of its diagonal."""
-        by_effect, entries = Layout([_MULTIPLIERS.shape]), Layout([_INVERSE.shape])
         losses = self._scattered([(self._positions[0], self.outputs[0].node)])
-        result = self.value().dense(losses, by_effect)
-        result = result.dense(self._scattered(self._first), by_effect)
-        return result.dense(self._scattered(self._second), entries)
+        result = self.value().dense(losses, _BY_EFFECT).dense(self._slopes_in_effects(), _BY_EFFECT)
+        return result.dense(self._half_curvatures(), Layout([_INVERSE.shape]))
 
     def gradient(self) -> Result:
         """Ψ, and its gradient in θ and z."""
@@ -170,11 +178,52 @@ class LaplaceModes(Modes):
 
     def coupling(self) -> Result:
         """The change of the loss's gradient in z, as θ moves along `v`."""
-        return self._along_parameters(self._first)
+        return self._along_parameters(self._slopes_in_effects())
 
     def shares(self) -> Result:
         """The change of Ψ by effect, as θ moves along `v`."""
-        return self._along_parameters([(self._positions[0], self._lagrangian)])
+        return self._along_parameters(self._scattered([(self._positions[0], self._lagrangian)]))
+
+
+@dataclass(frozen=True)
+class ColumnModes(LaplaceModes):
+    """For effects that pass between rows which do not share them, so that no row holds H's entries.
+
+    In place of S come two vectors b and a and a number c. The kernels are then those of
+    c f + bᵀ H a/2 - λᵀ ∂f/∂z, which adds up to Ψ as a picks each column of S in turn for b.
+    """
+
+    @cached_property
+    def _pairs(self) -> dict[tuple[int, int], Node]:
+        return {}
+
+    @cached_property
+    def _in_effects(self) -> Modes:
+        return Modes(standard_arrays(self.slots), self.outputs, True, (), self.weight)
+
+    def _along(self, roots: Sequence[Node], vector: Array, start: Node = ZERO) -> list[Node]:
+        calculus = self._in_effects.calculus
+
+        def direction(entry: Node) -> Node:
+            return load(vector, start + calculus.layout.position(calculus.place(entry)))
+
+        return forward.directional(roots, calculus.names, direction)
+
+    @cached_property
+    def _lagrangian(self) -> Node:
+        loss = [self.outputs[0].node]
+        (bend,) = self._along(self._along(loss, _INVERSE), _INVERSE, size(EFFECTS))
+        total = plus(times(load(_INVERSE, 2 * size(EFFECTS)), *loss), times(HALF, bend))
+        return plus(total, times(-ONE, *self._along(loss, _MULTIPLIERS)))
+
+    def _slopes_in_effects(self) -> list[Term]:
+        position = self._in_effects.inputs.position
+        return [Term((Place(0, (position(*t.places),)),), t.value) for t in self._in_effects.slopes]
+
+    def _half_curvatures(self) -> list[Term]:
+        terms = self._slopes_in_effects()
+        bends = self._along([term.value for term in terms], _INVERSE, size(EFFECTS))
+        return [Term(t.places, times(HALF, bend)) for t, bend in zip(terms, bends, strict=True)]
 
 
 def _index(column: str, length: Node) -> Node:

@@ -78,6 +78,7 @@ class Posterior:
         if not slots or ((positions := self._positions(slots, dataset)) < 0).all():
             return 0.0, 0.0
         self._check(len(x))
+        _refuse_mixed(evaluator, slots)
         slopes = np.array([_slopes(evaluator, slot, x) for slot in slots])
         slopes[positions < 0] = 0
         moves = np.einsum("sro,psr->rop", slopes, self.spread["tangents"][:, positions])
@@ -98,6 +99,16 @@ class Posterior:
 
 
 NO_EFFECTS = Posterior({}, {})
+
+
+def _refuse_mixed(evaluator: Evaluator, slots: Sequence[Slot]) -> None:
+    from symgd.solvers.laplace.columns import mixing
+
+    if mixed := mixing(evaluator.graphs, slots, evaluator.dataset, evaluator.sizes):
+        raise SymgdError(
+            f"estimate cannot follow the errors of random effects into rows that do not share "
+            f"them, and here {mixed.reason}. Use predict."
+        )
 
 
 def _slopes(evaluator: Evaluator, slot: Slot, x: np.ndarray) -> np.ndarray:

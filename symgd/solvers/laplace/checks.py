@@ -1,20 +1,15 @@
 """Refuse random effects whose distribution the data leaves without a meaning."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from symgd.compiler.graph.build import ROW
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.indices import clip_indices
 from symgd.compiler.graph.rows import by_rows
-from symgd.compiler.graph.walk import arrays_in, topological
-from symgd.compiler.graphs import Graphs
-from symgd.compiler.laplace import Slot
+from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.read.effects import Effects
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
-from symgd.runtime.data.groups import dependence_of
 from symgd.runtime.data.sizes import Sizes, shapes_at
 from symgd.runtime.data.values import dense_rows
 
@@ -26,7 +21,7 @@ def check_effects(dataset: Dataset, sizes: Sizes) -> None:
     """Each level must have one mean and one spread, and each covariance must be symmetric."""
     for effects in dataset.formula.effects:
         for name in sorted(dataset.columns.keys() & arrays_in(effects.operands)):
-            if len(effects.groupings) > 1 or varies_within(dataset, name, effects.level_names[0]):
+            if len(effects.groupings) > 1 or _varies_within(dataset, name, effects.level_names[0]):
                 raise SymgdError(
                     f"The distribution of {effects.title} uses {name!r}, which differs between "
                     "rows that read the same effect. Move that part into the row's own formula."
@@ -39,7 +34,7 @@ def check_effects(dataset: Dataset, sizes: Sizes) -> None:
             )
 
 
-def varies_within(dataset: Dataset, name: str, level: str) -> bool:
+def _varies_within(dataset: Dataset, name: str, level: str) -> bool:
     """Whether a column has several values among the rows of some level."""
     levels = dataset.columns[level].astype(np.int64)
     example = np.zeros(levels.max() + 1, np.int64)
@@ -56,15 +51,3 @@ def _is_symmetric(effects: Effects, dataset: Dataset, sizes: Sizes) -> bool:
     rows = (by_rows(clip_indices(row), dataset.columns) for row in effects.covariance)
     matrix = np.array([[run.spread(entry, (ROW,)) for entry in row] for row in rows])
     return np.allclose(matrix, matrix.swapaxes(0, 1), _SYMMETRIC, 0, equal_nan=True)
-
-
-def refuse_unshared(graphs: Graphs, slots: Sequence[Slot], dataset: Dataset, sizes: Sizes) -> None:
-    """An effect that passes from row to row must be the same in all the rows that it reaches."""
-    for node in (node for node in topological(graphs.roots) if node.op == "links"):
-        for level in (slot.level for slot in slots if slot.level in arrays_in([node])):
-            dependence = dependence_of([node], dataset, sizes)
-            if dependence and not dependence.lies_within(dataset.columns[level]):
-                raise SymgdError(
-                    f"The {level} differs among rows that see each other: {dependence.reason}. "
-                    "Group them with by=, so that they share it."
-                )

@@ -16,14 +16,15 @@ from symgd.runtime.data.effect_levels import with_own_levels
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.evaluator import Evaluator
 from symgd.runtime.hoist import hoisted
-from symgd.solvers.laplace.checks import check_effects, refuse_unshared
+from symgd.solvers.laplace.checks import check_effects
+from symgd.solvers.laplace.columns import ByColumns, mixing
 from symgd.solvers.laplace.newton import InnerNewton
 from symgd.solvers.laplace.pattern import Pattern
 from symgd.solvers.laplace.site import Laplace
 
 # A variance that gives the slope at 0; and a change of the loss that leaves its curvature digits.
 _NEAREST, _NUDGE = 1e-100, 1e-9
-_CACHED_LEVELS = 10_000  # a kernel's eight tables for so many fit the second-level cache
+_CACHED_LEVELS = 500  # a kernel's eight tables for so many fit the first-level cache
 
 
 class Marginal(Evaluator):
@@ -48,15 +49,21 @@ class Marginal(Evaluator):
         arrays, sizes = standard_arrays(slots), with_own_levels(sizes, dataset)
         super().__init__(graphs, dataset, sizes, scale, threads)
         check_effects(dataset, sizes)
-        refuse_unshared(graphs, slots, dataset, sizes)
         joint = replace(graphs, params=(*graphs.params, *arrays))
         self._first_levels = dataset.columns[slots[0].level]
+        mixed = mixing(graphs, slots, dataset, sizes)
         if copies:
             joint, dataset = hoisted(joint, _in_order_of_levels(dataset, slots), sizes, threads)
-        self.pattern = pattern = Pattern(slots, dataset)
+        self.pattern = pattern = Pattern(slots, dataset, mixed)
         dataset = replace(dataset, columns=dataset.columns | pattern.pairs)
-        sizes = sizes | {EFFECTS: pattern.size, ENTRIES: len(pattern.rows)}
-        self.kernels = Evaluator(LaplaceGraphs.of(joint, slots), dataset, sizes, 1.0, threads)
+        sizes = sizes | {
+            EFFECTS: pattern.size,
+            ENTRIES: 2 * pattern.size + 1 if mixed else len(pattern.rows),
+        }
+        kernels = Evaluator(
+            LaplaceGraphs.of(joint, slots, bool(mixed)), dataset, sizes, 1.0, threads
+        )
+        self.kernels = ByColumns(kernels, pattern) if mixed else kernels
         self.lock, self._seen = threading.RLock(), dict[str, Laplace]()
 
     def at(self, x: np.ndarray) -> Laplace | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symgd.runtime.evaluator import Evaluator
+from symgd.solvers.laplace.columns import ByColumns
 from symgd.solvers.laplace.pattern import Pattern
 from symgd.solvers.sparse.ldl import ROUNDING_PIVOT, SparseFactor
 
@@ -38,7 +39,7 @@ class _Unsolved(Exception):
 class InnerNewton:
     """One search."""
 
-    def __init__(self, kernels: Evaluator, pattern: Pattern, x: np.ndarray) -> None:
+    def __init__(self, kernels: Evaluator | ByColumns, pattern: Pattern, x: np.ndarray) -> None:
         self.kernels, self.pattern, self.passes = kernels, pattern, 0
         self.point = np.zeros(kernels.size)
         self.point[: len(x)] = x

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, combinations
-from typing import Any
+from itertools import combinations
 
 import numpy as np
 import scipy.sparse
 
+from symgd import limits
 from symgd.compiler.laplace import Slot, pair_name, standard_arrays
+from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.effect_groups import components
+from symgd.runtime.data.groups import Dependence
+from symgd.runtime.data.points import spans
 from symgd.solvers.sparse.ldl import SparseFactor
 
 _VANISHING = 2.0**-100  # of H: a step whose square is lost in rounding, and yet cannot underflow
@@ -47,35 +50,54 @@ class Pattern:
     Attributes
     ----------
     spans : where each array of standard effects lies in z, by name.
-    positions : for each slot, where in z each row reads it.
+    rows, columns : those of the entries.
     pairs : the columns that tell where each two slots meet among the entries.
     group : for each effect, the number of its group: all the effects that rows link it with.
+    blocks : where effects are `mixed`, each meets all of its group. Row j of this table has each
+        effect's entry with the j-th of its group, or -1.
     """
 
-    def __init__(self, slots: Sequence[Slot], dataset: Dataset) -> None:
-        names = [array.name for array in standard_arrays(slots)]
-        ends = [0, *accumulate(len(dataset.constants[name]) for name in names)]
-        self.spans = {name: slice(*ends[k : k + 2]) for k, name in enumerate(names)}
-        self.size = size = ends[-1]
-        self.positions = [
+    def __init__(self, slots: Sequence[Slot], dataset: Dataset, mixed: Dependence | None) -> None:
+        self.spans = spans(
+            {a.name: dataset.constants[a.name].shape for a in standard_arrays(slots)}
+        )
+        self.size = size = max(span.stop for span in self.spans.values())
+        at = [
             self.spans[slot.array.name].start + dataset.columns[slot.level].astype(np.int64)
             for slot in slots
         ]
-        pairs = list(combinations(range(len(slots)), 2))
-        self.rows, self.columns, places = self._meetings(pairs)
-        self.pairs = {pair_name(*pair): place for pair, place in zip(pairs, places, strict=True)}
-        self.group = components(size, self.positions)
+        self.pairs: dict[str, np.ndarray] = {}
+        if mixed:
+            self.group = components(size + mixed.count, [size + mixed.units, *at])[:size]
+            self.blocks = self._fill_blocks(mixed.reason)
+        else:
+            self.group = components(size, at)
+            pairs = np.array([*combinations(range(len(at)), 2)], int).reshape(-1, 2)
+            places = self._store(*np.array(at)[pairs.T]).astype(float)
+            self.pairs = {pair_name(*pair): p for pair, p in zip(pairs, places, strict=True)}
         self.groups = int(self.group.max()) + 1
 
-    def _meetings(self, pairs: list[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray, Any]:
-        size, at = self.size, self.positions
-        above = np.array([np.minimum(at[j], at[k]) for j, k in pairs], np.int64)
-        below = np.array([np.maximum(at[j], at[k]) for j, k in pairs], np.int64)
-        apart = above < below
-        keys, places = np.unique((below * size + above)[apart], return_inverse=True)
-        below[apart] = size + places
-        rows, columns = (np.append(np.arange(size), part) for part in np.divmod(keys, size))
-        return rows, columns, below.astype(float)
+    def _store(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Make the pattern that of these pairs of effects, and return their places in it."""
+        size, above, places = self.size, np.minimum(first, second), np.maximum(first, second)
+        apart = above < places
+        keys, numbers = np.unique((places * size + above)[apart], return_inverse=True)
+        places[apart] = size + numbers
+        self.rows, self.columns = (np.append(np.arange(size), k) for k in np.divmod(keys, size))
+        return np.asarray(places)
+
+    def _fill_blocks(self, reason: str) -> np.ndarray:
+        counts, order = np.bincount(self.group), np.argsort(self.group, kind="stable")
+        if counts.max() > limits.MIXED_EFFECTS:
+            raise SymgdError(
+                f"{counts.max():,} random effects reach each other, as {reason}; the limit is "
+                f"{limits.MIXED_EFFECTS}. Group the rows with by=, so that they share them."
+            )
+        members, effects = np.nonzero(np.arange(counts.max())[:, None] < counts[self.group])
+        partners = order[(np.cumsum(counts) - counts)[self.group[effects]] + members]
+        blocks = np.full((counts.max(), self.size), -1)
+        blocks[members, effects] = self._store(effects, partners)
+        return blocks
 
     def by_group(self, values: np.ndarray) -> np.ndarray:
         """The sum for each group, of a value for each effect."""

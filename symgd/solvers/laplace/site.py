@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from symgd.runtime.evaluator import Evaluator
+from symgd.solvers.laplace.columns import ByColumns
 from symgd.solvers.laplace.newton import Expansion
 from symgd.solvers.laplace.pattern import Pattern
 from symgd.solvers.sparse.ldl import SparseFactor
@@ -23,7 +24,7 @@ class Laplace:
 
     def __init__(
         self,
-        kernels: Evaluator,
+        kernels: Evaluator | ByColumns,
         pattern: Pattern,
         x: np.ndarray,
         found: Expansion,
