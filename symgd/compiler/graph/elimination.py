@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 from symgd.compiler.graph.build import (
+    axis,
     both,
     call,
     eq,
@@ -20,7 +21,7 @@ from symgd.compiler.graph.build import (
     sum_over,
     when,
 )
-from symgd.compiler.graph.node import ONE, ZERO, Node, const
+from symgd.compiler.graph.node import ONE, TWO, ZERO, Node, const
 from symgd.compiler.graph.operations import Statements
 from symgd.compiler.graph.walk import substitute
 
@@ -28,6 +29,8 @@ from symgd.compiler.graph.walk import substitute
 NEARLY_ZERO = 2.0**-200
 _OF_INVERSE = {"inverse", "logabsdet"}  # which need no more than pivoting by rows
 _OF_ENTRIES = {"inverse", "adjugate", "leading_inverse", "half_adjugate"}
+_OF_LAPACK = {"inverse", "logabsdet", "det", "adjugate"}
+_LEAST_FOR_LAPACK = 64  # rows; under this, the loops take less time than the call
 _UNREAD = const(math.nan)
 
 
@@ -43,10 +46,23 @@ class Eliminated(NamedTuple):
 
 
 def eliminate(code: Statements, square: Node, entries: Node) -> Eliminated:
-    """Write the elimination of a matrix node, at each point of its free axes."""
-    table = _Table(code, square, entries)
-    is_inverse = table.wanted <= _OF_INVERSE
-    return Eliminated(square.attr, table.by_rows() if is_inverse else table.by_rows_and_columns())
+    """Factor a matrix node once for all its readers: by LAPACK, if it is one large matrix."""
+    (i, j), excess = square.attr, extent(square.attr[0]) - _LEAST_FOR_LAPACK
+    wanted, is_small = code.readers(square), excess.op == "const" and excess.attr < 0
+    if square.axes or is_small or not wanted <= _OF_LAPACK:
+        return Eliminated((i, j), _Table(code, square, entries).functions())
+    routine = "adjugate" if "adjugate" in wanted else "invert" if "inverse" in wanted else "factor"
+    entries, totals = code.stored(entries, i, j), code.reserve(which := axis(TWO))
+    names = ("inverse", "adjugate") if routine == "adjugate" else ("inverse",)
+    matrices = {name: code.reserve(i, j) for name in names}
+    operands = [(totals, (which,)), *((each, (i, j)) for each in (entries, *matrices.values()))]
+    with code.delegated(routine, operands, excess):
+        found = _Table(code, square, entries).functions()
+        for name in sorted(wanted.intersection(matrices)):
+            code.assign({matrices[name]: found[name]})
+        code.assign({totals: select(eq(which, 0), found.get("det", _UNREAD), found["logabsdet"])})
+    det, logabsdet = (substitute(totals, {which: k}) for k in (ZERO, ONE))
+    return Eliminated((i, j), matrices | {"det": det, "logabsdet": logabsdet})
 
 
 class _Table:
@@ -66,6 +82,10 @@ class _Table:
     def _assign(self, values: dict[Node, Node]) -> None:
         if kept := {buffer: value for buffer, value in values.items() if buffer is not _UNREAD}:
             self.code.assign(kept)
+
+    def functions(self) -> dict[str, Node]:
+        """Write the elimination, at each point of the matrix's free axes."""
+        return self.by_rows() if self.wanted <= _OF_INVERSE else self.by_rows_and_columns()
 
     def by_rows(self) -> dict[str, Node]:
         i = self.i

@@ -59,6 +59,20 @@ class Statements(Protocol):
     def if_any(self, condition: Node) -> AbstractContextManager[None]:
         """The same, but at most once."""
 
+    def reserve(self, *axes: Node) -> Node:
+        """A buffer over some axes, which holds nothing yet."""
+
+    def stored(self, value: Node, *axes: Node) -> Node:
+        """As `keep`, but an array that is all in memory already is not copied."""
+
+    def delegated(
+        self, routine: str, operands: Sequence[tuple[Node, Sequence[Node]]], excess: Node
+    ) -> AbstractContextManager[None]:
+        """Offer the work of the statements made meanwhile to a routine, unless `excess` < 0.
+
+        Each operand is an entry of a whole array, with its axes in the routine's order.
+        """
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Operation:

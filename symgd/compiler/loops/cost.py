@@ -6,7 +6,18 @@ from symgd.compiler.graph.build import ROW, add_all, in_order, mul_all
 from symgd.compiler.graph.families.functions import Function
 from symgd.compiler.graph.node import HALF, ONE, TWO, Node
 from symgd.compiler.graph.walk import topological
-from symgd.compiler.loops.form import For, If, Loops, Nest, Pass, Scan, Statement, While, capacity
+from symgd.compiler.loops.form import (
+    Delegated,
+    For,
+    If,
+    Loops,
+    Nest,
+    Pass,
+    Scan,
+    Statement,
+    While,
+    capacity,
+)
 
 _ROUTINE_COST = 30
 
@@ -33,7 +44,7 @@ def visits(body: Sequence[Statement], turns: Node = ONE) -> Iterator[tuple[Nest,
             yield from visits(statement.body, turns * statement.length)
         elif isinstance(statement, While):
             yield from visits(statement.body, turns * statement.turns)
-        elif isinstance(statement, If | Scan):
+        elif isinstance(statement, If | Scan | Delegated):
             yield from visits(statement.body, turns)
 
 

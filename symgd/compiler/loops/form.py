@@ -6,7 +6,7 @@ another is in a `Buffer`, and is read as a symbol is, by a load.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from symgd.compiler.graph.build import ROW, extent, load, size
 from symgd.compiler.graph.families.reductions import Reduction
@@ -161,7 +161,40 @@ class Pass:
     backwards: bool = False
 
 
-Statement = Nest | Fill | For | While | If | Scan | Pass
+class Operand(NamedTuple):
+    """A whole array, with its axes in the order that a routine takes them."""
+
+    array: Array
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, entry: Node, axes: Sequence[Node]) -> "Operand":
+        """The array that a load reads, over these of its indices."""
+        return cls(entry.attr, tuple(map(entry.args.index, axes)))
+
+    @staticmethod
+    def can_be(entry: Node) -> bool:
+        """Whether a node is a load that runs once over all of an array of numbers."""
+        if entry.op != "load" or entry.attr.by_row or entry.type != "real":
+            return False
+        is_plain = set(entry.args) == entry.axes and len(entry.args) == len(entry.axes)
+        return is_plain and tuple(map(extent, entry.args)) == entry.attr.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Delegated:
+    """Statements whose work a routine of `targets.dense` may do, where `excess` is not negative.
+
+    They run if it declines, and in a target that calls no routines.
+    """
+
+    body: list["Statement"]
+    routine: str
+    operands: tuple[Operand, ...]
+    excess: Node
+
+
+Statement = Nest | Fill | For | While | If | Scan | Pass | Delegated
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,19 @@ from symgd.compiler.graph.build import ROW, axis, extent
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.walk import substitute
-from symgd.compiler.loops.form import OUT, Fill, For, If, Loops, Nest, Pass, Scan, Statement, While
+from symgd.compiler.loops.form import (
+    OUT,
+    Delegated,
+    Fill,
+    For,
+    If,
+    Loops,
+    Nest,
+    Pass,
+    Scan,
+    Statement,
+    While,
+)
 
 _MOST_LINES = 40
 _DEPTH = 3  # of an expression, past which it is cut off
@@ -36,6 +48,9 @@ def _lines(body: Sequence[Statement], indent: str) -> Iterator[str]:
                 yield from _lines(inner, indent + "  ")
             case While(flag, _, inner) | If(flag, inner):
                 yield f"{indent}{type(statement).__name__.lower()} {flag.name}:"
+                yield from _lines(inner, indent + "  ")
+            case Delegated(inner, routine):
+                yield f"{indent}{routine} by BLAS and LAPACK if large, or else:"
                 yield from _lines(inner, indent + "  ")
             case Fill(array, value):
                 yield f"{indent}{array.name} = {value:g}"

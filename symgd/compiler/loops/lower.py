@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from symgd.compiler.graph.build import ROW, extent, in_order, indicator, load, mul_all
@@ -16,11 +17,13 @@ from symgd.compiler.loops.bounds import bounded
 from symgd.compiler.loops.cost import instructions
 from symgd.compiler.loops.form import (
     Buffer,
+    Delegated,
     Fill,
     For,
     If,
     Loops,
     Nest,
+    Operand,
     Pass,
     Scan,
     Statement,
@@ -33,6 +36,7 @@ from symgd.compiler.loops.order import contiguous_axis, loop_order
 from symgd.compiler.loops.outputs import Output
 from symgd.compiler.loops.passes import Stage, passes
 from symgd.compiler.loops.procedures import with_procedures
+from symgd.compiler.loops.products import delegated
 from symgd.compiler.loops.schedule import Group, Job, lowers_itself, schedule
 
 _MOST_REPEATED = 3  # products and sums that scalar code computes again, to spare an array
@@ -222,6 +226,21 @@ class _Lowering:
         with self._inside(If(flag, [])):
             yield
 
+    def reserve(self, *axes: Node) -> Node:
+        """A buffer over some axes, which holds nothing yet."""
+        return load(self._buffer(tuple(map(capacity, axes)), "real"), *axes)
+
+    def stored(self, value: Node, *axes: Node) -> Node:
+        """As `keep`, but an array that is all in memory already is not copied."""
+        is_whole = value.axes == set(axes) and Operand.can_be(value)
+        return value if is_whole else self.keep(value, *axes)
+
+    def delegated(
+        self, routine: str, operands: Sequence[tuple[Node, Sequence[Node]]], excess: Node
+    ) -> AbstractContextManager[None]:
+        """Offer the work of the statements made meanwhile to a routine, on whole arrays."""
+        return self._inside(Delegated([], routine, tuple(starmap(Operand.of, operands)), excess))
+
     def _raise_flag(self, flag: Buffer, condition: Node) -> None:
         """Count the points where a condition holds: of the rows, those of the block at hand."""
         (count,) = self.target.expand([indicator(condition)])
@@ -229,7 +248,7 @@ class _Lowering:
         self._nest(count.axes, [_Item(count, frozenset(), SUM, load(flag))])
 
     @contextmanager
-    def _inside(self, loop: For | While | If | Scan | Pass) -> Iterator[None]:
+    def _inside(self, loop: For | While | If | Scan | Pass | Delegated) -> Iterator[None]:
         outside, self.body = self.body, loop.body
         yield
         self.body = outside
@@ -254,7 +273,7 @@ class _Lowering:
                 items[job] = _Item(value, place.axes, None if job.replaces else job.fold, place)
             elif isinstance(job.operation, Reduction):
                 items[job] = _Item(value, job.axes, job.operation)
-            elif self._is_worth_keeping(value):
+            elif self._is_worth_keeping(value) and not (job.operation.rank and value.op == "load"):
                 items[job] = _Item(value, job.axes)
             else:
                 self._homes[job] = value
@@ -295,7 +314,7 @@ class _Lowering:
             write if item.place else self._started(write, nest, ROW in axes - item.kept)
             for write, item in zip(writes, items, strict=True)
         ]
-        self.body.append(replace(nest, writes=writes))
+        self.body.append(delegated(replace(nest, writes=writes)))
         return [write.place for write in writes]
 
     def _vector_axis(self, axes: frozenset[Node], items: Sequence[_Item]) -> Node | None:

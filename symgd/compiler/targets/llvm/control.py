@@ -5,7 +5,17 @@ from functools import partial
 
 from symgd.compiler.graph.build import ROW, load, mul_all
 from symgd.compiler.graph.node import ZERO, Array
-from symgd.compiler.loops.form import Fill, For, If, Nest, Scan, Statement, While, nests_in
+from symgd.compiler.loops.form import (
+    Delegated,
+    Fill,
+    For,
+    If,
+    Nest,
+    Scan,
+    Statement,
+    While,
+    nests_in,
+)
 from symgd.compiler.targets.llvm.ir import Value, integer, real
 from symgd.compiler.targets.llvm.nest import NestWriter
 from symgd.compiler.targets.llvm.tiles import tiles_of
@@ -20,9 +30,7 @@ def write_statements(
     for statement in body:
         match statement:
             case Fill(array, value):
-                start = memory.of(load(array, *[ZERO] * len(array.shape)))
-                base = values.address(start, Point())
-                length = values.whole(mul_all(array.shape), Point())
+                base, length = _start_of(array, values), values.whole(mul_all(array.shape), Point())
                 with code.loop(integer(0), length, integer(1)) as index:
                     code.store(real(value), code.offset(base, index))
             case For(counter, length, inner):
@@ -36,8 +44,27 @@ def write_statements(
             case If(flag, inner):
                 with code.only_if(_is_raised(flag, values)), values.scope():
                     write_statements(inner, values, other)
+            case Delegated(inner):
+                with code.only_if(_is_declined(statement, values)), values.scope():
+                    write_statements(inner, values, other)
             case _:
                 other(statement)
+
+
+def _start_of(array: Array, values: Values) -> Value:
+    return values.address(values.memory.of(load(array, *[ZERO] * len(array.shape))), Point())
+
+
+def _is_declined(statement: Delegated, values: Values) -> Value:
+    """Offer a statement's work to its routine, if there is enough of it."""
+    code, words = values.code, []
+    done, excess = code.spill(integer(0)), values.whole(statement.excess, Point())
+    with code.only_if(code.binary("icmp sge", excess, integer(0))), values.scope():
+        for array, _ in statement.operands:
+            words.append(code.cast("ptrtoint", _start_of(array, values), "i64"))
+            words += [values.whole(length, Point()) for length in array.shape]
+        code.store(code.call(values.operations.externals.delegate(statement), words, "i64"), done)
+    return code.binary("icmp ne", code.load(done, "i64"), integer(1))
 
 
 def _is_raised(flag: Array, values: Values) -> Value:

@@ -8,6 +8,8 @@ import numpy as np
 
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.operations import OPERATIONS, numpy_function
+from symgd.compiler.loops.form import Delegated
+from symgd.compiler.targets import dense
 from symgd.compiler.targets.llvm.ir import Value, Writer, integer, real
 from symgd.compiler.targets.routines import scipy_routine
 
@@ -33,6 +35,12 @@ class Externals:
             return self._through_python(code, name, numpy_function(name), operands)
         self.addresses[name] = address
         return _lane_by_lane(code, name, operands, integer(1, "i32"))
+
+    def delegate(self, statement: Delegated) -> str:
+        """The name of the routine that may do a statement's work."""
+        name = f"{statement.routine}.{len(self.addresses)}"
+        self.addresses[name] = ctypes.cast(dense.callback(statement), ctypes.c_void_p).value or 0
+        return name
 
     def _through_python(
         self, code: Writer, key: Any, function: Callable[..., Any], operands: Sequence[Value]

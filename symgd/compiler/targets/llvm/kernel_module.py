@@ -4,6 +4,7 @@ The entry takes the rows in blocks that fit the first-level cache, so that howev
 a row, it comes from memory once.
 """
 
+import mmap
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -44,6 +45,7 @@ from symgd.compiler.targets.llvm.values import COUNTS, POINTERS, Point, Values
 _BLOCK_DOUBLES = 2048
 _MOST_ROWS = 512
 _STACK_DOUBLES = 8192
+_HUGE_BYTES = 1 << 24
 _STEP_ARGUMENTS = ", ".join(
     [*(f"ptr %{name}" for name in POINTERS), *(f"i64 %{n}" for n in (*COUNTS.values(), "count"))]
 )
@@ -110,7 +112,8 @@ class KernelModule:
 
     def _write_entry(self, body: Sequence[Statement]) -> None:
         code = self.code
-        code.prologue.append(f"%buffers = alloca ptr, i64 {len(self.memory.table) + 1}")
+        slots = len(self.memory.table.keys() | self.arrays)  # only a routine may use some arrays
+        code.prologue.append(f"%buffers = alloca ptr, i64 {slots + 1}")
         code.prologue.append("%ahead = alloca i64, i64 2")
         code.do("%rows = sub i64 %stop, %start")
         code.do(f"%block = add {self._block_length()}, 0")
@@ -216,12 +219,21 @@ class KernelModule:
                 code.do("ret i32 1")
                 code.label(code.fresh("unreached"))
             code.store(block, heap)
+            if hasattr(mmap, "MADV_HUGEPAGE"):
+                self._ask_for_huge_pages(block, count)
             slack = code.binary("sub", integer(0), code.cast("ptrtoint", block, "i64"))
             code.store(code.offset(block, code.binary("and", slack, integer(63)), "i8"), base)
         return code.load(heap, "ptr"), code.load(base, "ptr")
 
+    def _ask_for_huge_pages(self, block: Value, count: Value) -> None:
+        """A large block is new to the process, and small pages take longer than filling it."""
+        code = self.code
+        with code.only_if(code.binary("icmp sgt", count, integer(_HUGE_BYTES))):
+            page = code.binary("and", code.cast("ptrtoint", block, "i64"), integer(-mmap.PAGESIZE))
+            code.call("madvise", [page, count, integer(mmap.MADV_HUGEPAGE, "i32")], "i32")
+
     def _set_address(self, array: Array, address: Value) -> None:
-        slot = integer(self.memory.table[array])
+        slot = integer(self.memory.table.setdefault(array, len(self.memory.table)))
         self.code.store(address, self.code.offset(Value("%buffers", "ptr"), slot))
 
     def _point_at_block(self, column: Array, first: Value, count: Value, staging: Value) -> None:

@@ -13,9 +13,10 @@ from symgd.compiler.graph.build import ROW_COUNT, extent, mul_all
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.operations import numpy_function
 from symgd.compiler.graph.walk import arrays_in
-from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, ROWS_BEFORE, Loops, nests_in
+from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, ROWS_BEFORE, Delegated, Loops, nests_in
 from symgd.compiler.loops.lower import Target
 from symgd.compiler.loops.signature import DIRECTION, Signature
+from symgd.compiler.targets import dense
 from symgd.compiler.targets.numba.printer import NumbaModule, NumbaPrinter
 from symgd.compiler.targets.routines import scipy_routine
 from symgd.compiler.targets.source.expressions import Code, called
@@ -30,6 +31,16 @@ _ARGUMENTS = ["_frame", "_x", "_v", "_out", "_start", "_stop", "_order", "_probl
 
 class _KernelPrinter(NumbaPrinter):
     module: "KernelSource"
+
+    def delegated(self, statement: Delegated) -> list[str]:
+        name, words = f"_external{len(self.module.externals)}", []
+        self.module.externals[name] = dense.callback(statement)
+        for array, _ in statement.operands:
+            stack, shape, layer = self._array(array)
+            whole = self.entry(stack, shape, layer) if layer else stack
+            words += [f"{whole}.ctypes.data", *(self.whole(length).text for length in array.shape)]
+        declined = f"{self.whole(statement.excess).text} < 0 or {name}({', '.join(words)}) != 1"
+        return self.block("if", declined, super().delegated(statement))
 
     def over_rows(self, body: list[str], backwards: bool) -> list[str]:
         module, rooms, blocks = self.module, [], []

@@ -9,6 +9,7 @@ from symgd.compiler.loops.form import (
     OUT,
     Buffer,
     Constants,
+    Delegated,
     Fill,
     For,
     If,
@@ -89,6 +90,10 @@ class LoopPrinter(Printer):
         row = self.define(self.module.row, Code(f"{count.text} - 1 - {step}", ATOM, "whole"))
         return self.loop(step, count, [row, *body])
 
+    def delegated(self, statement: Delegated) -> list[str]:
+        """A file calls no library, so it does the work itself."""
+        return self._statements(statement.body)
+
     def result(self, value: Code) -> str:
         """The statement that gives a function's one number."""
         return f"return {value.text}{self.end}"
@@ -147,6 +152,8 @@ class LoopPrinter(Printer):
                 case While(flag, _, inner) | If(flag, inner):
                     keyword, raised = type(statement).__name__.lower(), self._place(flag, ())
                     lines += self.block(keyword, f"{raised} != 0.0", self._statements(inner))
+                case Delegated():
+                    lines += self.delegated(statement)
                 case Pass(inner, backwards):
                     lines += self.over_rows(self._in_parts(inner), backwards)
         return lines
