@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> int:
 
     formula = Statement(formula_text(options), options.wrt).lower()
     # The report leaves out a derivative that does not exist; asked for one, say why.
-    modes = Modes(formula.params, graphs_of(formula).outputs)
+    modes = Modes(formula.params, graphs_of(formula, as_typed=True).outputs)
     modes.entries("hessian" if options.hessian and formula.is_scalar else "jacobian")
     write = latex_of if options.latex else explain_derivatives
     print(write(formula, stabilised(formula)[0], hessian=options.hessian))

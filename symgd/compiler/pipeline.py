@@ -16,9 +16,10 @@ from typing import Any
 
 from symgd.compiler.graph.build import add_all, sum_over
 from symgd.compiler.graph.indices import clip_indices
+from symgd.compiler.graph.like_terms import LikeTerms
 from symgd.compiler.graph.links.knots import through_links
 from symgd.compiler.graph.node import Node
-from symgd.compiler.graph.walk import arrays_in
+from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.loops.form import Loops
 from symgd.compiler.loops.lower import lower
@@ -38,6 +39,8 @@ KERNELS = {
     "cuda": "cuda.kernel:CudaSource",
 }
 FILES = {"numba": "numba.file:NumbaFile", "numpy": "numpy.file:NumpyFile", "c": "c:CFile"}
+_LEAST_ROLLED_FIRST = 3000  # nodes; fewer take little time to stabilise one by one
+_MOST_SAMPLED = 1 / 3  # of the nodes; a longer sample would cost as much as it saves
 
 
 @functools.lru_cache(maxsize=64)
@@ -46,11 +49,27 @@ def stabilised(formula: Formula) -> tuple[list[Node], list[str]]:
     return stabilise(formula.roots, formula.unknowns)
 
 
+def _rolled_and_stabilised(formula: Formula) -> list[Node]:
+    """Thousands of like terms are stabilised as one, if that takes each rule that a few do."""
+    like, names = LikeTerms(formula.roots, formula.params), {p.name for p in formula.params}
+    if like.sums and len(like.order) >= _LEAST_ROLLED_FIRST:
+        sample = like.sampled()
+        if len(topological(sample)) <= len(like.order) * _MOST_SAMPLED:
+            roots, rules = stabilise(like.rolled(), names)
+            if set(rules).issuperset(stabilise(sample, names)[1]):
+                return roots
+    return stabilised(formula)[0]
+
+
 @functools.lru_cache(maxsize=64)
-def graphs_of(formula: Formula, kind: str = "function") -> Graphs:
-    """`kind` is "function", "loss", "likelihood" or "least squares"."""
+def graphs_of(formula: Formula, kind: str = "function", as_typed: bool = False) -> Graphs:
+    """`kind` is "function", "loss", "likelihood" or "least squares".
+
+    Graphs that people will read are `as_typed`, with no terms rolled up.
+    """
+    stable = stabilised(formula)[0] if as_typed else _rolled_and_stabilised(formula)
     clip = functools.partial(clip_indices, params=formula.unknowns)
-    *roots, penalty = through_links(stabilised(formula)[0], clip)
+    *roots, penalty = through_links(stable, clip)
     outputs = tuple(Tensor(node, t.axes) for node, t in zip(roots, formula.outputs, strict=True))
     if kind == "least squares":
         squares = add_all(sum_over(residual.node**2, *residual.axes) for residual in outputs)
@@ -84,7 +103,8 @@ def subject_of(
 ) -> Subject:
     """What a stand-alone file computes: the value and its derivatives, or `only` some."""
     columns, is_unbound = columns_of(formula, kind, known), kind != "function" and known is None
-    return Subject(formula, kind, reduction, graphs_of(formula, kind), columns, is_unbound, only)
+    graphs = graphs_of(formula, kind, as_typed=True)
+    return Subject(formula, kind, reduction, graphs, columns, is_unbound, only)
 
 
 def source(subject: Subject, language: str, name: str) -> str:

@@ -13,6 +13,7 @@ from symgd.compiler.graph.node import ZERO
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.read.tensor import Tensor
+from symgd.compiler.rolling import rolled
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.groups import Dependence, dependence_of
@@ -83,7 +84,7 @@ class Evaluator:
     ) -> None:
         self.graphs, self.dataset, self.sizes, self.threads = graphs, dataset, sizes, threads
         sparse = frozenset(name for name, value in dataset.columns.items() if is_sparse(value))
-        modes = graphs.over_rows(frozenset(dataset.columns), sparse, scale is not None)
+        modes = rolled(graphs.over_rows(frozenset(dataset.columns), sparse, scale is not None))
         self.program, self.rows = program_for(modes, dataset.backend), dataset.rows
         if self.is_local:
             self.frame = Frame(modes.signature, dataset, sizes)

@@ -12,6 +12,7 @@ from symgd.compiler.graph.families import (  # noqa: F401
     implicit,
     incomplete_beta,
     links,
+    lists,
     matrices,
     powers,
     primitives,

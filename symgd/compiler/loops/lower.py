@@ -314,7 +314,8 @@ class _Lowering:
             write if item.place else self._started(write, nest, ROW in axes - item.kept)
             for write, item in zip(writes, items, strict=True)
         ]
-        self.body.append(delegated(replace(nest, writes=writes)))
+        nest = replace(nest, writes=writes)
+        self.body.append(nest if items[0].place else delegated(nest))
         return [write.place for write in writes]
 
     def _vector_axis(self, axes: frozenset[Node], items: Sequence[_Item]) -> Node | None:

@@ -8,8 +8,8 @@ _LEAST_WORK = 200**3  # multiplications; under this all fits the cache, and tile
 
 
 def delegated(nest: Nest) -> Statement:
-    """The nest, offered to BLAS if it is such a product and may be large."""
-    if len(nest.order) != 3 or ROW in nest.order or not (nest.is_product and nest.writes[0].fresh):
+    """A nest that fills a new buffer, offered to BLAS if it is a product that may be large."""
+    if len(nest.order) != 3 or ROW in nest.order or not nest.is_product:
         return nest
     (write,) = nest.writes
     entries = [*write.value.args, write.place]

@@ -7,7 +7,8 @@ from typing import cast
 
 from symgd.compiler.graph import build
 from symgd.compiler.graph.algebra import tidy_index
-from symgd.compiler.graph.build import axes_for, call, extent, fresh_axis, lt, reduction, select
+from symgd.compiler.graph.build import axes_for, call, extent, fresh_axis, reduction, select
+from symgd.compiler.graph.families.lists import choose
 from symgd.compiler.graph.families.reductions import Reduction
 from symgd.compiler.graph.indices import indexed_lengths
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const
@@ -177,7 +178,7 @@ class Tensors:
                 self.scope.equal(a, b)
         return tabulate(
             (const(len(items)), *items[0].shape),
-            lambda i, *at: _choose(i, [self.at(item, *at) for item in items], 0),
+            lambda i, *at: choose(i, [self.at(item, *at) for item in items]),
         )
 
     def at(self, tensor: Tensor, *indices: Node) -> Node:
@@ -205,12 +206,3 @@ def _picks(entry: Node, index: Node) -> bool:
     """Whether an axis chooses among the entries of a literal."""
     parts = topological([entry], lambda node: index not in node.axes)
     return any(n.op == "lt" and n.args[0] is index and n.args[1].op == "const" for n in parts)
-
-
-def _choose(index: Node, options: Sequence[Node], first: int) -> Node:
-    """Pick an option by halving, so that a constant index folds to it at once."""
-    if len(options) == 1:
-        return options[0]
-    half = len(options) // 2
-    lower = _choose(index, options[:half], first)
-    return select(lt(index, first + half), lower, _choose(index, options[half:], first + half))

@@ -146,4 +146,4 @@ def _views(words: Sequence[int], orders: Sequence[tuple[int, ...]]) -> Iterator[
     for order in orders:
         (address, *shape), words = words[: 1 + len(order)], words[1 + len(order) :]
         memory = (ctypes.c_double * math.prod(shape)).from_address(address)
-        yield np.frombuffer(memory).reshape(shape).transpose(order)
+        yield np.ctypeslib.as_array(memory).reshape(shape).transpose(order)
