@@ -49,7 +49,7 @@ def eliminate(code: Statements, square: Node, entries: Node) -> Eliminated:
     """Factor a matrix node once for all its readers: by LAPACK, if it is one large matrix."""
     (i, j), excess = square.attr, extent(square.attr[0]) - _LEAST_FOR_LAPACK
     wanted, is_small = code.readers(square), excess.op == "const" and excess.attr < 0
-    if square.axes or is_small or not wanted <= _OF_LAPACK:
+    if square.axes or is_small or not (code.delegates and wanted <= _OF_LAPACK):
         return Eliminated((i, j), _Table(code, square, entries).functions())
     routine = "adjugate" if "adjugate" in wanted else "invert" if "inverse" in wanted else "factor"
     entries, totals = code.stored(entries, i, j), code.reserve(which := axis(TWO))

@@ -25,6 +25,8 @@ _NO_AXES: frozenset[Node] = frozenset()
 class Statements(Protocol):
     """What an operation writes its own loops with. Every target can then print them."""
 
+    delegates: bool  # whether the target can call the routines that `delegated` offers work to
+
     def keep(self, value: Node, *axes: Node) -> Node:
         """Compute an expression, or a reduction of one, into a buffer with any further axes."""
 

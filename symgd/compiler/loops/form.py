@@ -185,7 +185,7 @@ class Operand(NamedTuple):
 class Delegated:
     """Statements whose work a routine of `targets.dense` may do, where `excess` is not negative.
 
-    They run if it declines, and in a target that calls no routines.
+    They run if it declines.
     """
 
     body: list["Statement"]

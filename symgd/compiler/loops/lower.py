@@ -53,6 +53,7 @@ class Target:
     ----------
     expand : rewrites expressions in the operations that the target has.
     vectors : whether it works on blocks of rows, in vectors; or else on one row at a time.
+    delegates : whether it can call BLAS and LAPACK.
     longest_function, longest_nest : compilers take more than linear time, so a function of more
         operations than the first is cut into nests of at most the second.
     """
@@ -61,6 +62,7 @@ class Target:
     vectors: bool = False
     longest_function: int = 1000
     longest_nest: int = 200
+    delegates: bool = False
 
 
 def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | None = None) -> Loops:
@@ -125,7 +127,7 @@ class _Lowering:
     """Builds the statements. It is also the `Statements` that an operation lowers itself with."""
 
     def __init__(self, target: Target) -> None:
-        self.target, self.nodes = target, list[Node]()
+        self.target, self.nodes, self.delegates = target, list[Node](), target.delegates
         self.in_blocks = target.vectors  # whether nests run over the rows
         self.body: list[Statement] = []
         self.buffers: list[Buffer] = []
@@ -315,7 +317,7 @@ class _Lowering:
             for write, item in zip(writes, items, strict=True)
         ]
         nest = replace(nest, writes=writes)
-        self.body.append(nest if items[0].place else delegated(nest))
+        self.body.append(delegated(nest) if self.delegates and not items[0].place else nest)
         return [write.place for write in writes]
 
     def _vector_axis(self, axes: frozenset[Node], items: Sequence[_Item]) -> Node | None:

@@ -68,7 +68,9 @@ class KernelModule:
     """Prints a kernel's loop form into `module`."""
 
     # LLVM's time grows faster than linearly in the length of a block, so long nests are always cut.
-    target = Target(partial(expand, native=NATIVE), True, longest_function=0, longest_nest=300)
+    target = Target(
+        partial(expand, native=NATIVE), True, longest_function=0, longest_nest=300, delegates=True
+    )
 
     def __init__(self, loops: Loops, signature: Signature, length: Node) -> None:
         self.signature, self.lanes = signature, lanes()

@@ -40,7 +40,7 @@ class _KernelPrinter(NumbaPrinter):
             whole = self.entry(stack, shape, layer) if layer else stack
             words += [f"{whole}.ctypes.data", *(self.whole(length).text for length in array.shape)]
         declined = f"{self.whole(statement.excess).text} < 0 or {name}({', '.join(words)}) != 1"
-        return self.block("if", declined, super().delegated(statement))
+        return self.block("if", declined, self._statements(statement.body))
 
     def over_rows(self, body: list[str], backwards: bool) -> list[str]:
         module, rooms, blocks = self.module, [], []
@@ -70,7 +70,7 @@ class KernelSource(NumbaModule):
     externals : the C functions that the source calls, by its names for them.
     """
 
-    target = Target(NumbaModule.lowered)
+    target = Target(NumbaModule.lowered, delegates=True)
 
     def __init__(self, loops: Loops, signature: Signature, length: Node) -> None:
         symbols = [array.name for array in (*signature.params, *signature.data)]

@@ -91,8 +91,8 @@ class LoopPrinter(Printer):
         return self.loop(step, count, [row, *body])
 
     def delegated(self, statement: Delegated) -> list[str]:
-        """A file calls no library, so it does the work itself."""
-        return self._statements(statement.body)
+        """A call of a routine, and the statements for when it declines."""
+        raise NotImplementedError
 
     def result(self, value: Code) -> str:
         """The statement that gives a function's one number."""
