@@ -15,6 +15,7 @@ from symgd.compiler.graph.linear import plus, times, total
 from symgd.compiler.graph.links.equations import groupings_in
 from symgd.compiler.graph.node import ONE, TWO, ZERO, Array, Node
 from symgd.compiler.graph.walk import arrays_in, substitute, topological
+from symgd.compiler.loops.form import Constants
 from symgd.compiler.loops.outputs import Result
 from symgd.compiler.loops.signature import DIRECTION, Signature, numbers_of
 from symgd.compiler.read.tensor import Tensor
@@ -61,7 +62,8 @@ class Modes:
         # The length of a sparse row is read from columns of its own.
         arrays, params = arrays_in([*roots, *lengths]), {param.name for param in self.params}
         sizes = frozenset().union(*map(size_names, lengths)) - {ROW_COUNT.attr}
-        data = tuple(arrays[name] for name in sorted(arrays) if name not in params)
+        given = (arrays[name] for name in sorted(arrays) if name not in params)
+        data = tuple(array for array in given if not isinstance(array, Constants))
         groups = tuple(groupings_in(roots))
         numbers = tuple({array: None for each in groups for array in numbers_of(each)})
         sizes |= {count_of(array).attr for array in numbers}

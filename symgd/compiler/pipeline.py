@@ -15,6 +15,7 @@ import importlib
 from typing import Any
 
 from symgd.compiler.graph.build import add_all, sum_over
+from symgd.compiler.graph.collector import uncollected
 from symgd.compiler.graph.indices import clip_indices
 from symgd.compiler.graph.like_terms import LikeTerms
 from symgd.compiler.graph.links.knots import through_links
@@ -51,10 +52,9 @@ def stabilised(formula: Formula) -> tuple[list[Node], list[str]]:
 
 def _rolled_and_stabilised(formula: Formula) -> list[Node]:
     """Thousands of like terms are stabilised as one, if that takes each rule that a few do."""
-    like, names = LikeTerms(formula.roots, formula.params), {p.name for p in formula.params}
-    if like.sums and len(like.order) >= _LEAST_ROLLED_FIRST:
-        sample = like.sampled()
-        if len(topological(sample)) <= len(like.order) * _MOST_SAMPLED:
+    if len(formula.nodes) >= _LEAST_ROLLED_FIRST:
+        like, names = LikeTerms(formula.roots, formula.params), formula.unknowns
+        if len(topological(sample := like.sampled())) <= len(formula.nodes) * _MOST_SAMPLED:
             roots, rules = stabilise(like.rolled(), names)
             if set(rules).issuperset(stabilise(sample, names)[1]):
                 return roots
@@ -62,6 +62,7 @@ def _rolled_and_stabilised(formula: Formula) -> list[Node]:
 
 
 @functools.lru_cache(maxsize=64)
+@uncollected()
 def graphs_of(formula: Formula, kind: str = "function", as_typed: bool = False) -> Graphs:
     """`kind` is "function", "loss", "likelihood" or "least squares".
 

@@ -48,7 +48,7 @@ def structure(formula: Formula) -> Structure:
     lengths += [n for output in formula.outputs for n in output.shape]
     lengths += [n for pair in formula.equalities for n in pair]
     entries: list[tuple[Node, Node, Node | None]] = [
-        (*pair, node) for node in topological(formula.roots) for pair in indexed_lengths(node)
+        (*pair, node) for node in formula.nodes for pair in indexed_lengths(node)
     ]
     entries += [(index, length, None) for index, length in formula.entries]
     lengths += [length for _, length, _ in entries]
@@ -60,7 +60,7 @@ def structure(formula: Formula) -> Structure:
 @functools.lru_cache(maxsize=64)
 def index_symbols(formula: Formula) -> frozenset[str]:
     """The symbols that are used as indices."""
-    indices = [index for node in topological(formula.roots) for index, _ in indexed_lengths(node)]
+    indices = [index for node in formula.nodes for index, _ in indexed_lengths(node)]
     indices += [index for index, _ in formula.entries]
     return frozenset(index.attr.name for index in indices if index.op == "load")
 

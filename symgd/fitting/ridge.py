@@ -49,9 +49,9 @@ def _ridge(objective: Objective, x: np.ndarray) -> np.ndarray | None:
     """The penalty's Hessian, if it is diagonal, constant and not negative."""
     if (penalty := objective.evaluator.penalty) is None:
         return None
-    terms = penalty.program.modes.curvatures
+    terms, names = penalty.program.modes.curvatures, penalty.program.modes.calculus.names
     crossed = any(term.places[0] != term.places[1] for term in terms)
-    if crossed or dependents([term.value for term in terms], objective.shapes):
+    if crossed or dependents([term.value for term in terms], names):
         return None
     moduli = penalty.run("diagonal", x)[1 + len(x) :]
     return moduli if (moduli >= 0).all() else None

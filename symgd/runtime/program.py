@@ -2,6 +2,7 @@
 
 import functools
 
+from symgd.compiler.graph.collector import uncollected
 from symgd.compiler.modes import Modes
 from symgd.progress import announce_if_slow
 from symgd.runtime import loader
@@ -18,7 +19,7 @@ class Program:
     def kernel(self, mode: str) -> Kernel:
         """The kernel of a mode."""
         if mode not in self._kernels:
-            with loader.lock, announce_if_slow("compiling the formula"):
+            with loader.lock, announce_if_slow("compiling the formula"), uncollected():
                 if mode not in self._kernels:
                     result = self.modes.result(mode)
                     self._kernels[mode] = Kernel(result, self.signature, self.backend)

@@ -45,7 +45,8 @@ class Layout:
         self.shapes = shapes
         self.starts = [ZERO]
         for shape in shapes:
-            self.starts.append(tidy_index(self.starts[-1] + mul_all(shape)))
+            end = self.starts[-1] + mul_all(shape)
+            self.starts.append(end if end.op == "const" else tidy_index(end))
         self.size = self.starts[-1]
 
     def position(self, place: Place) -> Node:

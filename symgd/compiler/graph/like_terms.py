@@ -4,14 +4,16 @@ Twenty peaks, typed out, are one peak summed over an axis, and compile as quickl
 among them becomes a `pick` from a list.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from symgd.compiler.graph.build import add_all, axis, sum_over, with_args
+from symgd.compiler.graph.families.lists import options_of, pick
 from symgd.compiler.graph.families.reductions import Reduction
-from symgd.compiler.graph.node import ONE, Array, Node, as_float, const, is_integer, make
+from symgd.compiler.graph.node import ONE, Array, Node, as_float, const, is_integer
 from symgd.compiler.graph.operations import MATRIX
 from symgd.compiler.graph.walk import topological
 
@@ -52,9 +54,8 @@ class LikeTerms:
         for node in self.order:
             if node.op in ("add", "neg"):
                 self._lengths[node] = sum(map(self._length, node.args))
-        if max(self._lengths.values(), default=0) >= LEAST_TERMS and all(
-            map(_is_plain, self.order)
-        ):
+        longest = max(self._lengths.values(), default=0)
+        if longest >= LEAST_TERMS and all(map(_is_plain, self.order)):
             self._shapes = _Shapes(self.order, params)
             self._search()
 
@@ -69,13 +70,14 @@ class LikeTerms:
         return self._rebuilt(parts)
 
     def sampled(self) -> list[Node]:
-        """The roots, with only a few terms of each group."""
+        """The roots, with only a few terms of each group; and then two others alone."""
 
         def parts(terms: list[Node], groups: list[Group]) -> list[Node]:
             left_out = {term for group in groups for term in group.terms[2:-1]}
             return [term for term in terms if term not in left_out]
 
-        return self._rebuilt(parts)
+        alone = (g.terms[k] for _, groups in self.sums.values() for g in groups for k in (2, -2))
+        return [*self._rebuilt(parts), *alone]
 
     def _length(self, node: Node) -> int:
         """How many terms an operand brings to a sum. One that is used again stays whole."""
@@ -116,8 +118,9 @@ class LikeTerms:
         alike: dict[int, list[Node]] = {}
         counts = Counter(terms)
         for term in (term for term in terms if counts[term] == 1):
-            alike.setdefault(self._shapes.of[term], []).append(term)
-        for members in map(tuple, alike.values()):
+            alike.setdefault(self._shapes.of[_unsigned(term)], []).append(term)
+        for found in alike.values():
+            members = tuple(sorted(found, key=lambda term: self._shapes.first[_unsigned(term)]))
             if len(members) >= LEAST_TERMS and (total := self._shapes.total(members)):
                 yield Group(members, total)
 
@@ -141,6 +144,7 @@ class _Shapes:
     Attributes
     ----------
     of : each node's shape.
+    first : the place of its first parameter or entry, by which like nodes are put in order.
     """
 
     def __init__(self, order: Sequence[Node], params: Sequence[Array]) -> None:
@@ -149,14 +153,14 @@ class _Shapes:
         self._numbers: dict[Any, int] = {}
         self._runs = scalar_runs(params)
         self._places = {param.name: place for place, param in enumerate(params)}
-        self._first: dict[Node, float] = {}  # its first parameter or entry, to settle ties by
+        self.first: dict[Node, float] = {}
         for node in order:
             if node.op == "neg":
-                self.of[node], self._first[node] = self.of[node.args[0]], self._first[node.args[0]]
-            elif node.args and node.op != "pick" and node.operation.rank < 2:
-                self._note_operation(node)
-            else:
+                self.of[node], self.first[node] = self.of[node.args[0]], self.first[node.args[0]]
+            elif _is_opaque(node):
                 self._note_leaf(node)
+            else:
+                self._note_operation(node)
 
     def _number(self, key: Any) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
@@ -164,10 +168,10 @@ class _Shapes:
     def _note_leaf(self, node: Node) -> None:
         run = self._runs.get(node.attr.name) if node.op == "load" else None
         self.of[node] = self._number(node if run is None else run)
-        self._first[node] = math.inf if run is None else self._places[node.attr.name]
+        self.first[node] = math.inf if run is None else self._places[node.attr.name]
 
     def _note_operation(self, node: Node) -> None:
-        of, first, args = self.of, self._first, node.args
+        of, first, args = self.of, self.first, node.args
         shapes = [_NUMBER if a.op == "const" and _may_differ(a, node) else of[a] for a in args]
         if node.op in _COMMUTING and (shapes[1], first[args[1]]) < (shapes[0], first[args[0]]):
             shapes, args = shapes[::-1], args[::-1]
@@ -177,7 +181,8 @@ class _Shapes:
 
     def total(self, terms: Column) -> Node | None:
         """Like terms as a sum over an axis, unless that saves little or repeats much."""
-        index, done = axis(const(len(terms)), _LEVEL), dict[Column, Node]()
+        axes = (axis(const(len(terms)), f"{_LEVEL}{depth}") for depth in itertools.count())
+        index, done = next(a for a in axes if a not in terms[0].axes), dict[Column, Node]()
         stack, operations, distinct = [terms], 0, set[Node]()
         while stack:
             column = stack[-1]
@@ -199,7 +204,7 @@ class _Shapes:
         if column.count(column[0]) == len(column):
             return []
         if any(node.op == "neg" for node in column):
-            return [tuple([node.args[0] if node.op == "neg" else node for node in column])]
+            return [tuple(map(_unsigned, column))]
         if column[0] not in self._operands:
             return []
         return list(zip(*map(self._operands.__getitem__, column), strict=True))
@@ -209,10 +214,10 @@ def _merged(column: Column, parts: list[Node], index: Node) -> Node:
     """The node that is each of a column in turn, from such nodes for its parts."""
     node = column[0]
     if not parts:
-        return node if column.count(node) == len(column) else make("pick", (index, *column))
+        return node if column.count(node) == len(column) else pick(index, column)
     signs = [_MINUS_ONE if each.op == "neg" else ONE for each in column]
     if _MINUS_ONE in signs:
-        return make("pick", (index, *signs)) * parts[0] if ONE in signs else -parts[0]
+        return pick(index, signs) * parts[0] if ONE in signs else -parts[0]
     if node.op == "load":
         parts = [_as_index(part, index) for part in parts]
     return with_args(node, tuple(parts))
@@ -221,9 +226,19 @@ def _merged(column: Column, parts: list[Node], index: Node) -> Node:
 _MINUS_ONE = const(-1)
 
 
+def _unsigned(node: Node) -> Node:
+    return node.args[0] if node.op == "neg" else node
+
+
+def _is_opaque(node: Node) -> bool:
+    """Whether a node is like no other: a leaf, a function of a matrix, or what was rolled."""
+    is_rolled = node.op == "sum" and str(node.attr[0].attr[1]).startswith(_LEVEL)
+    return is_rolled or not node.args or node.op == "pick" or node.operation.rank == 2
+
+
 def _as_index(node: Node, index: Node) -> Node:
-    is_listed = node.op == "pick" and all(map(is_integer, node.args[1:]))
-    return (is_listed and progression([int(n.attr) for n in node.args[1:]], index)) or node
+    is_listed = node.op == "pick" and all(map(is_integer, options_of(node)))
+    return (is_listed and progression([int(n.attr) for n in node.attr], index)) or node
 
 
 def progression(numbers: Sequence[int], index: Node) -> Node | None:

@@ -15,16 +15,18 @@ def topological(roots: Iterable[Node], is_leaf: Callable[[Node], bool] | None = 
     """Every node under the roots once, operands first. The walk does not enter an `is_leaf`."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack: list[Any] = list(roots)[::-1]
     while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
+        node = stack.pop()
+        if node is None:  # the operands of the node below it are done
+            order.append(stack.pop())
         elif node not in seen:
             seen.add(node)
-            stack.append((node, True))
-            if is_leaf is None or not is_leaf(node):
-                stack += [(arg, False) for arg in node.args[::-1] if arg not in seen]
+            if (is_leaf and is_leaf(node)) or not node.args:
+                order.append(node)
+            else:
+                stack += (node, None)
+                stack += node.args[::-1]
     return order
 
 

@@ -230,7 +230,7 @@ class _Lowering:
 
     def reserve(self, *axes: Node) -> Node:
         """A buffer over some axes, which holds nothing yet."""
-        return load(self._buffer(tuple(map(capacity, axes)), "real"), *axes)
+        return load(self.buffer(tuple(map(capacity, axes)), "real"), *axes)
 
     def stored(self, value: Node, *axes: Node) -> Node:
         """As `keep`, but an array that is all in memory already is not copied."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import as_number, mul_all
+from symgd.compiler.graph.collector import uncollected
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, const
 from symgd.compiler.graph.walk import arrays_in, topological
@@ -75,6 +76,11 @@ class Formula:
         """The outputs' nodes, then the penalty."""
         return [*(output.node for output in self.outputs), self.penalty]
 
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """All under the roots, operands first."""
+        return topological(self.roots)
+
     @property
     def unknowns(self) -> set[str]:
         """The names of the parameters, and of the arrays of random effects."""
@@ -123,6 +129,7 @@ class Statement:
     relation : where the formula is one text that ends in `y ~ ...`, its two sides; else None.
     """
 
+    @uncollected()
     def __init__(
         self,
         formula: Any,
@@ -218,16 +225,17 @@ class Statement:
         return self._lowered[key]
 
     def _in_reals(self, formula: Formula, complex_names: frozenset[str]) -> Formula:
-        nodes = topological(formula.roots)
+        nodes = formula.nodes
         check_operations(len(nodes))
         for node in nodes:
             if node.op == "user" and self.kind != "calculus":
                 node.attr.require_values()
         if complex_names or holds_complex(nodes):
             formula = in_real_parts(formula, complex_names, self.kind)
-            check_operations(len(topological(formula.roots)))
+            check_operations(len(formula.nodes))
         return formula
 
+    @uncollected()
     def _first_that_fits(self, known: dict[str, int]) -> Formula:
         known |= {each.name: len(each.lengths or ()) for each in self._shaped}
         errors = []

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 
 from symgd import limits
 from symgd.compiler.graph import build
@@ -46,6 +46,7 @@ _MATRIX_PRODUCT = "Write a matrix product with @, as in x.T @ A @ x"
 _LAZY = ("list", "comprehension", "slice", "omitted", "new axis", "keyword")  # read by their users
 
 
+@lru_cache(maxsize=256)
 def _number(text: str) -> Node:
     if text[-1] in "jJ":
         return call("imaginary", _number(text[:-1]))
@@ -65,6 +66,7 @@ class TextReader:
         self.steps: dict[str, Tensor] = {}
         self.done: dict[Syntax, Tensor] = {}
         self.rows: set[Syntax] = set()  # transposes that change nothing, and their multiples
+        self.functions, self.array_functions = set(function_names()), array_functions()
         self.loops: dict[Syntax, Loop] = {}
         self.across = RowReader(self)
         self.effects: dict[str, Tensor] = {}
@@ -257,10 +259,10 @@ class TextReader:
             return self._map(partial(implicit, name, self._scalar(variable)), [body, *ends])
         is_extreme = name in ("max", "min", "Max", "Min")
         of_several = len(operands) > 1 and (is_extreme or name == "logsumexp")
-        if (is_extreme or name in array_functions()) and not of_several:
+        if (is_extreme or name in self.array_functions) and not of_several:
             return self._of_arrays(name.lower() if is_extreme else name, piece, operands)
         others = (*_RELATIONS, *_CONNECTIVES, "dot", "Piecewise", "where", "logsumexp")
-        if name not in others and name not in function_names():
+        if name not in others and name not in self.functions:
             known = [*sorted(function_names()), *array_functions(), *defined_names(), *others]
             known += [*NAMES, *IMPLICIT]
             raise SymgdError(

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.structure import index_symbols
 from symgd.errors import SymgdError
@@ -14,7 +13,7 @@ def only_picks_effects(formula: Formula, name: str) -> bool:
     params = {param.name for param in formula.params}
     return name in index_symbols(formula) and all(
         node.op == "groups" or (node.op == "load" and node.attr.name in params)
-        for node in topological(formula.roots)
+        for node in formula.nodes
         if any(arg.op == "load" and arg.attr.name == name for arg in node.args)
     )
 
@@ -22,7 +21,7 @@ def only_picks_effects(formula: Formula, name: str) -> bool:
 def kindred_indices(formula: Formula) -> list[list[str]]:
     """Groups of symbols that index the same thing, as in a[home] - a[away]."""
     groups: list[set[Any]] = []
-    for node in topological(formula.roots):
+    for node in formula.nodes:
         for position, index in enumerate(node.args if node.op == "load" else ()):
             if index.op == "load":
                 group = {index.attr.name, (node.attr.name, position)}

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.graph.build import eq, lt, select, when
+from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.facts import Sign
-from symgd.compiler.graph.node import ONE, Node
+from symgd.compiler.graph.node import ONE, Node, make
 from symgd.compiler.graph.operations import Operation, register
 
 
@@ -21,30 +22,39 @@ def choose(index: Node, options: Sequence[Node], first: int = 0) -> Node:
     return select(lt(index, first + half), lower, choose(index, options[half:], first + half))
 
 
+def pick(index: Node, options: Sequence[Node]) -> Node:
+    """The option that an index counts to. Constants are kept out of the way of walks."""
+    if options[0].op == "const":
+        return make("pick", (index,), tuple(options))
+    return make("pick", (index, *options))
+
+
+def options_of(node: Node) -> tuple[Node, ...]:
+    """What a pick picks among."""
+    return node.attr or node.args[1:]
+
+
 class Pick(Operation):
-    """The operand that the first one counts to. Kernels read it from an array; see `rolling`."""
+    """One of some constants or parameters. Kernels read it from an array; see `rolling`."""
+
+    def rewritten(self, node: Node, *columns: Any) -> Node | None:
+        return choose(node.args[0], options_of(node)) if choose in columns else None
 
     def value(self, node: Node, run: Interpreter) -> Any:
-        index, *options = node.args
-        if any(option.axes for option in options):
+        if any(option.axes for option in options_of(node)):
             return super().value(node, run)
-        return run.entries(np.array(list(map(run, options))), [index], node)
+        return run.entries(np.array(list(map(run, options_of(node)))), node.args[:1], node)
 
     def partials(self, node: Node, active: Collection[Node]) -> Sequence[Node | None]:
         index, *options = node.args
-        slopes = (when(eq(index, k), ONE) if o in active else None for k, o in enumerate(options))
-        return [None, *slopes]
+        return [None, *(when(eq(index, k), ONE) for k in range(len(options)))]
 
     def sign_of(self, node: Node, signs: Sequence[Sign]) -> Sign:
-        return min(sign[0] for sign in signs[1:]), max(sign[1] for sign in signs[1:])
+        signs = signs[1:] or [option.operation.sign_of(option, ()) for option in node.attr]
+        return min(sign[0] for sign in signs), max(sign[1] for sign in signs)
 
     def text(self, node: Node, depth: int, context: int) -> str:
-        return f"[{node.args[1].operation.text(node.args[1], depth, 0)}, ...]"
+        return f"[{describe(options_of(node)[0])}, ...]"
 
 
-register(
-    Pick(
-        "pick", formula=lambda index, *options: choose(index, options), inlined=True, finite=True,
-        exact=True,
-    )
-)  # fmt: skip
+register(Pick("pick", formula=choose, inlined=True, finite=True, exact=True))
