@@ -51,11 +51,12 @@ def derivatives(function, at, digits=DIGITS):
         return float(value), gradient, hessian
 
 
-def of_text(text, at, data=None):
+def of_text(text, at, data=None, digits=DIGITS):
     """The value, gradient and Hessian of a text in the names of `at`."""
     code = compile(text, "<formula>", "eval")
     constants = {name: mpmath.mpf(value) for name, value in (data or {}).items()}
     return derivatives(
         lambda point: eval(code, _MPMATH | constants | dict(zip(at, point, strict=True))),
         list(at.values()),
+        digits,
     )

@@ -1,8 +1,9 @@
 """Logarithms. Each rule holds for x*log(y) as it does for log(y), with 0*log(0) = 0."""
 
+import math
 from collections.abc import Callable
 
-from symgd.compiler.graph.build import call, select
+from symgd.compiler.graph.build import call, eq, frozen, select
 from symgd.compiler.graph.node import ONE, Node
 from symgd.compiler.stabilise.constants import exact, log_of
 from symgd.compiler.stabilise.exponentials import exponential
@@ -96,7 +97,8 @@ def _log1mexp(u: Node) -> Node:
     if weight and weight > 0:
         return call("log1mexp_exp", inner + log_of(weight))
     if steep_powers(u):  # such as the power in a Weibull distribution function
-        return call("log1mexp_exp", scaled(-u).log())
+        size = scaled(-u).log()  # where it is infinite, so are its slopes, but the result is flat
+        return select(frozen(eq(size, math.inf)), 0, call("log1mexp_exp", size))
     return call("log1mexp", u)
 
 
