@@ -22,4 +22,5 @@ def derivatives(formula, at, data=None, as_typed=False):
     hessian = list(map(by_name, forward.jacobian(gradient, at)))
     run = Interpreter({name: np.float64(x) for name, x in {**at, **(data or {})}.items()})
     numbers = np.vectorize(lambda node: float(run(node)), otypes=[float])
-    return float(run(root)), numbers(gradient), numbers(hessian)
+    with np.errstate(all="ignore"):
+        return float(run(root)), numbers(gradient), numbers(hessian)

@@ -10,9 +10,9 @@ STEP = mpmath.mpf(2) ** -100
 
 _FUNCTIONS = (
     "exp log sqrt sin cos sinh cosh tanh erf erfc gamma loggamma factorial binomial beta pi "
-    "besseli besselk"
+    "besseli besselk tan atan atanh asinh acos besselj digamma"
 )
-_MPMATH = {name: getattr(mpmath, name) for name in _FUNCTIONS.split()} | {
+NAMES = {name: getattr(mpmath, name) for name in _FUNCTIONS.split()} | {
     "Ei": mpmath.ei,
     "LambertW": mpmath.lambertw,
     "lowergamma": lambda a, x: mpmath.gammainc(a, 0, x),
@@ -56,7 +56,7 @@ def of_text(text, at, data=None, digits=DIGITS):
     code = compile(text, "<formula>", "eval")
     constants = {name: mpmath.mpf(value) for name, value in (data or {}).items()}
     return derivatives(
-        lambda point: eval(code, _MPMATH | constants | dict(zip(at, point, strict=True))),
+        lambda point: eval(code, NAMES | constants | dict(zip(at, point, strict=True))),
         list(at.values()),
         digits,
     )

@@ -153,6 +153,7 @@ CASES = [
     case("sqrt(sum(u**2))", "sqrt(x**2 + 2*y**2 + (z/3)**2)", x=SCORE, y=ANY, z=(1e-9, 1)),
     # Range.
     case("gamma(a)*gammainc", "log(uppergamma(2.5, x)/gamma(2.5))", x=LARGE),
+    case("gamma(a)*gammaincc", "uppergamma(k - 2.5, x)", k=range(5), x=SCALE),
     case("1 - gammainc", "1 - lowergamma(3, x)/gamma(3)", x=(0.01, 500)),
     case("gammainc(a, x) -", "lowergamma(3, x + 1) - lowergamma(3, x)", x=(0.01, 500)),
     case("1 - a**j/", "1 - x**40/(2**40 + x**40)", x=LARGE),

@@ -2,9 +2,12 @@
 
 import itertools
 
+import interpreted
 import mpmath
 import numpy as np
+import precise
 import pytest
+import sympy as sp
 from exported import assert_agree
 from numpy.testing import assert_allclose
 from precise import derivatives, of_text
@@ -135,3 +138,18 @@ def test_the_hessian_of_a_determinant_at_every_rank(n, rank):
 def test_the_hessian_of_a_nearly_singular_determinant_in_exports():
     expected = {"hessian": np.fliplr(np.diag([1.0, -1, -1, 1]))}
     assert_agree(sg.compile("det(A)", "A[2,2]"), {"A": [[0.1, 0.3], [0.3, 0.9]]}, {}, expected)
+
+
+@pytest.mark.parametrize("a", [0, -1, -2.5, "a"])
+@pytest.mark.parametrize("x", [1e-8, 0.3, 40.0])
+def test_the_upper_gamma_of_a_shape_that_is_not_positive(a, x):
+    text, at = f"uppergamma({a}, x)", {"x": x, "a": -1.25}
+    exact = precise.of_text(text, at, digits=110)
+    for found, wanted in zip(interpreted.derivatives(text, at), exact, strict=True):
+        assert_allclose(found, wanted, rtol=1e-10)
+
+
+@pytest.mark.parametrize(("n", "k"), [(-2, 3), (-1, 0), (-3, 12), (-2, -1), (3, 5), (-0.5, 2)])
+def test_binomial_coefficients_are_sympys(n, k):
+    found = sg.compile(f"x*binomial({n}, {k})", "x")([1])
+    assert_allclose(found, float(sp.binomial(n, k)), rtol=1e-13)

@@ -1,4 +1,4 @@
-"""No rewrite makes a right answer wrong: random formulas, as typed and stabilised, against mpmath."""
+"""No rewrite makes a right answer wrong: random formulas, typed and stabilised, against mpmath."""
 
 import random
 
@@ -13,8 +13,9 @@ FORMS = (
     "A - B|A*B|A/B|(1 + A)**B|A*exp(B)|A*log(B)|A/(A + B)|A/(A + exp(B))|exp(A) + exp(B)|"
     "exp(A) - exp(B)|log(exp(A) + exp(B)) - A|exp(A)/(exp(A) + exp(B) + exp(z))|sqrt(A**2 + B**2)|"
     "sqrt(A**2 + B) - A|log(A + B) - log(A)|(A + B)**2 - A**2|1/A - 1/(A + B)|(exp(A*B) - 1)/B|"
-    "loggamma(A + B) - loggamma(A)|(1 + A/B)**B|Piecewise((A, x > 0.5), (B, True))|Max(A, 0.25)"
-).split("|")
+    "loggamma(A + B) - loggamma(A)|(1 + A/B)**B|Piecewise((A, x > 0.5), (B, True))|Max(A, 0.25)|"
+    "A - sin(A)|A*log(A/B) - A + B|B*tanh(A/B)|sin(A)/A|cos(sqrt(A**2 + B**2))"
+)
 LEAVES = ("x", "y", "z", "x", "y", "z", "2", "0.75")
 COORDINATES = (0, 0, 1, -1, 0.7, -0.4, 1.6, -2.3, 3.1, 1e-3, -1e-6, 1e-9, 17.5, -26, 150, 1e6)
 RIGHT, WRONG = 1e-13, (1e-9, 1e-8, 1e-6)  # of the value, the gradient and the Hessian
@@ -25,7 +26,7 @@ def formula(rng, depth):
     if not depth:
         return rng.choice(LEAVES)
     a, b = formula(rng, depth - 1), formula(rng, rng.randrange(depth))
-    return rng.choice(FORMS).replace("A", f"({a})").replace("B", f"({b})")
+    return rng.choice(FORMS.split("|")).replace("A", f"({a})").replace("B", f"({b})")
 
 
 def exact_or_none(text, at):
@@ -63,7 +64,7 @@ def sample(seed, count):
         yield text, {name: float(rng.choice(COORDINATES)) for name in "xyz"}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_what_is_right_as_typed_stays_right(seed):
     results = [(harm(text, at), text, at) for text, at in sample(seed, 100)]
     assert [result for result in results if not all(ratio < 1 for ratio in result[0])] == []

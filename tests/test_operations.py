@@ -31,7 +31,7 @@ WHOLE = {"lambertw": {1: 0}} | {
 # SymPy has no slope for these, so they are held against differences of SymPy's values.
 STEPS = ("sign", "floor", "mod")
 # These serve only in a tail, where test_range.py holds them against mpmath.
-TAILS = ("lambertw_of_log", "gamma_moment")
+TAILS = ("lambertw_of_log", "gamma_moment", "gamma_tail")
 # SymPy cannot differentiate these, so test_special_functions.py holds them against mpmath.
 BEYOND_SYMPY = ("betainc", "betaincc", "voigt_profile")
 SCALAR = [

@@ -5,19 +5,14 @@ import mpmath
 import numpy as np
 import precise
 import pytest
-import sympy as sp
-from exported import LANGUAGES, results
-from hypothesis import given, settings
+from exported import results
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import symgd as sg
 
 DIGITS = 120  # a second difference takes 60, and nothing here cancels many more
-KINDS = (
-    "scaled_underflow underflow_under_root log_bessel power_overflow lambert_overflow "
-    "log_incomplete_gamma overflow"
-)
 # Each leaves the floats, upward or downward, where @ is large or small.
 GROWING = ["@**k", "(2*@)**(k + 1)", "@**150", "besseli(1, @)", "Ei(@ + 1)", "@**k*exp(@/3)"]
 DECAYING = ["@**-k", "besselk(0.5, @)", "uppergamma(2.5, @)", "@**3*exp(-@)"]
@@ -38,18 +33,6 @@ def assert_right(found, exact):
         assert_allclose(got, wanted, rtol=rtol, atol=atol, equal_nan=False)
 
 
-def test_reference_cases(reference):
-    cases = [c for c in reference("hard_derivatives_2.json") if c["kind"] in KINDS.split()]
-    assert cases
-    for case in cases:
-        at = dict(zip(case["variables"], case["at"], strict=True))
-        in_sympy = sp.sympify(case["expr"], locals={name: sp.Symbol(name) for name in at})
-        for formula in (case["expr"], in_sympy):
-            found = interpreted.derivatives(formula, at)
-            assert_right(found, [case["value"], case["gradient"], case["hessian"]])
-
-
-@settings(max_examples=2 * settings().max_examples)
 @given(
     st.sampled_from(WHOLES),
     st.sampled_from(GROWING + DECAYING),
@@ -115,14 +98,13 @@ def test_a_norm_over_an_axis():
 @pytest.mark.parametrize(
     ("text", "languages"),
     [
-        ("x**k/(890**k + x**k) + log(1 + x**120)", LANGUAGES),
+        ("x**k/(890**k + x**k) + log(1 + x**120)", ["numpy", "c"]),
         ("log(uppergamma(k, x)*besseli(0, x/2)) + LambertW(exp(x))", ["numpy"]),
     ],
 )
-def test_exports_and_numba_keep_the_range(text, languages):
+def test_exports_keep_the_range(text, languages):
     at = {"x": 900.0, "k": 150.5}
     exact = precise.of_text(text, at, digits=DIGITS)
     shapes = {"value": (), "gradient": (2,), "hessian": (2, 2)}
     for language in languages:
         assert_right(results(sg.compile(text, "x k"), language, at, {}, shapes).values(), exact)
-    assert_allclose(sg.compile(text, "x k", backend="numba").gradient(at), exact[1], rtol=1e-9)

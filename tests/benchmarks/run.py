@@ -16,6 +16,7 @@ if __name__ == "__main__":
         import intervals
         import kernels
         import resources
+        import series
         from timing import row
 
         benchmarks = [
@@ -30,6 +31,7 @@ if __name__ == "__main__":
             ),
             *(intervals.profiles, intervals.bootstrap),
             *(effects.mixed_model, effects.more_groups),
+            series.series_branch,
             resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]

@@ -4,13 +4,14 @@ A distribution function has no closed derivative in its shapes. But its tail, me
 starts, is an integral whose derivative in a shape is the same integral with one more factor.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from symgd.compiler.graph.build import axis, call, lt, select, sum_over
-from symgd.compiler.graph.node import HALF, Node, const
+from symgd.compiler.graph.build import axis, call, eq, lt, select, sum_over
+from symgd.compiler.graph.node import HALF, ONE, Node, const
 
 DEPTH = 40  # a tail is cut off where its density has fallen by exp(-DEPTH)
 _POINTS = 40
@@ -62,6 +63,34 @@ def _gamma_length(side: Node, a: Node, x: Node) -> Node:
         growth = x * call("expm1", side * s)
         s = s + (DEPTH + side * a * s - growth) / (slope + side * growth)
     return s
+
+
+def gamma_tail(order: Node, a: Node, x: Node) -> Node:
+    """A derivative in a of uppergamma(a, x), for a <= 0, where no distribution has that tail.
+
+    It is an integral over u = log(t), in two parts: up to t = 1, and the steep fall beyond.
+    """
+
+    def integrand(u: Node) -> Node:
+        return u**order * call("exp", a * u - call("exp", u))
+
+    start = call("log", x)
+    knee = call("max", start, 0)
+    below = call("min", knee - start, DEPTH / call("abs", a))
+    beyond = _gamma_length(ONE, a, call("max", x, 1))
+    value = integral(lambda s: integrand(start + s), below) + integral(
+        lambda s: integrand(knee + s), beyond
+    )
+    return select(eq(x, math.inf), 0, value)
+
+
+def spell_gamma_tail(speller: Any, order: Any, a: Any, x: Any) -> Any:
+    """In SymPy, as an integral unless it is the function itself."""
+    import sympy as sp
+
+    t = sp.Dummy("t", positive=True)
+    integrand = sp.log(t) ** order * t ** (a - 1) * sp.exp(-t)
+    return sp.Integral(integrand, (t, x, sp.oo)) if order else sp.uppergamma(a, x)
 
 
 def spell_gamma_moment(speller: Any, in_shape: Any, in_x: Any, side: Any, a: Any, x: Any) -> Any:

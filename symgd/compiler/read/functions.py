@@ -7,14 +7,16 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import reduce
 
-from symgd.compiler.graph.build import as_number, call, eq, indicator, le, lt, ne, select
+from symgd.compiler.graph.build import as_number, call, eq, indicator, le, lt, mul_all, ne, select
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.families.functions import Function
 from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const, is_integer, power
 from symgd.compiler.graph.operations import CALLED
+from symgd.compiler.graph.special import sign_of_power
 from symgd.errors import SymgdError
 
 MOST_POLYGAMMA_ORDER = 20
+_MOST_BINOMIAL_FACTORS = 8
 _FOLDED = ("sqrt", "log", "sin", "cos", "tan")  # they bring any number into the range of floats
 RELATIONS: dict[str, Callable[[Node, Node], Node]] = {
     "<": lt,
@@ -35,6 +37,10 @@ def _factorial(x: Node) -> Node:
 
 
 def _binomial(n: Node, k: Node) -> Node:
+    if is_integer(n) and n.attr < 0:  # where the poles of the gammas cancel
+        return sign_of_power(-ONE, k) * _binomial(k - n - 1, k)
+    if is_integer(k) and 0 <= k.attr <= _MOST_BINOMIAL_FACTORS:
+        return mul_all((n - j) / (j + 1) for j in range(int(k.attr)))
     return _factorial(n) / (_factorial(k) * _factorial(n - k))
 
 
@@ -51,6 +57,14 @@ def _beta_interval(a: Node, b: Node, start: Node, end: Node) -> Node:
 def _betainc(a: Node, b: Node, x: Node, end: Node | None = None) -> Node:
     """SciPy's; or with four operands SymPy's, which is not regularised."""
     return call("betainc", a, b, x) if end is None else _beta(a, b) * _beta_interval(a, b, x, end)
+
+
+def _uppergamma(a: Node, x: Node) -> Node:
+    if a is ZERO:
+        return -call("Ei", -x) + call("domain", x)
+    if a.op == "const" and a.attr < 0:
+        return call("gamma_tail", 0, a, x)
+    return call("gamma", a) * call("gammaincc", a, x)
 
 
 def _heaviside(x: Node, at_zero: Node = HALF) -> Node:
@@ -132,7 +146,7 @@ _COMPOSED: dict[str, Callable[..., Node]] = {
     "betaincc": lambda a, b, x: call("betaincc", a, b, x),
     "betainc_regularized": _beta_interval,
     "lowergamma": lambda s, x: call("gamma", s) * call("gammainc", s, x),
-    "uppergamma": lambda s, x: call("gamma", s) * call("gammaincc", s, x),
+    "uppergamma": _uppergamma,
     "LambertW": _lambertw,
 }
 _COMPOSED.update({synonym: _COMPOSED[name] for synonym, name in _SYNONYMS.items()})

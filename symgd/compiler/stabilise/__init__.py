@@ -37,6 +37,7 @@ PHASES: dict[str, list[Rule] | Search] = {
         logistic.absorb_exponential,
         far_tails.regularise,
     ],
+    "continue the upper gamma": far_tails.CONTINUATION,
     "avoid cancellation": [
         logistic.to_sigmoid,
         logistic.to_inverse_expm1,
@@ -76,7 +77,7 @@ def stabilise(
 def _rewritten(
     roots: Sequence[Node], params: Collection[str] | None, used: dict[str, None]
 ) -> list[Node]:
-    result = remove_singularities(roots, used)
+    result = remove_singularities(roots, params, used)
     for rules in PHASES.values():
         if isinstance(rules, Search):
             result = rules.run(result, params, used)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from symgd.compiler.graph.build import both, call, frozen, is_frozen, lt, mul_all, select
+from symgd.compiler.graph.build import both, call, frozen, is_frozen, le, lt, mul_all, select
 from symgd.compiler.graph.node import HALF, ONE, ZERO, Node
 from symgd.compiler.stabilise.constants import exact, log_of, number
 from symgd.compiler.stabilise.exponentials import LARGE
@@ -12,7 +12,9 @@ from symgd.compiler.stabilise.gathering import (
     gathered,
 )
 from symgd.compiler.stabilise.log_space import scaled, steepness
+from symgd.compiler.stabilise.near import Context, Near, Search
 from symgd.compiler.stabilise.rule import PRODUCTS, SUMS, rule
+from symgd.compiler.stabilise.signs import is_positive
 from symgd.compiler.stabilise.views import Product, multiplicands, summands
 
 _LARGE_SCALE = 1e8  # past this, a product can be a normal float while a factor has few digits
@@ -33,6 +35,25 @@ def regularise(node: Node) -> Node | None:
                 return Product(product.coefficient / size, product.powers).times((whole, -count))
         return product.times()
     return None
+
+
+def _continued(node: Node, context: Context) -> list[Near]:
+    """The upper tail goes on to shapes that are not positive, and the regularised one does not."""
+    product = multiplicands(node)
+    swaps: list[tuple[Node, int]] = []
+    shapes = set()
+    for tail, count in product.calls("gammaincc").items():
+        a, whole = tail.args[0], call("gamma", tail.args[0])
+        if product.powers.get(whole) == count and not is_positive(a):
+            swaps += [(tail, -count), (whole, -count), (call("gamma_tail", 0, *tail.args), count)]
+            shapes.add(a)
+    if len(shapes) != 1:
+        return []
+    return [Near(call("rarely", le(shapes.pop(), 0)), product.times(*swaps), (_CONTINUED,))]
+
+
+_CONTINUED = "gamma(a)*gammaincc(a, x) = gamma_tail(0, a, x), for a <= 0"
+CONTINUATION = Search((_CONTINUED,), (_continued,), ("gammaincc",))
 
 
 @rule("gammainc(a, x) - gammainc(a, y) = gammaincc(a, y) - gammaincc(a, x)", *SUMS)

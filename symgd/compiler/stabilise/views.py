@@ -16,6 +16,7 @@ from symgd.compiler.stabilise.constants import exact, number
 
 MOST_STEPS = 48
 MOST_POWER = 64
+_REMEMBERED = 4096  # views, which each phase asks for again
 Terms = Mapping[Node, Fraction]
 Factors = Mapping[Node, int]
 
@@ -46,7 +47,7 @@ def _summands(node: Node) -> list[tuple[Node, Fraction | int]]:
     return []
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=_REMEMBERED)
 def summands(node: Node) -> Terms:
     """The node as {term: coefficient}. `ONE` holds the constant part."""
     found: dict[Node, Fraction] = {}
@@ -100,7 +101,7 @@ def _multiplicands(node: Node) -> list[tuple[Node, int]]:
     return [] if unsafe else parts
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=_REMEMBERED)
 def multiplicands(node: Node) -> Product:
     """The node as a product."""
     coefficient, powers = Fraction(1), {}

@@ -58,6 +58,11 @@ def _gamma_moment_slopes(in_shape: Node, in_x: Node, *rest: Node) -> tuple[Node 
     return None, None, None, *(call("gamma_moment", *pair, *rest) for pair in orders)
 
 
+def _gamma_tail_slopes(order: Node, a: Node, x: Node) -> tuple[Node | None, ...]:
+    density = call("log", x) ** order * call("exp", (a - 1) * call("log", x) - x)
+    return None, call("gamma_tail", order + 1, a, x), when(lt(x, math.inf), -density)
+
+
 def _polynomial(x: Node, *coefficients: Node) -> Node:
     """With constant coefficients, the first of which is the value at 0."""
     if len(coefficients) < 3:
@@ -138,6 +143,8 @@ register(
           tails.lambertw_of_log, definition=_lambertw_of_log),
     _made("gamma_moment", _gamma_moment_slopes, quadrature.gamma_moment, inlined=True,
           spelling=quadrature.spell_gamma_moment),
+    _made("gamma_tail", _gamma_tail_slopes, quadrature.gamma_tail, inlined=True,
+          spelling=quadrature.spell_gamma_tail),
     # A truncated series. Its slope is another, which costs less than that of Horner's rule.
     Operation("polynomial", build=_polynomial, slopes=_polynomial_slope, finite=True,
               formula=lambda x, *coefficients: special.polynomial(x, coefficients)),

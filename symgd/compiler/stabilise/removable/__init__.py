@@ -1,6 +1,7 @@
 """Removable singularities, guards at them and false kinks: near each, a branch to a series.
 
     points      where a divisor, a magnitude or a root may be 0, as a change of variable to t
+    flat_zeros  where the terms of a sum touch, as in x - sin(x)
     expansion   each node as a Laurent series in t, which shows where poles cancel
     quotients   exact division by t, with `taylor` for the functions and `identities` to tell a 0
     branch      the series in the formula's own symbols, and the condition for taking it
@@ -9,12 +10,13 @@
 Away from the point the formula stays as it was typed, for the later phases to rewrite.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from symgd.compiler.graph.build import select, with_args
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.stabilise.log_space import steepness
+from symgd.compiler.stabilise.near import Context
 from symgd.compiler.stabilise.removable.branch import Branch, holds
 from symgd.compiler.stabilise.removable.points import Point
 from symgd.compiler.stabilise.removable.search import Search
@@ -23,7 +25,10 @@ _NESTING = 3  # singularities that are removed where they meet, as x = 0 and y =
 
 
 def remove_singularities(
-    roots: Sequence[Node], used: dict[str, None], done: tuple[Node, ...] = ()
+    roots: Sequence[Node],
+    params: Collection[str] | None,
+    used: dict[str, None],
+    done: tuple[Node, ...] = (),
 ) -> list[Node]:
     """The roots with their branches. The identities that were needed are entered in `used`.
 
@@ -32,12 +37,15 @@ def remove_singularities(
 
     def refine(value: Node, point: Point) -> Node:
         inside = (*done, point.distance)
-        return remove_singularities([value], used, inside)[0] if len(inside) < _NESTING else value
+        is_deep = len(inside) >= _NESTING
+        return value if is_deep else remove_singularities([value], params, used, inside)[0]
 
     search = Search(roots, used, refine)
-    for point, zero in search.points():
+    for point, zero in search.points(Context(roots, params).varies):
         if point.distance not in done:
             search.visit(point, zero)
+    if not done:
+        search.visit_sums()
     return _rebuilt(roots, _widened(search)) if search.branches else list(roots)
 
 

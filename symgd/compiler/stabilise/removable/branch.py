@@ -58,14 +58,18 @@ def everywhere(condition: Node, axes: Iterable[Node]) -> Node:
     return negate(functools.reduce(anywhere, axes, negate(condition)))
 
 
-def branch(expansion: Expansion, unit: Node) -> Branch:
-    """The branch for a node that is finite at the point."""
+def branch(expansion: Expansion, unit: Node, spared: int = 0) -> Branch:
+    """The branch for a node that is finite at the point.
+
+    `spared` is how many of the terms that cancel cost the derivatives no digits as typed.
+    """
     point, series = expansion.point, Series(unit)
     with contextlib.suppress(NoSeriesError):  # no factor is left to cancel, if it can be helped
         series = expansion.leading(series)
     remainders = _remainders(series.unit)
     # In the square of a root, each derivative loses a further power.
     lost = max((node.attr for node in remainders), default=0) + (expansion.t is ROOT)
+    lost = max(lost - spared, min(lost, 1))
     single = collapsed(series.unit, expansion.t, lost)
     found = _from_one(expansion, series, single) if single else _from_parts(expansion, series, lost)
     exists = both(_is_defined(point), _is_real(point))

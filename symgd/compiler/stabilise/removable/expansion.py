@@ -83,8 +83,12 @@ class Expansion(Quotients):
             case "add":
                 order = min(a.order, b.order)
                 units = (part.unit * self.t ** (part.order - order) for part in operands)
+                if a.order != b.order:  # nothing meets the higher pole
+                    return Series(plus(*units), order)
                 return self._reduced(plus(*units), order)
             case "mul":
+                if any(not part.order and not moves(part.unit) for part in operands):
+                    return Series(a.unit * b.unit, a.order + b.order)
                 return self._reduced(a.unit * b.unit, a.order + b.order)
             case "div":
                 b = self.leading(b) if moves(b.unit) else b

@@ -97,14 +97,16 @@ def _symbol(key: int, positive: bool, *indices: Any) -> Sampled:
     return Sampled(np.choose(kind, kinds))
 
 
-def _formula(node: Node) -> Node | None:
+def formula_of(node: Node) -> Node | None:
+    """The node in simpler operations, if no function computes it."""
     operation = node.operation
-    if operation.rank or operation.binds or operation.inert or _function(node):
+    if operation.rank or operation.binds or operation.inert or function_of(node):
         return None
     return operation.rewritten(node, operation.definition, operation.textbook, operation.formula)
 
 
-def _function(node: Node) -> Callable[..., Any] | None:
+def function_of(node: Node) -> Callable[..., Any] | None:
+    """What computes a smooth node from the values of its operands."""
     operation = node.operation
     if operation.binds or operation.piecewise:
         return None
@@ -136,7 +138,7 @@ def _derive(node: Node) -> Sampled:
 
 def _sample(node: Node) -> Sampled:
     operation, axes = node.operation, in_order(node.axes)
-    if node.type != TRUTH and not _function(node) and _is_closed(node):
+    if node.type != TRUTH and not function_of(node) and _is_closed(node):
         value = np.float64(Interpreter({})(node))
         return Sampled(value, 0.0 if node.type == "integer" else ROUNDING * abs(value))
     if node.op == "size":
@@ -145,7 +147,7 @@ def _sample(node: Node) -> Sampled:
         return Sampled(_indices(axes)[axes.index(node)])
     if node.op == "sum":
         return _sum(node, axes)
-    if formula := _formula(node):
+    if formula := formula_of(node):
         return aligned(formula, axes)
     operands = [] if operation.binds else [aligned(arg, axes) for arg in node.args]
     if node.op == "load":
@@ -161,7 +163,7 @@ def _sample(node: Node) -> Sampled:
     if node.type == TRUTH:
         values = [operand.value for operand in operands]
         return Sampled(operation.compute(*values) if operation.compute else node.attr)
-    if function := _function(node):
+    if function := function_of(node):
         return _applied(node, function, operands)
     return _symbol(node.digest, False, *_indices(axes))  # steps and matrices count as symbols
 
@@ -217,7 +219,7 @@ def _snapped(value: Any, error: Any, resolved: Any) -> Sampled:
 def _needs(node: Node) -> tuple[Node, ...]:
     if node.op in COMPARISONS:
         return ()
-    formula = _formula(node)
+    formula = formula_of(node)
     return (formula,) if formula else node.args
 
 

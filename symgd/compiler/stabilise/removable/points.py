@@ -1,6 +1,6 @@
 """The points at which a formula may be 0/0, or have a kink that is only in its spelling."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import islice
@@ -15,6 +15,7 @@ from symgd.compiler.stabilise.views import Product, multiplicands, ratio, summan
 # The distance from the point: of either sign, or a root or a magnitude, which is never negative.
 OFFSET, ROOT = load(Array("#offset")), load(Array("#root", sign="nonnegative"))
 _DEEPEST, _MOST_ZEROS = 8, 48  # levels of a divisor that are searched, and equations tried in it
+_ARITHMETIC = ("add", "neg", "mul", "div", "pow")
 Users = Mapping[Node, list[Node]]
 
 
@@ -51,14 +52,58 @@ def _divisor(node: Node) -> Node | None:
     return node.args[0] if is_inverse else node.args[1] if node.op == "div" else None
 
 
-def zeros(divisor: Node, users: Users) -> Iterator[Point]:
-    """Points at which a divisor may be 0, the outermost first.
+def users_among(nodes: Sequence[Node]) -> Users:
+    """For each of some nodes, those of them that have it as an operand."""
+    users: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for arg in filter(users.__contains__, node.args):
+            users[arg].append(node)
+    return users
+
+
+def solutions(root: Node, value: Node, users: Users) -> Iterator[Point]:
+    """Points at which a node may have a value, the outermost first.
 
     Nothing can cancel the zero of a node that the formula uses only once.
     """
-    for node, at in dict.fromkeys(islice(_solutions(divisor, ZERO, _DEEPEST), _MOST_ZEROS)):
+    for node, at in dict.fromkeys(islice(_solutions(root, value, _DEEPEST), _MOST_ZEROS)):
         if len(users.get(node, ())) > 1 and node.op not in ("const", "named"):
             yield Point(OFFSET, _difference(node, at), {node: at + OFFSET})
+
+
+def infinities(nodes: Sequence[Node], users: Users) -> Iterator[tuple[Node, Point]]:
+    """Each n that multiplies a function of 1/n, as in (1 + r/n)**n, with the point 1/n = 0.
+
+    Where n is in a gamma function too, Stirling's series takes care of the whole.
+    """
+    for node in nodes:
+        if len(users[node]) < 2 or node.op in ("const", "named"):
+            continue
+        growing = _reached([node], users, _grows_with)
+        inverses = [user for n in growing for user in users[n][:_MOST_ZEROS] if _divisor(user) is n]
+        if not inverses or any("gamma" in user.op for n in growing for user in users[n]):
+            continue
+        small = _above(inverses, users, _ARITHMETIC)
+        functions = [u for n in small for u in users[n][:_MOST_ZEROS] if _is_function(u)]
+        scaled = _above(functions, users, _ARITHMETIC)
+        if any(_has_factor_among(each, growing) for each in scaled):
+            yield node, Point(OFFSET, 1 / node, {}, respelled={node: 1 / OFFSET})
+
+
+def _grows_with(user: Node, node: Node) -> bool:
+    return user.op in _ARITHMETIC and not _is_function(user) and _divisor(user) is not node
+
+
+def _is_function(node: Node) -> bool:
+    return (
+        not is_integer(node.args[1]) if node.op == "pow" else isinstance(node.operation, Function)
+    )
+
+
+def _has_factor_among(node: Node, factors: list[Node]) -> bool:
+    """An exponent counts, since it multiplies a logarithm."""
+    own = {"mul": node.args, "pow": node.args[1:], "div": node.args[:1]}.get(node.op, ())
+    return any(arg in factors for arg in own)
 
 
 def _difference(node: Node, at: Node) -> Node:
@@ -148,17 +193,25 @@ def kink(node: Node, users: Users) -> Point | None:
 
 def _above(nodes: list[Node], users: Users, ops: tuple[str, ...]) -> list[Node]:
     """The nearest nodes that are built on these by some operations."""
-    found = dict.fromkeys(nodes)
+    return _reached(nodes, users, lambda user, _: user.op in ops)
+
+
+def _reached(nodes: list[Node], users: Users, follows: Callable[[Node, Node], bool]) -> list[Node]:
+    """The nodes and their nearest users, along each step that `follows(user, operand)`."""
+    found = level = dict.fromkeys(nodes)
     for _ in range(_DEEPEST):
-        if len(found) < _MOST_ZEROS:
-            found |= {u: None for n in found for u in users.get(n, ())[:_MOST_ZEROS] if u.op in ops}
+        above = (u for n in level for u in users.get(n, ())[:_MOST_ZEROS] if follows(u, n))
+        level = dict.fromkeys(user for user in above if user not in found)
+        found = found | level
+        if not level or len(found) >= _MOST_ZEROS:
+            break
     return list(found)
 
 
 def _even_powers(u: Node, users: Users) -> dict[Node, Node]:
     """Beside abs(x - y), both (y - x)**2 and ((x - y)/l)**2 are in its square."""
     found = {}
-    for node in _above([u, *summands(u)], users, ("add", "neg", "mul", "div", "pow")):
+    for node in _above([u, *summands(u)], users, _ARITHMETIC):
         if node.op == "pow" and is_integer(node.args[1] / 2):
             view = multiplicands(node.args[0])
             for factor, count in view.powers.items():

@@ -6,17 +6,27 @@ from collections.abc import Callable, Iterator, Sequence
 
 from symgd.compiler.graph.build import TRUE, either, in_order
 from symgd.compiler.graph.families.functions import Function
-from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.operations import TRUTH
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.stabilise.removable.branch import Branch, branch, everywhere, holds
 from symgd.compiler.stabilise.removable.expansion import Expansion, Series
+from symgd.compiler.stabilise.removable.flat_zeros import flat_zeros
 from symgd.compiler.stabilise.removable.guards import unguarded
-from symgd.compiler.stabilise.removable.points import ROOT, Point, kink, must_not_vanish, zeros
+from symgd.compiler.stabilise.removable.points import (
+    ROOT,
+    Point,
+    infinities,
+    kink,
+    must_not_vanish,
+    solutions,
+    users_among,
+)
 from symgd.compiler.stabilise.removable.quotients import moves
 from symgd.compiler.stabilise.removable.taylor import NoSeriesError
 
 SINGULARITY = "f(t)/t**n = its series in t, near a removable singularity t = 0"
+FLAT_ZERO = "f(t) - g(t) = its series in t, near t = 0, where f and g touch"
 KINK = "f(r) = its series in r**2, near r = 0, for a magnitude or a root r and f'(0) = 0"
 GUARD = "c if t == 0 else f(t) = f(t), where c is the limit of f"
 # How far above a point the formula is searched: in levels, and in nodes.
@@ -39,15 +49,12 @@ class Search:
     ) -> None:
         self.roots, self.used, self.refine = roots, used, refine
         self.positions = {node: position for position, node in enumerate(topological(roots))}
-        self.users: dict[Node, list[Node]] = {node: [] for node in self.positions}
-        for node in self.positions:
-            for arg in node.args:
-                self.users[arg].append(node)
+        self.users = users_among(list(self.positions))
         self.branches: dict[Node, list[Branch]] = {}
         self._seen: set[frozenset[tuple[Node, Node]]] = set()
         self._budget = _BUDGET + _BUDGET_PER_NODE * len(self.positions)
 
-    def points(self) -> Iterator[tuple[Point, Node | None]]:
+    def points(self, varies: Callable[[Node], bool]) -> Iterator[tuple[Point, Node | None]]:
         """Each point, with a node that must be 0 there. A root comes before its own zero."""
         order = topological(self.roots, lambda node: node.op == "frozen")
         roots: set[Node] = set()
@@ -56,13 +63,16 @@ class Search:
                 roots.add(node)
                 yield point, None
         for node in must_not_vanish(order):
-            for point in zeros(node, self.users) if self._budget > 0 else ():
+            for point in solutions(node, ZERO, self.users) if self._budget > 0 else ():
                 if point.distance not in roots:
                     yield point, node
+        for node, point in infinities(order, self.users):
+            if self._budget > 0 and varies(node):
+                yield point, None
 
     def visit(self, point: Point, zero: Node | None) -> None:
         """Find the branches about one point."""
-        key = frozenset(point.given.items())
+        key = frozenset((point.given or point.respelled).items())
         if key in self._seen:
             return
         region = self._region(point)
@@ -73,6 +83,25 @@ class Search:
         self._budget -= 0 if found else len(region)
         for node, each in found.items():
             self.branches.setdefault(node, []).append(each)
+
+    def visit_sums(self) -> None:
+        """Find the branches of sums with a flat zero, but for those inside another branch."""
+        exposed = topological(self.roots, lambda n: n.op == "frozen" or n in self.branches)
+        for node in reversed(exposed):
+            if node not in self.branches and self._budget > 0:
+                for point in flat_zeros(node, self.users):
+                    with contextlib.suppress(NoSeriesError):
+                        self._visit_sum(node, point)
+
+    def _visit_sum(self, node: Node, point: Point) -> None:
+        region = self._region(point)
+        self._budget -= len(region)
+        expansion = Expansion(point, set(region), self.positions)
+        if expansion.is_zero_at_point(node) and not self._covering(expansion, node):
+            unit = expansion.regular(node)
+            assert unit is not None
+            self.branches.setdefault(node, []).append(branch(expansion, unit, spared=1))
+            self.used[FLAT_ZERO] = None
 
     def _region(self, point: Point) -> list[Node]:
         """The nodes just above a point, operands first. A sum over the point's axis ends it."""
@@ -91,7 +120,16 @@ class Search:
                 : max(_LARGEST_REGION - len(found), 0)
             ]
             found |= dict.fromkeys(level)
-        return sorted(found, key=self.positions.__getitem__)
+        return self._trimmed(sorted(found, key=self.positions.__getitem__))
+
+    def _trimmed(self, region: list[Node]) -> list[Node]:
+        """Without the end of a long sum, whose further terms know nothing of the point."""
+        kept = dict.fromkeys(region)
+        for node in reversed(region):
+            goes_on = node.op == "add" and [arg.op for arg in node.args if arg in kept] == ["add"]
+            if goes_on and not any(user in kept for user in self.users[node]):
+                del kept[node]
+        return list(kept)
 
     def _branches(self, expansion: Expansion, region: list[Node]) -> dict[Node, Branch]:
         found: dict[Node, Branch] = {}
