@@ -13,11 +13,12 @@ import numpy as np
 
 CLOSE = 1e-4  # a miss of the height, from which one more interpolation is good to 1e-6 or better
 _GROWTH, _FAST_GROWTH = 3.0, 10.0  # of the distance in one step: near the estimate, and far off
-_NEAR, _FARTHEST = 30.0, 1e9  # distances, in first steps
-_FLAT, _FLAT_SPAN = 1e-7, 1e3  # a rise, and the factor of distance over which it means no end
+_NEAR, _FARTHEST = 10.0, 1e9  # distances, in first steps
+# A factor of distance, and the rise over it, that mean no end; and those that do so at an overflow.
+_FLAT, _LEVEL = (1e3, 1e-7), (2.0, 1e-3)
 _NO_WIDTH = 1e-13  # of the distance: a bracket that holds a jump, and no crossing
 _STALE = 8  # a point outside is tried again once a start is this many times nearer than its own
-_MOST_POINTS = 300
+_MOST_POINTS, _MOST_FAILURES = 300, 10
 
 
 class Point(NamedTuple):
@@ -40,9 +41,10 @@ def crossing(refit: Refit, origin: Point, tangent: Point, target: float, room: f
     """
     inside, seen, first = [origin], [origin], tangent.distance * target
     outside, leap, distance = None, 0.0, min(first, room)
-    while len(seen) < _MOST_POINTS:
+    while len(seen) < _MOST_POINTS and _failures(seen, target) < _MOST_FAILURES:
         low = inside[-1]
-        point = refit(distance, guess(distance, *_guides(seen, low, tangent)), low)
+        # Only points inside may guide, as one outside may lie in the wrong valley.
+        point = refit(distance, guess(distance, low, inside[-2] if inside[1:] else tangent), low)
         is_gaining = abs(point.height - target) < abs(seen[-1].height - target) / 2
         seen.append(point)
         estimate = _interpolated(seen, tangent, target)
@@ -52,10 +54,12 @@ def crossing(refit: Refit, origin: Point, tangent: Point, target: float, room: f
         if point.height < target:
             inside.append(low := point)
             outside = None if outside and outside.distance <= distance else outside
+        elif not point.settled and low.distance > _NEAR * first and _is_flat(inside, *_LEVEL):
+            return room  # far out on a level profile, only overflow stands in the way
         else:
             outside, leap = point, distance - low.distance
         if outside is None:
-            if distance >= room or distance > _FARTHEST * first or _is_flat(inside, _FLAT_SPAN):
+            if distance >= room or distance > _FARTHEST * first or _is_flat(inside, *_FLAT):
                 return room
             most = distance * (_GROWTH if distance < _NEAR * first else _FAST_GROWTH)
             distance = min(estimate if is_gaining and distance < estimate < most else most, room)
@@ -66,7 +70,8 @@ def crossing(refit: Refit, origin: Point, tangent: Point, target: float, room: f
         elif width > _NO_WIDTH * outside.distance:
             distance = low.distance + width / 2
         else:
-            return _at_jump(inside, outside, room)
+            is_edge = math.isinf(outside.height)  # of the loss's domain
+            return low.distance if is_edge or (outside.settled and low.settled) else math.nan
     return math.nan
 
 
@@ -76,12 +81,8 @@ def guess(distance: float, near: Point, other: Point) -> np.ndarray:
     return near.x + ((distance - near.distance) / gap if gap else 0) * (other.x - near.x)
 
 
-def _guides(seen: list[Point], low: Point, tangent: Point) -> tuple[Point, Point]:
-    """The last two points that are of any use, along whose line the next is looked for."""
-    if len(seen) == 1:
-        return low, tangent
-    last, before = seen[-1], seen[-2]
-    return (last, before) if last.settled and before.settled else (low, low)
+def _failures(seen: list[Point], target: float) -> int:
+    return sum(not point.settled and target <= point.height < math.inf for point in seen)
 
 
 def _interpolated(seen: list[Point], tangent: Point, target: float) -> float:
@@ -106,15 +107,8 @@ def _interpolated(seen: list[Point], tangent: Point, target: float) -> float:
     return value
 
 
-def _is_flat(inside: list[Point], span: float) -> bool:
+def _is_flat(inside: list[Point], span: float, rise: float) -> bool:
     """Whether the profile has stopped rising, over the last such factor of distance."""
     last = inside[-1]
     earlier = [point for point in inside[1:] if point.distance * span <= last.distance]
-    return bool(earlier) and abs(last.height**2 - earlier[-1].height ** 2) < _FLAT
-
-
-def _at_jump(inside: list[Point], outside: Point, room: float) -> float:
-    """The edge of the loss's domain is an end. Overflow, far out on a level profile, is none."""
-    if not math.isfinite(outside.height):
-        return room if _is_flat(inside, 2) else inside[-1].distance
-    return inside[-1].distance if outside.settled and inside[-1].settled else math.nan
+    return bool(earlier) and abs(last.height**2 - earlier[-1].height ** 2) < rise

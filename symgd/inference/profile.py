@@ -133,19 +133,31 @@ class Profile:
     def _refit(
         self, side: Side, target: float, distance: float, start: np.ndarray, inside: Point
     ) -> Point:
-        """From a start; and if that fails, from a point inside the interval.
+        """The lowest of the refits from a start, from a point inside, and from the estimate.
 
-        A point below the target is inside too, whether it is a minimum or not.
+        A point below the target is inside the interval, whether it is a minimum or not. One above
+        may only be in a poorer valley, and so may one that is about to be taken for the end.
         """
-        points = []
-        for x in map(self.space.clip, (start, inside.x)):
-            x[side.entry] = self.value(side, distance)
-            run = holding(self.evidence.objective, side.entry, x)
-            height, status = self._height(float(run.loss[0]), side, x), run.status[0]
-            points.append(Point(distance, height, run.x[0], status in _SETTLED))
-            if status == "converged" or height < target - CLOSE:
-                break
-        return min(points, key=lambda point: point.height - CLOSE * point.settled)
+        best = self._settled(side, distance, start)
+        if best.height >= target - CLOSE and not np.array_equal(start, inside.x):
+            best = _lower(best, self._settled(side, distance, inside.x))
+        if abs(best.height - target) <= CLOSE and inside.distance:
+            best = _lower(best, self._settled(side, distance, self.origin.x))
+        return best
+
+    def _settled(self, side: Side, distance: float, start: np.ndarray) -> Point:
+        x = self.space.clip(start)
+        x[side.entry] = self.value(side, distance)
+        point, status = self._held_at(side, distance, x)
+        if status != "iteration limit":
+            return point
+        further, _ = self._held_at(side, distance, point.x)  # a valley without end has a limit too
+        return further._replace(settled=point.height - further.height < CLOSE)
+
+    def _held_at(self, side: Side, distance: float, x: np.ndarray) -> tuple[Point, str]:
+        run = holding(self.evidence.objective, side.entry, x)
+        height, status = self._height(float(run.loss[0]), side, x), run.status[0]
+        return Point(distance, height, run.x[0], status in _SETTLED), status
 
     def _height(self, loss: float, side: Side, x: np.ndarray) -> float:
         if (rise := (loss - self.least) / self.unit) < -_LOWER:
@@ -155,6 +167,10 @@ class Profile:
                 "starts=20."
             )
         return math.sqrt(max(rise, 0)) if rise == rise else math.inf
+
+
+def _lower(*points: Point) -> Point:
+    return min(points, key=lambda point: point.height - CLOSE * point.settled)
 
 
 def _refuse_if_meaningless(evidence: "Computed", kind: str) -> None:
