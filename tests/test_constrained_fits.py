@@ -95,12 +95,6 @@ def test_saved_fits_keep_their_constraints(tmp_path):
 
 
 def test_what_would_ignore_the_constraints_is_refused():
-    fit = LINEAR.fit(DATA, subject_to="sum(w) == 1")
-    for method in ("profile", "bootstrap"):
-        with pytest.raises(sg.SymgdError, match="without the constraints"):
-            fit.confidence_intervals(method=method)
-    with pytest.raises(sg.SymgdError, match="without the constraints"):
-        fit.plot(kind="profile")
     with pytest.raises(sg.SymgdError, match="fit_many takes no constraints"):
         LINEAR.fit_many(DATA, by=np.arange(60) % 2, subject_to="sum(w) == 1")
     with pytest.raises(sg.SymgdError, match="'x', which varies by row"):

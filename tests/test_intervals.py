@@ -148,6 +148,17 @@ def test_a_failed_refit_is_reported(monkeypatch):
         assert_array_equal(ends(RATE.fit({"n": np.zeros(7)})), [[0, np.nan]])
 
 
+def test_profiles_keep_to_constraints():
+    fit = LINE.fit(DATA, subject_to="a + b == 1.5")
+    assert_allclose(ends(fit), ends(fit, "wald"), rtol=1e-6)
+    fit = LINE.fit(DATA, sigma=0.4)
+    (a, b), most = fit.x, np.sum(fit.residuals() ** 2) + CHI2 * 0.16
+    gap = a - b + 0.05  # so that this constraint binds only in the profile
+    upper = root(lambda a: np.sum((Y - a - (a - gap) * X) ** 2) - most, a + 0.05, 9)
+    found = ends(LINE.fit(DATA, sigma=0.4, subject_to=f"a - b <= {gap}"))
+    assert_allclose(found[0], [ends(fit)[0, 0], upper], rtol=1e-6)
+
+
 def picks(count, samples=399, seed=0):
     return np.random.default_rng(seed).integers(count, size=(samples, count))
 
@@ -176,6 +187,13 @@ def test_the_bootstrap_draws_whole_clusters():
     fit = MEAN.fit({"y": Y}, cluster=np.arange(24) // 3)
     expected = percentiles(Y.reshape(8, 3)[picks(8)].mean(axis=(1, 2)))
     assert_allclose(ends(fit, "bootstrap", samples=399), expected, rtol=1e-7)
+
+
+def test_the_bootstrap_keeps_to_constraints():
+    fit, u = LINE.fit(DATA, subject_to="a + b == 1.5"), X - 1
+    slopes = [u[k] @ (Y[k] - 1.5) / (u[k] @ u[k]) for k in picks(24, 19)]
+    found = ends(fit, "bootstrap", level=0.8, samples=19)
+    assert_allclose(found[1], np.sort(slopes)[[1, -2]], rtol=1e-7)
 
 
 def test_weights_follow_their_rows_in_the_bootstrap():

@@ -1,21 +1,26 @@
 """Fit again from near an estimate: with one entry held, or with the rows weighted anew."""
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
+from symgd.errors import SymgdError
 from symgd.fitting.driver import solve
 from symgd.fitting.many import SharedObjective
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import DEFAULT_TOL, Options
-from symgd.fitting.runs import Runs
+from symgd.fitting.runs import DEGENERATE, Runs
+from symgd.fitting.space import Start
+from symgd.fitting.status import BAD_START
 from symgd.fitting.watcher import Watcher
 from symgd.progress import Progress
 from symgd.runtime.data.effect_groups import repeated
 from symgd.runtime.data.effect_levels import with_own_levels
 from symgd.runtime.data.groups import refuse_dependence
+from symgd.runtime.problem import Problem
 from symgd.solvers.batch import Problems
 
 
@@ -41,8 +46,32 @@ def _solved(objective: Objective, problems: np.ndarray, starts: np.ndarray) -> R
     return runs
 
 
+def _solved_alone(objective: Objective, start: np.ndarray) -> Runs:
+    """One run. Its loss is infinite if no point meets the constraints."""
+    first = np.zeros(1, int), start[np.newaxis].copy()
+    if not objective.problem.dataset.constraints:
+        return _solved(objective, *first)
+    from symgd.fitting.constrained.solve import solve_constrained
+
+    run = Runs.begin(*first)
+    run.status[0] = BAD_START
+    with suppress(SymgdError):  # the start is not finite
+        run = solve_constrained(objective, Start({}, start)).run
+    if objective.interruptions:
+        raise objective.interruptions[0]
+    run.loss[run.status == "infeasible"] = np.inf
+    return run
+
+
+def is_stackable(problem: Problem) -> bool:
+    """Whether samples of its rows can be fitted together."""
+    return not (problem.formula.effects or problem.dataset.constraints)
+
+
 def reweighted(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Runs:
     """A run from x for each row of weights. An entry that no weighted row touches is `named`."""
+    if not is_stackable(objective.problem):
+        return _one_by_one(objective, weights, x)
     problem, numbers = objective.problem, np.arange(len(weights))
     columns = {**problem.dataset.columns, WEIGHT: weights}
     dataset = replace(problem.dataset, columns=columns, stacked=frozenset({WEIGHT}))
@@ -56,19 +85,30 @@ def reweighted(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Runs
     return runs
 
 
-def regrouped(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Runs:
-    """As `reweighted`, for random effects: there two copies of a group are not one of weight 2."""
-    problem, options = objective.problem, _plain(objective.options)
-    own = problem.dataset.columns.get(WEIGHT, 1)
-    times = np.rint(weights / np.where(own == 0, 1, own)).astype(int)
+def _one_by_one(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Runs:
+    runs = Runs.begin(np.zeros(len(weights), int), np.tile(x, (len(weights), 1)))
+    for number, own in enumerate(weights):
+        sample = _sample(objective.problem, own)
+        sizes = with_own_levels(objective.sizes, sample.dataset)
+        runs[[number]] = _solved_alone(Objective(sample, sizes, _plain(objective.options)), x)
+    # The verdict under constraints does not say which entries are left open.
+    is_open = (runs.point == DEGENERATE) & ~runs.named.any(axis=1) & runs.converged
+    runs.status[is_open] = "degenerate"
+    return runs
+
+
+def _sample(problem: Problem, weights: np.ndarray) -> Problem:
+    """With random effects, two copies of a group are not one of weight 2."""
+    dataset = problem.dataset
+    if not problem.formula.effects:
+        return replace(
+            problem, dataset=replace(dataset, columns=dataset.columns | {WEIGHT: weights})
+        )
     copies = "With random effects, the bootstrap copies groups, which must not see each other"
     refuse_dependence(problem.formula.roots, copies, "Use method='profile'.")
-    runs = Runs.begin(np.zeros(len(times), int), np.tile(x, (len(times), 1)))
-    for number, counts in enumerate(times):
-        sample = replace(problem, dataset=repeated(problem.dataset, counts))
-        each = Objective(sample, with_own_levels(objective.sizes, sample.dataset), options)
-        runs[[number]] = _solved(each, np.zeros(1, int), x[np.newaxis].copy())
-    return runs
+    own = dataset.columns.get(WEIGHT, 1)
+    times = np.rint(weights / np.where(own == 0, 1, own)).astype(int)
+    return replace(problem, dataset=repeated(dataset, times))
 
 
 def holding(objective: Objective, entry: int, start: np.ndarray) -> Runs:
@@ -79,4 +119,4 @@ def holding(objective: Objective, entry: int, start: np.ndarray) -> Runs:
     held.space = space = copy.copy(objective.space)
     space.lower, space.upper = space.lower.copy(), space.upper.copy()
     space.lower[entry] = space.upper[entry] = start[entry]
-    return _solved(held, np.zeros(1, int), start[np.newaxis].copy())
+    return _solved_alone(held, start)

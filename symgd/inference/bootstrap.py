@@ -10,7 +10,7 @@ import numpy as np
 
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.errors import SymgdError, listing
-from symgd.fitting.refits import regrouped, reweighted
+from symgd.fitting.refits import is_stackable, reweighted
 from symgd.fitting.status import warn
 from symgd.inference.clusters import whole_clusters
 from symgd.inference.delta import check_level
@@ -36,11 +36,11 @@ def bootstrap(
     _check(level, samples, seed, len(x))
     draw, rng = _resampling(objective.problem, kind), np.random.default_rng(seed)
     step = max(_ENTRIES_AT_ONCE // (objective.problem.dataset.rows + len(x)), _FEWEST_AT_ONCE)
-    refit = regrouped if objective.problem.formula.effects else reweighted
+    step = step if is_stackable(objective.problem) else _FEWEST_AT_ONCE
     draws, status = np.empty((samples, len(x))), np.empty(samples, object)
     with closing(Progress(progress, samples, " fits")) as bar:
         for first in range(0, samples, step):
-            runs = refit(objective, draw(rng, min(step, samples - first)), x)
+            runs = reweighted(objective, draw(rng, min(step, samples - first)), x)
             part = slice(first, first + step)
             draws[part], status[part] = np.where(runs.named, np.nan, runs.x), runs.status
             bar.show(first + len(runs))

@@ -16,7 +16,8 @@ _GROWTH, _FAST_GROWTH = 3.0, 10.0  # of the distance in one step: near the estim
 _NEAR, _FARTHEST = 10.0, 1e9  # distances, in first steps
 # A factor of distance, and the rise over it, that mean no end; and those that do so at an overflow.
 _FLAT, _LEVEL = (1e3, 1e-7), (2.0, 1e-3)
-_NO_WIDTH = 1e-13  # of the distance: a bracket that holds a jump, and no crossing
+# Of the distance: a bracket that holds the edge of what is possible, and one that holds a jump.
+_EDGE_WIDTH, _JUMP_WIDTH = 1e-7, 1e-13
 _STALE = 8  # a point outside is tried again once a start is this many times nearer than its own
 _MOST_POINTS, _MOST_FAILURES = 300, 10
 
@@ -67,11 +68,14 @@ def crossing(refit: Refit, origin: Point, tangent: Point, target: float, room: f
             distance = estimate
         elif (width := outside.distance - low.distance) < leap / _STALE:
             distance = outside.distance  # from so far off, it may have found the wrong valley
-        elif width > _NO_WIDTH * outside.distance:
-            distance = low.distance + width / 2
+        elif math.isinf(outside.height) and width < _EDGE_WIDTH * max(distance, first):
+            return low.distance
+        elif width < _JUMP_WIDTH * max(distance, first):
+            return low.distance if outside.settled and low.settled else math.nan
+        elif math.isinf(outside.height) and low is origin:
+            distance = _EDGE_WIDTH * first / 2  # the estimate itself is often on the edge
         else:
-            is_edge = math.isinf(outside.height)  # of the loss's domain
-            return low.distance if is_edge or (outside.settled and low.settled) else math.nan
+            distance = low.distance + width / 2
     return math.nan
 
 

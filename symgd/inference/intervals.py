@@ -50,7 +50,6 @@ def profile_of(evidence: Evidence, kind: str | None = None) -> Profile:
 
 def _checked(evidence: Evidence, method: str, kind: str | None) -> tuple["Computed", str]:
     computed, kind = evidence.with_data(f"a {method}"), evidence.covariance_kind(kind)
-    computed.objective.refuse_constraints()
     check_kind(computed.objective, kind)
     if computed.status not in USABLE[method]:
         advice = "Fit without stopping early" if computed.status in AS_ASKED else "See fit.message"

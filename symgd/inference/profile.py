@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MOST_PROFILED = 1_000  # entries that are free
 _BLIND_STEP = 0.05  # of an entry, or of 1: the first step where no standard error suggests one
 _LOWER = 1e-3  # a fall of the deviance that shows the fit to have missed the least loss
+_UNKNOWN = 1e6  # the height of a refit that tells nothing, which is beyond any end
 _SETTLED = ("converged", "no minimum", "plateau")  # the last two have reached the loss's limit
 
 
@@ -139,6 +140,8 @@ class Profile:
         may only be in a poorer valley, and so may one that is about to be taken for the end.
         """
         best = self._settled(side, distance, start)
+        if math.isinf(best.height) and self.space.dataset.constraints:
+            return best  # that search has tried other starts already
         if best.height >= target - CLOSE and not np.array_equal(start, inside.x):
             best = _lower(best, self._settled(side, distance, inside.x))
         if abs(best.height - target) <= CLOSE and inside.distance:
@@ -156,8 +159,10 @@ class Profile:
 
     def _held_at(self, side: Side, distance: float, x: np.ndarray) -> tuple[Point, str]:
         run = holding(self.evidence.objective, side.entry, x)
-        height, status = self._height(float(run.loss[0]), side, x), run.status[0]
-        return Point(distance, height, run.x[0], status in _SETTLED), status
+        loss, status = float(run.loss[0]), run.status[0]
+        if self.space.dataset.constraints and status != "converged" and math.isfinite(loss):
+            return Point(distance, _UNKNOWN, x, False), status  # it may break them
+        return Point(distance, self._height(loss, side, x), run.x[0], status in _SETTLED), status
 
     def _height(self, loss: float, side: Side, x: np.ndarray) -> float:
         if (rise := (loss - self.least) / self.unit) < -_LOWER:

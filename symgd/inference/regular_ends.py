@@ -24,7 +24,8 @@ def regular_ends(
 ) -> np.ndarray:
     """For each (entry, sign), the entry where the loss has risen by `unit` target²; or NaN."""
     ends, free = np.full(len(sides), np.nan), objective.space.inside(x)
-    if objective.has_switches or objective.space.size > MOST_DENSE or not free.any():
+    is_smooth = not (objective.has_switches or objective.problem.dataset.constraints)
+    if not is_smooth or objective.space.size > MOST_DENSE or not free.any():
         return ends
     with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
         newton = _Newton(objective, x, free.nonzero()[0], unit)
