@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from symgd.compiler.differentiate import forward
 from symgd.compiler.differentiate.held import with_held
@@ -93,6 +93,11 @@ class Modes:
         return self.calculus.gradient(self.totals[0].node)
 
     @cached_property
+    def tangents(self) -> list[Term]:
+        """The Jacobian's terms."""
+        return self.calculus.jacobian(self.totals)
+
+    @cached_property
     def curvatures(self) -> list[Term]:
         """The Hessian's terms."""
         if self.summed and self.calculus.picks_by_row(self.outputs[0].node):
@@ -100,6 +105,12 @@ class Modes:
             per_row = self.calculus.hessian(self._weighted(self.outputs[0].node), per_row=True)
             return [_of_all_rows(term) for term in per_row]
         return self.calculus.hessian(self.totals[0].node)
+
+    @cached_property
+    def weighted_curvatures(self) -> list[Term]:
+        """The terms of the Hessian of `v` times the value."""
+        weights = Array(DIRECTION, (self.results.size,))
+        return self.calculus.hessian(weighted_sum(self.totals, weights))
 
     def guarded(self, products: bool = True) -> "Modes":
         """The same kernels, in which what the data holds at 0 or infinity has the slope 0."""
@@ -211,21 +222,29 @@ class Modes:
         return result.dense_by_row(self.calculus.jacobian(self.outputs), self.results, self.inputs)
 
     def entries(self, matrix: str) -> list[Term]:
-        """The terms of the "jacobian" or the "hessian"."""
-        return self.curvatures if matrix == "hessian" else self.calculus.jacobian(self.totals)
+        """The terms of the "jacobian", the "hessian" or the "weighted_hessian"."""
+        if matrix == "weighted_hessian":
+            return self.weighted_curvatures
+        return self.curvatures if matrix == "hessian" else self.tangents
 
     def sparse_values(self, matrix: str) -> Result:
         """A value for each point of each term."""
         terms = self.entries(matrix)
         return Result().triplets(terms, [term.value for term in terms])
 
+    def constraints(self) -> Result:
+        """The value, then `sparse_values` of the Jacobian and of the weighted Hessian."""
+        terms = [*self.tangents, *self.weighted_curvatures]
+        return self.value().triplets(terms, [term.value for term in terms])
+
     def sparse_places(self, matrix: str) -> Result:
         """For each of those values, 1 + its position in the dense matrix; or 0 for padding."""
         return Result().triplets(self.entries(matrix), self.places(matrix))
 
+    @lru_cache(maxsize=16)  # noqa: B019 (equal modes are meant to share them)
     def places(self, matrix: str) -> list[Node]:
         """For each term, 1 + its position in the dense matrix."""
-        rows = self.inputs if matrix == "hessian" else self.results
+        rows = self.results if matrix == "jacobian" else self.inputs
         return [
             1 + rows.position(t.places[0]) * self.inputs.size + self.inputs.position(t.places[1])
             for t in self.entries(matrix)

@@ -1,5 +1,6 @@
 """What can be known of an index expression before there is data."""
 
+import functools
 from collections.abc import Collection, Iterable
 
 from symgd.compiler.graph.algebra import from_terms, terms, tidy_index
@@ -15,6 +16,7 @@ def reads_data(node: Node) -> bool:
     return any(part.op == "load" for part in topological([node]))
 
 
+@functools.lru_cache(maxsize=1024)
 def index_range(index: Node) -> tuple[Node, Node] | None:
     """The least and greatest value, in sizes, of an index that is linear in its axes."""
     least = greatest = ZERO

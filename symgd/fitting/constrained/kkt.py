@@ -7,12 +7,9 @@ directions. A large one has a sparse factor (Nocedal and Wright, Numerical Optim
 from typing import Any
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
 
 from symgd.fitting.constrained.triplets import Triplets
 from symgd.fitting.curvature import ROUNDING, UNDERFLOW
-from symgd.solvers.sparse.ldl import SparseFactor
 
 MOST_DENSE = 100  # entries for which the null space is the quicker way
 _MOST_DENSE_IF_SINGULAR = 400
@@ -50,6 +47,8 @@ class Tangent:
     """
 
     def __init__(self, jacobian: Triplets, units: np.ndarray) -> None:
+        import scipy.linalg
+
         matrix, size = jacobian.dense(), len(units)
         self.independent, self.units = _independent_rows(matrix), units
         scaled, rank = matrix[self.independent] * units, len(self.independent)
@@ -68,6 +67,8 @@ class Tangent:
         self.basis = np.where(abs(basis) > ROUNDING / 100, basis, 0) * units[:, None]
 
     def _over(self, right: np.ndarray, trans: int = 0) -> np.ndarray:
+        import scipy.linalg
+
         if not right.size:
             return right
         return np.asarray(scipy.linalg.solve_triangular(self.r, right, trans, check_finite=False))
@@ -86,6 +87,8 @@ class Tangent:
 
 
 def _independent_rows(matrix: np.ndarray) -> np.ndarray:
+    import scipy.linalg
+
     if not matrix.size:
         return np.zeros(0, int)
     for axis in (1, 0, 1):  # to be rid of units
@@ -129,6 +132,10 @@ class Factored:
     """The system, by a factor with the least shift of H that gives it the inertia of a minimum."""
 
     def __init__(self, hessian: Triplets, jacobian: Triplets) -> None:
+        import scipy.sparse
+
+        from symgd.solvers.sparse.ldl import SparseFactor
+
         (count, size), self.size = jacobian.shape, jacobian.shape[1]
         units = units_of(hessian.magnitudes().diagonal(), jacobian)
         rows = _inverse(jacobian.scaled(np.ones(count), units).row_maxima())
@@ -161,11 +168,13 @@ class Factored:
 
     def _pivoted(self, right: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """Refinement is slow where the rows are nearly dependent, as on a very fine grid."""
-        from scipy.sparse.linalg import splu
+        import scipy.sparse.linalg
 
         diagonal = scipy.sparse.diags_array(np.where(self.is_primal, shift, -ROUNDING / 100))
         try:
-            return np.asarray(splu((self.matrix + diagonal).tocsc()).solve(right))
+            return np.asarray(
+                scipy.sparse.linalg.splu((self.matrix + diagonal).tocsc()).solve(right)
+            )
         except RuntimeError:  # it is singular
             return np.full(len(right), np.nan)
 

@@ -1,21 +1,20 @@
 """A nonlinear program: a loss, and rows c(x) that must be 0 or at most 0, within bounds."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from symgd.compiler.differentiate.terms import Layout, weighted_sum
 from symgd.compiler.graph.build import mul_all
 from symgd.compiler.graph.evaluate import Interpreter
-from symgd.compiler.graph.node import ZERO, Array
+from symgd.compiler.graph.node import ZERO
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.tensor import Tensor
+from symgd.fitting.constrained.derivatives import Derivative, Rows, hessian_parts
 from symgd.fitting.constrained.epigraph import Epigraph
-from symgd.fitting.constrained.triplets import SparseDerivative, Triplets
+from symgd.fitting.constrained.triplets import Triplets
 from symgd.fitting.dependence import is_linear_in
 from symgd.fitting.objective import Objective
 from symgd.runtime.data.dataset import Dataset
@@ -23,9 +22,6 @@ from symgd.runtime.data.index_check import check_indices
 from symgd.runtime.data.points import spans, split
 from symgd.runtime.data.sizes import shapes_at, size_value
 from symgd.runtime.evaluator import Evaluator
-
-_MULTIPLIERS = "#multipliers"
-_MOST_DENSE = 100  # parameters whose Hessian is best summed over the rows as a full matrix
 
 
 class Nlp:
@@ -126,14 +122,15 @@ class Stated(Nlp):
         )
 
     def _bind_rows(self, graphs: Graphs, dataset: Dataset, equal: list[bool]) -> None:
-        sizes, (linear, lagrangian) = self.objective.sizes, _analysed(graphs)
+        sizes, constants = self.objective.sizes, self.objective.problem.dataset.constants
         counts = [size_value(mul_all(output.shape), sizes) for output in graphs.outputs]
-        self.is_equality, self.is_linear = np.repeat(equal, counts), np.repeat(linear, counts)
-        self.is_general, self._weights = np.ones(sum(counts), bool), np.ones(sum(counts))
-        constants = self.objective.problem.dataset.constants | {_MULTIPLIERS: self._weights}
-        dataset = replace(dataset, constants=constants)
-        self._rows, self._weighted = (Evaluator(g, dataset, sizes) for g in (graphs, lagrangian))
-        self._jacobian = SparseDerivative(self._rows, "jacobian", sum(counts), self.first)
+        self.is_equality = np.repeat(equal, counts)
+        self.is_linear, self.is_general = (
+            np.repeat(_linear(graphs), counts),
+            np.ones(sum(counts), bool),
+        )
+        evaluator = Evaluator(graphs, replace(dataset, constants=constants), sizes)
+        self._rows = Rows(evaluator, sum(counts), self.first)
 
     def extended(self, x: np.ndarray) -> np.ndarray:
         """The user's entries of a point, followed by the values of the kinks there."""
@@ -150,50 +147,35 @@ class Stated(Nlp):
         return float(self._last[1][0]), self._last[1][1:]
 
     def rows(self, x: np.ndarray) -> np.ndarray:
-        return self._rows.run_rows("value", x, 0, 1)
+        return self._rows.values(x)
 
     def jacobian(self, x: np.ndarray) -> Triplets:
-        return self._jacobian(x)
+        return self._rows.jacobian(x)
 
     def hessian(self, x: np.ndarray, multipliers: np.ndarray, weight: float = 1.0) -> Triplets:
-        """An entry that is not finite, as at a cusp, counts as 0."""
         of_loss = functools.reduce(Triplets.plus, (part(x) for part in self._loss_hessians))
-        both = of_loss._replace(values=weight * of_loss.values).plus(self.bending(x, multipliers))
-        return both._replace(values=np.where(np.isfinite(both.values), both.values, 0.0))
+        return _finite(of_loss._replace(values=weight * of_loss.values)).plus(
+            self.bending(x, multipliers)
+        )
 
     def bending(self, x: np.ndarray, multipliers: np.ndarray) -> Triplets:
         """The Hessian of multipliers·c."""
-        hessian = self._rows_hessian
-        self._weights[:] = multipliers
-        return hessian(x)
+        return _finite(self._rows.hessian(x, multipliers))
 
     @cached_property
-    def _rows_hessian(self) -> SparseDerivative:
-        return SparseDerivative(self._weighted, "hessian", len(self.first), self.first)
+    def _loss_hessians(self) -> list[Derivative]:
+        return hessian_parts(self._loss, self.first)
 
-    @cached_property
-    def _loss_hessians(self) -> list[Callable[[np.ndarray], Triplets]]:
-        loss, size = self._loss, len(self.first)
-        if not loss.is_local or (loss.dataset.columns and size <= _MOST_DENSE):
-            rows, columns = np.divmod(np.arange(size**2), size)
-            return [
-                lambda x: Triplets(rows, columns, loss.run("hessian", x)[1 + size :], (size, size))
-            ]
-        parts = filter(None, (loss, loss.penalty))
-        return [SparseDerivative(part, "hessian", size, self.first) for part in parts]
+
+def _finite(hessian: Triplets) -> Triplets:
+    """An entry that is not finite, as at a cusp, counts as 0."""
+    return hessian._replace(values=np.where(np.isfinite(hessian.values), hessian.values, 0.0))
 
 
 @functools.lru_cache(maxsize=64)
-def _analysed(graphs: Graphs) -> tuple[list[bool], Graphs]:
-    """Which outputs are linear, and the graphs of their sum with a multiplier for each entry."""
+def _linear(graphs: Graphs) -> list[bool]:
     names = {param.name for param in graphs.params}
-    linear = [is_linear_in([output.node], names) for output in graphs.outputs]
-    curved = [
-        Tensor(ZERO, output.axes) if is_linear else output
-        for output, is_linear in zip(graphs.outputs, linear, strict=True)
-    ]
-    weights = Array(_MULTIPLIERS, (Layout([output.shape for output in curved]).size,))
-    return linear, Graphs(graphs.params, (Tensor(weighted_sum(curved, weights)),), (), ZERO)
+    return [is_linear_in([output.node], names) for output in graphs.outputs]
 
 
 class Elastic(Nlp):
@@ -230,5 +212,4 @@ class Elastic(Nlp):
 
     def hessian(self, x: np.ndarray, multipliers: np.ndarray, weight: float = 1.0) -> Triplets:
         own = Triplets(self._own, self._own, np.full(len(self._own), weight), (len(x), len(x)))
-        both = self.inner.bending(x[: self.size], self.factors * multipliers).plus(own)
-        return both._replace(values=np.where(np.isfinite(both.values), both.values, 0.0))
+        return self.inner.bending(x[: self.size], self.factors * multipliers).plus(own)

@@ -1,14 +1,8 @@
-"""Sparse derivatives as lists of entries, whose places stay the same from point to point."""
+"""Sparse matrices as lists of entries, which cost far less to make and to cut than SciPy's."""
 
-import copy
 from typing import NamedTuple
 
 import numpy as np
-
-from symgd.compiler.graph.build import extent, in_order
-from symgd.compiler.graph.evaluate import Interpreter
-from symgd.runtime.evaluator import Evaluator
-from symgd.runtime.sparse import Pattern
 
 
 class Triplets(NamedTuple):
@@ -70,36 +64,3 @@ class Triplets(NamedTuple):
         """As an array."""
         places, size = self.rows * self.shape[1] + self.columns, self.shape[0] * self.shape[1]
         return np.bincount(places, self.values, size).astype(float, copy=False).reshape(self.shape)
-
-
-class SparseDerivative:
-    """The "jacobian" or the "hessian" of an evaluator, without its penalty, from a first point."""
-
-    def __init__(self, evaluator: Evaluator, matrix: str, height: int, x: np.ndarray) -> None:
-        self.evaluator = evaluator = copy.copy(evaluator)  # whose kernels no other use can change
-        evaluator.plans, self.mode = dict(evaluator.plans), f"sparse_values {matrix}"
-        self.is_empty = not evaluator.program.modes.entries(matrix)
-        if not np.isfinite(self._terms(x)).all():
-            evaluator.guard()
-        self.pattern = Pattern(self._places(matrix, x), (height, evaluator.size))
-        self.rows = np.repeat(np.arange(height), np.diff(self.pattern.starts))
-        self.columns = self.pattern.columns.astype(np.intp)
-
-    def __call__(self, x: np.ndarray) -> Triplets:
-        values = self.evaluator.scale * (self.pattern.adder @ self._terms(x))
-        return Triplets(self.rows, self.columns, values, self.pattern.shape)
-
-    def _terms(self, x: np.ndarray) -> np.ndarray:
-        rows = self.evaluator.rows
-        return np.zeros(0) if self.is_empty else self.evaluator.run_rows(self.mode, x, 0, rows)
-
-    def _places(self, matrix: str, x: np.ndarray) -> np.ndarray:
-        """They are needed once, so unless they come from the rows no kernel is compiled."""
-        evaluator, modes = self.evaluator, self.evaluator.program.modes
-        terms = modes.entries(matrix)
-        is_ragged = any(extent(axis).axes for term in terms for axis in term.axes)
-        if terms and (evaluator.dataset.columns or is_ragged):
-            return evaluator.run_rows(f"sparse_places {matrix}", x, 0, evaluator.rows)
-        run = Interpreter({**evaluator.dataset.constants, **evaluator.sizes})
-        pairs = zip(terms, modes.places(matrix), strict=True)
-        return np.concatenate([[], *(run.spread(p, in_order(t.axes)).ravel() for t, p in pairs)])
