@@ -4,22 +4,20 @@ A small one is solved in a basis of J's null space, which copes with dependent r
 directions. A large one has a sparse factor (Nocedal and Wright, Numerical Optimization, 16.2).
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from symgd.fitting.constrained.triplets import Triplets
+from symgd.fitting.constrained.triplets import FLAT, Triplets
 from symgd.fitting.curvature import ROUNDING, UNDERFLOW
+
+if TYPE_CHECKING:
+    from symgd.fitting.constrained.factored import Factored
 
 MOST_DENSE = 100  # entries for which the null space is the quicker way
 _MOST_DENSE_IF_SINGULAR = 400
 _DEPENDENT = 1e-11  # the sine of the angle between a row and the span of the others
-_FLAT = 1e-11  # an eigenvalue, against the terms that it is the sum of
-_SLOPING = 1e-11  # a slope along a flat direction, likewise
-# Added to H and taken from the zero block, so that the factor needs no pivoting.
-_SHIFTS, _DUAL_SHIFT = (1e-12, 1e-8, 1e-6, 1e-4, 1e-2, 1.0, 1e2, 1e4), 1e-9
-_REFINEMENTS, _REFINED, _GOOD_ENOUGH = 30, 1e-10, 1e-4
-_SAMPLED_DIRECTIONS = 3
+_SLOPING = 1e-11  # a slope along a flat direction, against the terms that it is the sum of
 
 
 def units_of(diagonal: np.ndarray, jacobian: Triplets) -> np.ndarray:
@@ -124,85 +122,20 @@ class NullSpace:
 
     def doubtful(self) -> tuple[np.ndarray, np.ndarray]:
         """The directions that do not curve upward, as rows; and which of them are flat."""
-        weak = self.values <= _FLAT
-        return self.directions.T[weak], self.values[weak] >= -_FLAT
+        weak = self.values <= FLAT
+        return self.directions.T[weak], self.values[weak] >= -FLAT
 
 
-class Factored:
-    """The system, by a factor with the least shift of H that gives it the inertia of a minimum."""
-
-    def __init__(self, hessian: Triplets, jacobian: Triplets) -> None:
-        import scipy.sparse
-
-        from symgd.solvers.sparse.ldl import SparseFactor
-
-        (count, size), self.size = jacobian.shape, jacobian.shape[1]
-        units = units_of(hessian.magnitudes().diagonal(), jacobian)
-        rows = _inverse(jacobian.scaled(np.ones(count), units).row_maxima())
-        below = Triplets(jacobian.rows + size, *jacobian[1:3], (size + count, size + count))
-        self.units, self.hessian = np.append(units, rows), hessian.scaled(units, units)
-        whole = hessian.plus(below).plus(below.transposed()).scaled(self.units, self.units)
-        self.matrix = scipy.sparse.csr_array((whole.values, whole[:2]), whole.shape)
-        self.is_primal = np.arange(size + count) < size
-        for self.shift in _SHIFTS:
-            self.factor = SparseFactor(
-                self.matrix, np.where(self.is_primal, self.shift, -_DUAL_SHIFT)
-            )
-            if self.factor.is_regular and np.count_nonzero(self.factor.pivots > 0) == size:
-                break
-
-    def step(self, slope: np.ndarray, rows: np.ndarray, terms: np.ndarray) -> tuple[Any, Any]:
-        """As `NullSpace.step`, by iterative refinement."""
-        right = -self.units * np.append(slope, rows)
-        solution, shift = self.factor.solve(right), self.shift * self.is_primal
-        for _ in range(_REFINEMENTS):
-            correction = self.factor.solve(right - self.matrix @ solution - shift * solution)
-            solution += correction
-            change, size = (abs(each[: self.size]).max() for each in (correction, solution))
-            if not change > _REFINED * size:
-                break
-        if change > _GOOD_ENOUGH * size:
-            solution = self._pivoted(right, shift)
-        solution *= self.units
-        return solution[: self.size], solution[self.size :]
-
-    def _pivoted(self, right: np.ndarray, shift: np.ndarray) -> np.ndarray:
-        """Refinement is slow where the rows are nearly dependent, as on a very fine grid."""
-        import scipy.sparse.linalg
-
-        diagonal = scipy.sparse.diags_array(np.where(self.is_primal, shift, -ROUNDING / 100))
-        try:
-            return np.asarray(
-                scipy.sparse.linalg.splu((self.matrix + diagonal).tocsc()).solve(right)
-            )
-        except RuntimeError:  # it is singular
-            return np.full(len(right), np.nan)
-
-    def doubtful(self) -> tuple[np.ndarray, np.ndarray]:
-        """As `NullSpace.doubtful`, for a few directions from inverse iteration."""
-        rng, found = np.random.default_rng(0), []
-        for _ in range(_SAMPLED_DIRECTIONS):
-            move = rng.standard_normal(len(self.units))
-            for _ in range(2 if self.shift == _SHIFTS[0] else _REFINEMENTS):
-                move = self.factor.solve(move * self.is_primal)
-                move /= np.linalg.norm(move[: self.size])
-            move = move[: self.size]
-            value = move @ self.hessian.times(move)
-            off_rows = np.linalg.norm(
-                (self.matrix @ np.append(move, 0 * self.units[self.size :]))[self.size :]
-            )
-            if self.shift == _SHIFTS[0] and value + off_rows**2 / _DUAL_SHIFT > _FLAT:
-                break
-            found.append((move * self.units[: self.size], abs(value) <= _FLAT))
-        directions = np.array([move for move, _ in found]).reshape(len(found), self.size)
-        return directions, np.array([is_flat for _, is_flat in found], bool)
+System: TypeAlias = "NullSpace | Factored"
 
 
-def kkt_system(hessian: Triplets, jacobian: Triplets) -> NullSpace | Factored:
+def kkt_system(hessian: Triplets, jacobian: Triplets) -> System:
     """The system, in the form that suits its size."""
     size = hessian.shape[0]
     if size > MOST_DENSE:
+        from symgd.fitting.constrained.factored import Factored
+
         factored = Factored(hessian, jacobian)
-        if factored.shift == _SHIFTS[0] or size > _MOST_DENSE_IF_SINGULAR:
+        if factored.is_convex or size > _MOST_DENSE_IF_SINGULAR:
             return factored
     return NullSpace(hessian, jacobian)

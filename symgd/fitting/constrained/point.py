@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from symgd.fitting.constrained.kkt import Factored, NullSpace, kkt_system
+from symgd.fitting.constrained.kkt import System, kkt_system
 from symgd.fitting.constrained.nlp import Nlp
 from symgd.fitting.constrained.triplets import Triplets
 
@@ -141,7 +141,7 @@ class Point:
         multipliers = np.where(active, self.multipliers, 0.0)
         return replace(self, x=x, multipliers=multipliers, active=active, held=held)
 
-    def system(self, hessian: Triplets | None = None) -> NullSpace | Factored:
+    def system(self, hessian: Triplets | None = None) -> System:
         """The KKT system in the free entries and the active rows."""
         hessian, free = self.hessian if hessian is None else hessian, self.free
         return kkt_system(hessian.part(free, free), self.jacobian.part(self.active, free))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from symgd.fitting.constrained.nlp import Stated
+from symgd.fitting.constrained.point import Point
 
 
 class RowBounds:
@@ -30,11 +31,11 @@ class RowBounds:
         np.minimum.at(upper, self.columns[above], self.limits[above])
         return lower, upper
 
-    def completed(self, x: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
+    def completed(self, point: Point) -> np.ndarray:
         """The multipliers, with those of the rows that hold an entry at a bound."""
-        nlp, multipliers = self.nlp, multipliers.copy()
-        slope = nlp.loss(x)[1] + nlp.jacobian(x).transposed().times(multipliers)
-        forces = 0 - slope[self.columns] / self.slopes
+        nlp, multipliers = self.nlp, point.multipliers.copy()
+        x = point.holding(point.active, point.held).x
+        forces = 0 - point.slope[self.columns] / self.slopes
         holds = (x[self.columns] == self.limits) & ~nlp.is_general[self.rows]
         holding = np.flatnonzero(holds & (nlp.is_equality[self.rows] | (forces > 0)))
         firsts = holding[np.unique(self.columns[holding], return_index=True)[1]]

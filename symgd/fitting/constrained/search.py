@@ -100,10 +100,8 @@ class Search:
         estimate = uno.run(nlp, x, settings, self._see)
         if estimate.is_cut_short and limit is not None:
             raise _OutOfSteps
-        active = estimate.active & nlp.is_general
         floor = self._floor(nlp, estimate.x)
-        point = Point(nlp, estimate.x, estimate.multipliers * active, active, estimate.held, floor)
-        verdict = judge(point, min(self.options.tol, DEFAULT_TOL))
+        verdict = judge(nlp, estimate, floor, min(self.options.tol, DEFAULT_TOL))
         if verdict.named is not None and nlp is self.nlp:
             named = verdict.named[: self.nlp.size]  # a kink that holds nothing may be higher
             verdict = (

@@ -74,7 +74,7 @@ def solve_constrained(objective: Objective, start: Start) -> Solution:
     run.record(0, outcome)
     run.point[0] = ending.verdict.kind
     run.status[0] = "interrupted" if objective.interruptions else ending.status
-    multipliers = bounds.completed(point.x, point.multipliers)
+    multipliers = bounds.completed(point)
     holding, own = nlp.is_equality | (multipliers != 0), np.arange(len(point.x)) < nlp.size
     return Solution(
         run,

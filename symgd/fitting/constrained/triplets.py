@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+FLAT = 1e-11  # a curvature, against the terms that it is the sum of
+
 
 class Triplets(NamedTuple):
     """A matrix, which is the sum of its entries."""

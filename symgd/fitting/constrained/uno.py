@@ -10,10 +10,13 @@ import numpy as np
 
 from symgd.errors import import_extra
 from symgd.fitting.constrained.nlp import Nlp
+from symgd.fitting.curvature import UNDERFLOW
 from symgd.solvers.interrupt import Interrupts
 
 _STEEPEST = 100.0  # a function's greatest slope at the start, once it is scaled
-_SHALLOWEST_ROW = 1e-2
+_SHALLOWEST_ROW, _SHALLOWEST_LOSS = 1e-2, 1.0
+_NEARLY, _PATIENCE = 1e3, 3  # so near `tol` for so many iterations, the last digits are lost on it
+_FOR_A_VERTEX = 1e-2  # of `tol`: without curvature, the verdict is slow to mend a wrong active set
 _MOST_ITERATIONS = 2**31 - 1
 _ONE_AT_A_TIME = threading.RLock()  # Uno has global state, its handler of Ctrl-C among it
 
@@ -47,12 +50,20 @@ class Settings:
 
 
 class Estimate(NamedTuple):
-    """Where a run ended, with the rows and the bounds (-1 lower, 1 upper) that seem to hold it."""
+    """Where a run ended.
+
+    Attributes
+    ----------
+    pushes : the bounds' multipliers: negative for a lower bound.
+    row_ratios, bound_ratios : each multiplier over its slack, as the solver scaled them. The
+        barrier keeps their product small, so a ratio far from 1 tells which is going to 0.
+    """
 
     x: np.ndarray
     multipliers: np.ndarray
-    active: np.ndarray
-    held: np.ndarray
+    pushes: np.ndarray
+    row_ratios: np.ndarray
+    bound_ratios: np.ndarray
     is_cut_short: bool = False
 
 
@@ -90,13 +101,16 @@ class _Run:
         hessian = nlp.hessian(x, np.zeros(len(self.kept)))
         steepest = abs(nlp.loss(x)[1] * settings.units)[self.free].max(initial=0)
         curved = abs(hessian.diagonal() * settings.units**2)[self.free].max(initial=0)
-        self.scale = float(_scale(steepest, max(steepest, curved), 1.0))
+        self.scale = float(_scale(steepest, max(steepest, curved), _SHALLOWEST_LOSS))
         self.jacobian, self.hessian = jacobian, hessian
+        has_limits = np.isfinite([nlp.lower, nlp.upper])[:, self.free].any()
+        has_limits |= (self.kept & ~nlp.is_equality).any()
+        self.tol = settings.tol * (_FOR_A_VERTEX if has_limits and not curved else 1)
 
     def solve(self) -> Estimate:
         nlp, count = self.nlp, len(self.kept)
         if not self.free.any():
-            return Estimate(self.x, np.zeros(count), nlp.is_equality, np.zeros(len(self.x), int))
+            return Estimate(self.x, np.zeros(count), 0 * self.x, np.zeros(count), 0 * self.x)
         solver, model = self._solver(), self._model()
         with _ONE_AT_A_TIME, self.interrupts.deferred():
             result = solver.optimize(model)
@@ -107,24 +121,18 @@ class _Run:
         multipliers[self.kept] = np.array(result.constraint_dual_solution)[: self.kept.sum()]
         x = nlp.clip(x if np.isfinite(x).all() else self.seen)
         self._see(x)
-        # The barrier keeps slack*multiplier small. Whichever is the greater will stay.
-        multipliers = np.nan_to_num(multipliers, posinf=0, neginf=0)
-        active = nlp.is_equality | (multipliers > -self.row_scales * nlp.rows(x))
-        multipliers *= self.row_scales / self.scale
-        is_cut_short = result.optimization_status.name == "ITERATION_LIMIT"
-        return Estimate(x, multipliers, active, self._held(x, result), is_cut_short)
-
-    def _held(self, x: np.ndarray, result: Any) -> np.ndarray:
-        held, free, size = np.zeros(len(x), int), self.free, len(self.units)
-        below, above = (
-            abs(np.array(duals)[:size]) * self.units - abs(x - end)[free]
-            for duals, end in (
-                (result.lower_bound_dual_solution, self.nlp.lower),
-                (result.upper_bound_dual_solution, self.nlp.upper),
-            )
+        multipliers, pushes = np.nan_to_num(multipliers, posinf=0, neginf=0), np.zeros(len(x))
+        duals = result.lower_bound_dual_solution, result.upper_bound_dual_solution
+        below, above = abs(np.nan_to_num(duals, posinf=0, neginf=0))[:, : len(self.units)]
+        pushes[self.free], units = above - below, self.settings.units
+        return Estimate(
+            x,
+            multipliers * self.row_scales / self.scale,
+            pushes / units / self.scale,
+            multipliers / np.maximum(-self.row_scales * nlp.rows(x), UNDERFLOW),
+            abs(pushes) * units / np.where(pushes < 0, x - nlp.lower, nlp.upper - x),
+            is_cut_short=result.optimization_status.name == "ITERATION_LIMIT",
         )
-        held[free] = np.where(below > above, -1, 1) * (np.maximum(below, above) > 0)
-        return held
 
     def _solver(self) -> Any:
         solver, settings = library().UnoSolver(), self.settings
@@ -133,8 +141,10 @@ class _Run:
             "logger": "SILENT",
             "linear_solver": "MUMPS",
             "max_iterations": min(settings.max_iter, _MOST_ITERATIONS),
-            "primal_tolerance": settings.tol,
-            "dual_tolerance": settings.tol,
+            "primal_tolerance": self.tol,
+            "dual_tolerance": self.tol,
+            "acceptable_tolerance": _NEARLY * self.tol,
+            "acceptable_iteration_threshold": _PATIENCE,
             "use_function_scaling": False,
             "bound_relaxation_factor": 0.0,  # as a loss is often undefined beyond a bound
             "barrier_initial_parameter": settings.barrier,

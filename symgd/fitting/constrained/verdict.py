@@ -11,8 +11,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from symgd.fitting.constrained.kkt import Factored, NullSpace
+from symgd.fitting.constrained.kkt import System
+from symgd.fitting.constrained.nlp import Nlp
 from symgd.fitting.constrained.point import Point
+from symgd.fitting.constrained.uno import Estimate
 from symgd.fitting.runs import DEGENERATE, MINIMUM, RUNAWAY, SADDLE, SLOPING
 
 _STEPS, _STEPS_IF_LARGE, _LARGE = 120, 40, 400  # enough for a minimum as flat as x⁸
@@ -20,6 +22,8 @@ _NEAR_ZERO = 0.1  # of `tol`: the accuracy of an entry that is 0, against its fl
 _ACCEPTABLE = 1e-6  # a last step, against the entries, where rounding allows no less
 _SAME_FORCES = 1e-6  # a change of the multipliers that leaves the Hessian as good as it was
 _CANCELLING = 1e5  # times the gradient: forces of the rows that mostly cancel each other
+_CLEARLY = 1e3  # times its slack: the multiplier of a constraint that surely holds the point
+_GAP = 10  # times `tol`, of what the loss changes over the size of the entries
 _QUICK = 5  # steps; Newton's method takes more only if curvature vanishes at the end
 _DRIFT = 20  # steps outward, with little loss of pace, which show that there is no minimum
 _MOST_PROBED, _MIXTURES = 4, 4
@@ -49,15 +53,58 @@ class Verdict:
         return self.kind in (MINIMUM, DEGENERATE)
 
 
-def judge(point: Point, tol: float) -> Verdict:
+def judge(nlp: Nlp, estimate: Estimate, floor: np.ndarray, tol: float) -> Verdict:
     """The verdict, on the point as Newton's method leaves it; or on the first, if that fails."""
+    point = _held_by(nlp, estimate, floor, 1.0)
     for entry in _entries(point):
         newton = _Newton(entry, tol)
-        if newton.settle() and not _has_climbed(point, newton.point):
+        is_settled = newton.settle(_QUICK if len(floor) > _LARGE else _STEPS)
+        if not is_settled and newton.changes > 1 and (found := _by_gap(nlp, estimate, floor, tol)):
+            return found
+        is_settled = is_settled or (len(floor) > _LARGE and newton.settle(_STEPS_IF_LARGE))
+        if is_settled and not _has_climbed(point, newton.point):
             return _second_order(newton)
     if newton.has_drifted or newton.point.loss == -np.inf:
         return Verdict(RUNAWAY, point.restored() or newton.point)
     return Verdict(SLOPING, point.restored() or point)
+
+
+def _held_by(nlp: Nlp, estimate: Estimate, floor: np.ndarray, ratio: float) -> Point:
+    """The solver's point, with what has a multiplier of so many times its slack."""
+    active = nlp.is_general & (nlp.is_equality | (estimate.row_ratios > ratio))
+    held = np.where(estimate.bound_ratios > ratio, np.sign(estimate.pushes), 0).astype(int)
+    return Point(nlp, estimate.x, estimate.multipliers * active, active, held, floor)
+
+
+def _by_gap(nlp: Nlp, estimate: Estimate, floor: np.ndarray, tol: float) -> Verdict | None:
+    """Judge the interior point as it is, where many constraints barely touch and none settles.
+
+    It is a minimum if its multipliers have their signs, if all that it could gain by reaching the
+    constraints or by Newton's step is within the tolerance, and if it curves upward.
+    """
+    multipliers = np.where(
+        nlp.is_equality, estimate.multipliers, np.maximum(estimate.multipliers, 0)
+    )
+    if (inner := _held_by(nlp, estimate, floor, np.inf).restored()) is None:
+        return None
+    point = replace(_held_by(nlp, estimate, floor, _CLEARLY), x=inner.x, multipliers=multipliers)
+    pushes, free, system = estimate.pushes, point.free, point.system()
+    slacks = np.select([pushes < 0, pushes > 0], [point.x - nlp.lower, nlp.upper - point.x])
+    slope = point.slope + pushes
+    move, _ = system.step(slope[free], 0 * point.rows[point.active], point.terms[free])
+    gap = abs(multipliers) @ abs(point.rows) + abs(pushes) @ slacks + abs(slope[free] @ move)
+    is_balanced = abs(slope) <= _ACCEPTABLE * (point.terms + abs(pushes))
+    if not (
+        gap <= _GAP * tol * (abs(point.gradient) @ point.reach)
+        and is_balanced[point.held != 0].all()
+    ):
+        return None
+    directions, is_flat = system.doubtful()
+    if len(directions) and (point.hessian.values.any() or not is_flat.all()):
+        return None
+    return _minimum(
+        replace(_held_by(nlp, estimate, floor, 1.0), x=point.x), point.spread(directions)
+    )
 
 
 def _entries(point: Point) -> Iterator[Point]:
@@ -83,23 +130,21 @@ class _Newton:
     point: Point
     tol: float
     moves: list[np.ndarray] = field(default_factory=list)
-    system: NullSpace | Factored = field(init=False)
+    changes: int = 0  # of the active set
+    system: System = field(init=False)
 
-    def settle(self) -> bool:
-        """Whether the steps come to rest, with no reason left to change the active set."""
+    def __post_init__(self) -> None:
         self._enter(self.point.x, self.point.holding(self.point.active, self.point.held))
-        for _ in range(_STEPS if len(self.point.x) <= _LARGE else _STEPS_IF_LARGE):
-            if not self.point.is_finite:
+
+    def settle(self, steps: int) -> bool:
+        """Whether so many steps come to rest, with no reason left to change the active set."""
+        for _ in range(steps):
+            if not (before := self.point).is_finite:
                 return False
-            before = self.point
-            if not self._step() or not self.point.is_finite:
-                continue
-            if self._release(before):
-                continue
-            if self.point.is_feasible:
-                return True
-            if len(self.moves) > _QUICK and not self.moves[-1].any():
-                return False
+            is_at_rest = self._step() and self.point.is_finite and not self._release(before)
+            if is_at_rest and (self.point.is_feasible or not self.moves[-1].any()):
+                return self.point.is_feasible
+            self.changes += not _is_held_alike(before, self.point)
         return False
 
     def _enter(self, last: np.ndarray, point: Point) -> None:
@@ -113,7 +158,9 @@ class _Newton:
     def _step(self) -> bool:
         """Take a step, and return whether it was too short to matter."""
         point, active = self.point, self.point.active
-        self.system, changes = point.system(), np.zeros(len(active))
+        changes = np.zeros(len(active))
+        if not self._may_keep_system():
+            self.system = point.system()
         move, changes[active] = self.system.step(
             point.slope[point.free], point.rows[active], point.terms[point.free]
         )
@@ -128,8 +175,13 @@ class _Newton:
             self.point = self.point.holding(active | new, self.point.held)
         forces = point.forces(changes)
         is_balanced = (forces <= _SAME_FORCES * point.terms)[point.free].all()
-        is_same = not new.any() and np.array_equal(point.held, self.point.held)
+        is_same = _is_held_alike(point, self.point)
         return bool(is_short and is_same and (is_balanced or len(self.moves) > 1))
+
+    def _may_keep_system(self) -> bool:
+        """After one tiny step, a large factor is still good enough to confirm it."""
+        is_second = len(self.moves) == 1 and not self.changes and len(self.point.x) > _LARGE
+        return is_second and bool((abs(self.moves[0]) <= _SHORTEST_PROBE * self.point.reach).all())
 
     def _is_short(self, move: np.ndarray) -> bool:
         """Within the tolerance; or no shorter than the last, against it, and lost in rounding."""
@@ -174,6 +226,10 @@ class _Newton:
         return bool(is_steady and is_far and point.loss <= earlier + point.rounding)
 
 
+def _is_held_alike(first: Point, second: Point) -> bool:
+    return np.array_equal(first.active, second.active) and np.array_equal(first.held, second.held)
+
+
 def _share_to_first_limit(point: Point, move: np.ndarray) -> float:
     """How much of a move just crosses the first bound, or linearised row, that is in its way."""
     nlp, rates = point.nlp, point.jacobian.times(move)
@@ -207,9 +263,13 @@ def _second_order(newton: _Newton) -> Verdict:
     if loose is not point:  # the directions that no constraint stands in the way of
         directions, is_flat = newton.system.doubtful()
         directions = point.spread(directions)
-    if not is_flat.any():
+    return _minimum(point, directions[is_flat])
+
+
+def _minimum(point: Point, flat: np.ndarray) -> Verdict:
+    if not len(flat):
         return Verdict(MINIMUM, point)
-    sizes = abs(directions[is_flat]) / point.reach
+    sizes = abs(flat) / point.reach
     named = (sizes > _INVOLVED * sizes.max(axis=1, keepdims=True)).any(axis=0)
     return Verdict(DEGENERATE, point, named)
 
