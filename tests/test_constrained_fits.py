@@ -61,6 +61,8 @@ def test_a_constraint_identifies_effects_by_their_labels():
     fit = model.fit(frame, subject_to="sum(a) == 0")
     assert fit.x == pytest.approx([means.mean(), *(means - means.mean())])
     assert np.isfinite(fit.covariance()).all()
+    numbered = model.fit({"g": np.arange(60) % 3, "y": Y}, subject_to="sum(a) == 0")
+    assert numbered.x == pytest.approx(fit.x)
     tied = model.fit(frame, subject_to=["a[north] == a[south]", "m == 0"])
     assert tied.x == pytest.approx([0, means[:2].mean(), means[:2].mean(), means[2]])
     assert sg.compare(tied, fit).parameters == [3, 4]
@@ -99,6 +101,12 @@ def test_what_would_ignore_the_constraints_is_refused():
         LINEAR.fit_many(DATA, by=np.arange(60) % 2, subject_to="sum(w) == 1")
     with pytest.raises(sg.SymgdError, match="'x', which varies by row"):
         LINEAR.fit(DATA, subject_to="dot(w, x) >= 0")
+
+
+def test_labels_in_another_order_are_refused():
+    data = {"x": pd.DataFrame(X, columns=[*"abc"]), "y": Y, "cost": pd.Series([1, 2, 3], [*"cba"])}
+    with pytest.raises(sg.SymgdError, match="different orders"):
+        LINEAR.fit(data, subject_to="dot(cost, w) <= 1")
 
 
 @pytest.mark.filterwarnings("default::symgd.ConvergenceWarning")

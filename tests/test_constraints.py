@@ -97,6 +97,35 @@ def test_many_inequalities():
     assert fit.x == pytest.approx(isotonic_regression(data["c"]).x, abs=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("formula", "others", "least"),
+    [
+        ("h*sum(u**2)/2", ["x[0] == 0", "v[0] == 1", "x[n] == 0", "v[n] == -1", "x <= 1/9"], 4),
+        ("-x[n]", ["x[0] == 0", "v[0] == 0", "v[n] == 0", "-1 <= u <= 1"], -0.25),
+    ],
+    ids=["touches along an arc", "bang-bang"],
+)
+def test_optimal_control(formula, others, least):
+    """The least losses are those in continuous time; the first is Bryson and Denham's."""
+    motion = ["x[1:] == x[:-1] + h*v[:-1] + h**2*u/2", "v[1:] == v[:-1] + h*u"]
+    fit = minimum(formula, "x[601] v[601] u[600]", motion + others, data={"h": 1 / 600, "n": 600})
+    assert fit.loss == pytest.approx(least, 1e-4)
+    assert fit.critical_point == "minimum"
+
+
+def test_a_large_saddle_is_left():
+    c, start = np.linspace(1, 2, 500), np.eye(500)[250]
+    assert minimum("sum(c*w**2)", "w[n]", "sum(w**2) == 1", start, {"c": c}).loss == pytest.approx(
+        1
+    )
+
+
+def test_an_infinite_limit_holds_nothing():
+    data = {"top": [1, np.inf]}
+    for relation in ("w <= top", "w**2 <= top"):
+        assert minimum("sum((w - 3)**2)", "w", relation, data=data).x == pytest.approx([1, 3])
+
+
 def test_convex_kinks_are_met_exactly():
     shrunk = np.sign(C) * np.maximum(abs(C) - 1, 0)
     data = {"c": C, "t": abs(shrunk).sum()}

@@ -15,6 +15,7 @@ from symgd.fitting.options import Options
 from symgd.fitting.space import Start
 from symgd.inference.estimate import by_position
 from symgd.inference.predict import with_steps
+from symgd.runtime.data.alignment import check_alignment
 from symgd.runtime.data.dataset import Constraints, Dataset
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.data.sizes import shapes_at
@@ -36,6 +37,8 @@ def constrained(problem: Problem, start: Start, options: Options) -> Problem:
         raise _blamed(error, stated, problem, start, options) from None
     formula = _with_params_of(dataset.formula, own.formula)
     constraints, constants = Constraints(stated, own), own.constants | dataset.constants
+    given = {name: dataset.given.get(name) for name in constants}
+    check_alignment({}, given, own.labels.columns | dataset.labels.columns)
     dataset = replace(dataset, formula=formula, constants=constants, constraints=constraints)
     return replace(problem, dataset=dataset)
 

@@ -10,6 +10,7 @@ import tempfile
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("SYMGD_CACHE_DIR", cache)  # empty, so that first calls compile
+        import constraints
         import derivatives
         import effects
         import fits
@@ -32,6 +33,7 @@ if __name__ == "__main__":
             *(intervals.profiles, intervals.bootstrap),
             *(effects.mixed_model, effects.more_groups),
             series.series_branch,
+            *(constraints.hanging_chain, constraints.optimal_control),
             resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]

@@ -22,15 +22,21 @@ Derivative = Callable[[np.ndarray], Triplets]
 
 
 class Rows:
-    """The rows c(x) and their derivatives. One kernel gives all, as three take long to compile."""
+    """The rows c(x) and their derivatives. One kernel gives all, as three take long to compile.
 
-    def __init__(self, evaluator: Evaluator, count: int, x: np.ndarray) -> None:
-        self.evaluator, self.count = evaluator, count
+    A row whose limit is infinite, as in w <= [1, inf], stands as the constant -1.
+    """
+
+    def __init__(self, evaluator: Evaluator, is_equality: np.ndarray, x: np.ndarray) -> None:
+        self.evaluator, self.count = evaluator, (count := len(is_equality))
         self._x, self._multipliers = x, np.ones(count)
         if not np.isfinite(self._run(x)).all() and evaluator.guard():
             self._run(x)
         self._slopes = _pattern(evaluator, "jacobian", (count, len(x)), x)
         self._curvatures = _pattern(evaluator, "weighted_hessian", (len(x), len(x)), x)
+        self._is_void = np.zeros(count, bool)
+        has_slopes = np.isfinite(self.jacobian(x).row_maxima())
+        self._is_void = np.isneginf(self.values(x)) & has_slopes & ~is_equality
 
     def _run(self, x: np.ndarray) -> np.ndarray:
         self._out = self.evaluator.run_rows("constraints", x, 0, 1, self._multipliers)
@@ -42,11 +48,14 @@ class Rows:
 
     def values(self, x: np.ndarray) -> np.ndarray:
         """c(x)."""
-        return self._at(x)[: self.count]
+        return np.where(self._is_void, -1.0, self._at(x)[: self.count])
 
     def jacobian(self, x: np.ndarray) -> Triplets:
         """Its Jacobian."""
-        return self._slopes.filled(self._at(x)[self.count :][: len(self._slopes.targets)])
+        jacobian = self._slopes.filled(self._at(x)[self.count :][: len(self._slopes.targets)])
+        if self._is_void.any():
+            jacobian.values[self._is_void[jacobian.rows]] = 0
+        return jacobian
 
     def hessian(self, x: np.ndarray, multipliers: np.ndarray) -> Triplets:
         """The Hessian of multipliers·c."""
@@ -58,7 +67,8 @@ class Rows:
 def hessian_parts(loss: Evaluator, x: np.ndarray) -> list[Derivative]:
     """What adds up to the Hessian of a loss."""
     size = len(x)
-    if not loss.is_local or (loss.dataset.columns and size <= _MOST_DENSE):
+    has_no_terms = not loss.is_local or loss.dataset.formula.effects
+    if has_no_terms or (loss.dataset.columns and size <= _MOST_DENSE):
         places = np.divmod(np.arange(size**2), size)
         return [lambda x: Triplets(*places, loss.run("hessian", x)[1 + size :], (size, size))]
     return [_sparse_hessian(part, x) for part in (loss, loss.penalty) if part]

@@ -130,7 +130,7 @@ class Stated(Nlp):
             np.ones(sum(counts), bool),
         )
         evaluator = Evaluator(graphs, replace(dataset, constants=constants), sizes)
-        self._rows = Rows(evaluator, sum(counts), self.first)
+        self._rows = Rows(evaluator, self.is_equality, self.first)
 
     def extended(self, x: np.ndarray) -> np.ndarray:
         """The user's entries of a point, followed by the values of the kinks there."""

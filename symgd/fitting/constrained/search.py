@@ -13,7 +13,7 @@ from symgd.fitting.constrained.verdict import Verdict, judge
 from symgd.fitting.options import DEFAULT_TOL, Options
 from symgd.fitting.runs import MINIMUM, RUNAWAY, SADDLE, SLOPING, UNJUDGED
 
-_ITERATIONS = 1_000  # of one run of the solver
+_ITERATIONS, _LATER_ITERATIONS = 1_000, 300  # of the solver's first run, and of each further try
 _ROUGH = 1e-4  # a tolerance that leaves the last digits to the verdict, where the solver loses them
 _MOST_ESCAPES = 5
 _ORDINARY = 1e4  # a start within this factor of 1 is taken to be in fitting units
@@ -58,7 +58,7 @@ class Search:
 
     def _persist(self) -> Ending:
         nlp, first = self.nlp, first_settings(self.nlp, self.start)
-        plain = uno.Settings(np.ones(len(self.start)), _ITERATIONS)
+        plain = uno.Settings(np.ones(len(self.start)), _LATER_ITERATIONS)
         best = self._attempt(nlp, self.start, first)
         if best.is_minimum:
             return _concluded(best)
@@ -110,6 +110,7 @@ class Search:
         if self._has_run_away(verdict):
             return Verdict(RUNAWAY, verdict.point)
         is_cut_short = estimate.is_cut_short and verdict.kind == SLOPING
+        is_cut_short &= not self.nlp.objective.has_switches  # more steps do not help at a kink
         return replace(verdict, kind=UNJUDGED) if is_cut_short else verdict
 
     def _has_run_away(self, verdict: Verdict) -> bool:
@@ -143,7 +144,7 @@ class Search:
 
     def _nearby(self, nlp: Nlp, x: np.ndarray) -> uno.Settings:
         """Settings in the units of a point that is thought to be near the end."""
-        return replace(uno.Settings(self._bare(nlp, x).reach, _ITERATIONS), **_NEARBY)
+        return replace(uno.Settings(self._bare(nlp, x).reach, _LATER_ITERATIONS), **_NEARBY)
 
     def _least_violation(self) -> Point | Ending:
         """A feasible point; or, if none is found, the ending at the least violation."""

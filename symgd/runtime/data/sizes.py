@@ -109,7 +109,7 @@ def _with_constraints(
     other, facts = structure(own.formula), facts + _facts(own, {})
     for param, same in zip(dataset.formula.params, own.formula.params, strict=True):
         pairs = zip(param.shape, same.shape, strict=True)
-        facts += [_Fact(a, b, f"the constraints on {param.name!r}") for a, b in pairs]
+        facts += [_Fact(a, b, f"the constraints on {param.name!r}") for a, b in pairs if a is not b]
     lengths, entries = known.lengths + other.lengths, known.entries + other.entries
     return Structure(known.names | other.names, lengths, entries, known.layout), facts
 
