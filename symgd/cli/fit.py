@@ -160,9 +160,8 @@ def _check(options: argparse.Namespace) -> None:
     for flag, given in (("--cluster", options.cluster), ("--profile", options.profile)):
         if options.by and given:
             raise SymgdError(f"{flag} does not go with --by. Give each group an effect, as a[g].")
-    for flag, given in (("--by", options.by), ("--profile", options.profile)):
-        if options.subject_to and given:
-            raise SymgdError(f"{flag} does not go with --subject-to. Try --bounds in its place.")
+    if options.by and options.subject_to:
+        raise SymgdError("--subject-to does not go with --by. Try --bounds in its place.")
     if options.profile and (options.loss or options.cluster):
         raise SymgdError(
             "--profile takes the model for a true likelihood, so it goes with --least-squares or "

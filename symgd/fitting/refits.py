@@ -12,7 +12,7 @@ from symgd.fitting.driver import solve
 from symgd.fitting.many import SharedObjective
 from symgd.fitting.objective import Objective
 from symgd.fitting.options import DEFAULT_TOL, Options
-from symgd.fitting.runs import DEGENERATE, Runs
+from symgd.fitting.runs import Runs
 from symgd.fitting.space import Start
 from symgd.fitting.status import BAD_START
 from symgd.fitting.watcher import Watcher
@@ -91,9 +91,6 @@ def _one_by_one(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Run
         sample = _sample(objective.problem, own)
         sizes = with_own_levels(objective.sizes, sample.dataset)
         runs[[number]] = _solved_alone(Objective(sample, sizes, _plain(objective.options)), x)
-    # The verdict under constraints does not say which entries are left open.
-    is_open = (runs.point == DEGENERATE) & ~runs.named.any(axis=1) & runs.converged
-    runs.status[is_open] = "degenerate"
     return runs
 
 

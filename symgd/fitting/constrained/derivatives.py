@@ -11,6 +11,7 @@ from symgd.compiler.graph.build import extent, in_order
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import arrays_in, topological
+from symgd.compiler.loops.form import Constants
 from symgd.compiler.modes import Modes
 from symgd.fitting.constrained.triplets import Triplets
 from symgd.runtime.evaluator import Evaluator
@@ -145,5 +146,7 @@ def _is_regular(evaluator: Evaluator, matrix: str) -> bool:
 
 def _spread(modes: Modes, matrix: str, nodes: Sequence[Node], values: Any) -> np.ndarray:
     """A node for each term, at each of the term's points, in the order that kernels have."""
-    run, pairs = Interpreter(values), zip(modes.entries(matrix), nodes, strict=True)
+    tables = (array for array in arrays_in(nodes).values() if isinstance(array, Constants))
+    run = Interpreter(values | {table.name: table.values for table in tables})
+    pairs = zip(modes.entries(matrix), nodes, strict=True)
     return np.concatenate([[], *(run.spread(node, in_order(t.axes)).ravel() for t, node in pairs)])

@@ -73,6 +73,7 @@ def solve_constrained(objective: Objective, start: Start) -> Solution:
     point, run = ending.verdict.point, Runs.begin(np.zeros(1, int), outcome.x[np.newaxis])
     run.record(0, outcome)
     run.point[0] = ending.verdict.kind
+    run.named[0] = False if ending.verdict.named is None else ending.verdict.named
     run.status[0] = "interrupted" if objective.interruptions else ending.status
     multipliers = bounds.completed(point)
     holding, own = nlp.is_equality | (multipliers != 0), np.arange(len(point.x)) < nlp.size
