@@ -6,10 +6,10 @@ from dataclasses import replace as changed
 import numpy as np
 
 from symgd.compiler.graph.build import load
+from symgd.compiler.graph.families.functions import is_routine
 from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.walk import dependents, replace, topological
 from symgd.compiler.graphs import Graphs
-from symgd.compiler.loops.cost import is_routine
 from symgd.compiler.read.tensor import Tensor
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.sizes import Sizes

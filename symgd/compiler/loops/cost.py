@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from symgd.compiler.graph.build import ROW, add_all, in_order, mul_all
-from symgd.compiler.graph.families.functions import Function
-from symgd.compiler.graph.node import HALF, ONE, TWO, Node
+from symgd.compiler.graph.families.functions import is_routine
+from symgd.compiler.graph.node import ONE, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.form import (
     Delegated,
@@ -20,13 +20,6 @@ from symgd.compiler.loops.form import (
 )
 
 _ROUTINE_COST = 30
-
-
-def is_routine(node: Node) -> bool:
-    """Whether a node takes tens of instructions, not one or two."""
-    if node.op == "pow":
-        return node.args[1] not in (TWO, HALF)
-    return isinstance(node.operation, Function) and not node.operation.cheap
 
 
 def instructions(roots: Sequence[Node]) -> int:

@@ -11,7 +11,7 @@ from symgd.compiler.graph.build import PI, call, eq, le, lt, ne, select, when
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.facts import ANY_SIGN, EVEN, NONNEGATIVE, POSITIVE, RISING, sign_of_sum
 from symgd.compiler.graph.linear import times
-from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const, make
+from symgd.compiler.graph.node import HALF, ONE, TWO, ZERO, Node, const, make
 from symgd.compiler.graph.operations import Operation, register
 
 _NEAREST = 5  # levels of arithmetic through which an overflow is looked for
@@ -38,6 +38,13 @@ class _Callback(Function):
 
     def spell(self, node: Node, speller: Any, *operands: Any) -> Any:
         return node.attr.spell(speller, *operands)
+
+
+def is_routine(node: Node) -> bool:
+    """Whether a node takes tens of instructions, not one or two."""
+    if node.op == "pow":
+        return node.args[1] not in (TWO, HALF)
+    return isinstance(node.operation, Function) and not node.operation.cheap
 
 
 def _known(name: str, slopes: Any, *synonyms: str, **columns: Any) -> Function:

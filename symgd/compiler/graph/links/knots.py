@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from symgd.compiler.graph.build import with_args
+from symgd.compiler.graph.families.functions import is_routine
 from symgd.compiler.graph.links.equations import (
     STEPS,
     Entry,
@@ -18,7 +19,8 @@ from symgd.compiler.graph.walk import topological
 from symgd.errors import SymgdError
 
 Needs = Mapping[str, Sequence[str]]
-_LONGEST_LOOP = 400  # operations in the recurrences that share one loop
+_LONGEST_LOOP = 300  # instructions in the recurrences that share one loop
+_HIDDEN_WORK = 12  # and those that cost nothing, as a step mostly waits for the one before
 
 
 def tied(roots: Sequence[Node], links: Links, merged: bool = False) -> list[Node]:
@@ -26,8 +28,8 @@ def tied(roots: Sequence[Node], links: Links, merged: bool = False) -> list[Node
 
     Parameters
     ----------
-    merged : whether recurrences that need nothing of each other share a node, and so a loop, in
-        which the processor overlaps their steps.
+    merged : whether several recurrences may share a node, and so a loop, in which the processor
+        overlaps their steps.
     """
     needs = {name: _symbols(link.roots, links) for name, link in links.items()}
     wanted = _symbols(roots, links)
@@ -126,22 +128,34 @@ def _refuse_sums_in_circles(part: Sequence[str], links: Links, needs: Needs) -> 
 
 
 def _merged(parts: list[list[str]], links: Links, needs: Needs) -> list[list[str]]:
-    """Join the steps that wait for equally long chains of other links."""
-    depths: dict[str, int] = {}
-    loops: list[tuple[int, list[str]]] = []
-    latest: dict[tuple[int, str], list[str]] = {}
+    """Put each recurrence into the last loop of its direction, where that is possible and pays."""
+    loops: list[list[str]] = []
+    places: dict[str, int] = {}
+    latest: dict[str, int] = {}
     for part in parts:
-        depth = max((depths[n] + 1 for name in part for n in needs[name] if n in depths), default=0)
-        depths |= dict.fromkeys(part, depth)
-        key = depth, links[part[0]].kind
-        if key[1] in STEPS and key in latest and _is_short([*latest[key], *part], links):
-            latest[key] += part
+        kind = links[part[0]].kind
+        ready = max((places[n] for name in part for n in needs[name] if n in places), default=0)
+        if (
+            latest.get(kind, -1) >= ready
+            and kind in STEPS
+            and _fits(loops[latest[kind]], part, links)
+        ):
+            loops[latest[kind]] += part
         else:
-            loops.append((depth, list(part)))
-            latest[key] = loops[-1][1]
-    return [part for _, part in sorted(loops, key=lambda loop: loop[0])]
+            latest[kind] = len(loops)
+            loops.append(list(part))
+        places |= dict.fromkeys(part, latest[kind])
+    return loops
 
 
-def _is_short(names: Sequence[str], links: Links) -> bool:
+def _fits(loop: list[str], part: list[str], links: Links) -> bool:
+    """Whether one loop would be short, and take little away from what is computed in vectors."""
+    first, second, joint = (_work(names, links) for names in (loop, part, loop + part))
+    return joint <= _LONGEST_LOOP and joint <= first + second + _HIDDEN_WORK
+
+
+def _work(names: Sequence[str], links: Links) -> int:
+    """About how many instructions a step takes."""
     _, body = closed({name: links[name] for name in names}).attr
-    return len(topological(link.term for link in body)) <= _LONGEST_LOOP
+    steps = [n for n in topological(link.term for link in body) if n.args and n.op != "load"]
+    return sum(_HIDDEN_WORK + 1 if node.axes or is_routine(node) else 1 for node in steps)

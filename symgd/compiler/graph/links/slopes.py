@@ -43,7 +43,7 @@ from symgd.compiler.graph.walk import rewrite, substitute, topological
 Tangent = dict[Node, Node]  # by entry of a parameter
 _TRANSPOSED = {PREVIOUS: FOLLOWING, SUM_UP_TO: SUM_FROM, SUM: SUM}
 _TRANSPOSED |= {after: before for before, after in _TRANSPOSED.items()} | {MAXIMUM: SUM}
-_MOST_CARRIED = 6  # parameters whose tangents cost less than a second pass and its memory
+_MOST_CARRIED = 12  # states times parameters: up to here, tangents cost less than adjoints
 
 
 def tangents(node: Node, sweep: Any) -> list[Tangent]:
@@ -162,11 +162,14 @@ def goes_forward(node: Node, sweep: Any) -> bool:
         return True  # an adjoint mixes the rows, whose gradients are wanted apart
     if node.attr[1][0].kind not in STEPS:
         return False
-    entries = [n for n in topological([node]) if n.op == "load" and n in sweep.active]
-    keys = [keys_of(arg) for arg in node.args if arg.op == "groups"]
-    indices = (index for entry in entries for index in entry.args)
-    are_few = len(entries) <= _MOST_CARRIED
-    return are_few and all(_is_fixed_by(index, own) for index in indices for own in keys)
+    steps = [n for n in sweep.active if n.op == "links" and n.attr[1][0].kind in STEPS]
+    entries = [n for n in topological(steps) if n.op == "load" and n in sweep.active]
+    if len(entries) * sum(len(each.attr[1]) for each in steps) > _MOST_CARRIED:
+        return False
+    keys = [keys_of(arg) for each in steps for arg in each.args if arg.op == "groups"]
+    return all(
+        _is_fixed_by(index, own) for entry in entries for index in entry.args for own in keys
+    )
 
 
 def pull_back_entry(node: Node, adjoint: Node, sweep: Any) -> None:

@@ -18,7 +18,7 @@ from symgd.compiler.loops.form import (
 )
 from symgd.compiler.targets.llvm.ir import Value, integer, real
 from symgd.compiler.targets.llvm.nest import NestWriter
-from symgd.compiler.targets.llvm.tiles import tiles_of
+from symgd.compiler.targets.llvm.tiles import untiled
 from symgd.compiler.targets.llvm.values import ROWS_IN_BLOCK, Point, Values
 
 
@@ -78,7 +78,7 @@ def write_scan(scan: Scan, values: Values, lanes: int) -> None:
     It is given the kernel's variables as `%shared`, and works on a copy that nothing can alias.
     """
     code, slots = values.code, values.memory.variables
-    nests = {n: NestWriter(n, tiles_of(n), values, lanes, False) for n in nests_in(scan.body)}
+    nests = {n: NestWriter(n, untiled(n), values, lanes, False) for n in nests_in(scan.body)}
     read = {entry.attr for nest in nests for entry in nest.reads}
     written = {write.place.attr for nest in nests for write in nest.writes}
     shared, own = Value("%shared", "ptr"), Value("%scalars", "ptr")

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from symgd.compiler.graph.build import load
+from symgd.compiler.graph.families.functions import is_routine
 from symgd.compiler.graph.node import TWO, Array, Node, as_float, const
 from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
-from symgd.compiler.loops.cost import is_routine
 from symgd.compiler.loops.expand import expand
 from symgd.compiler.targets.llvm.externals import Externals
 from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer, real, suffix

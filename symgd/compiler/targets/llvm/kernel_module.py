@@ -39,13 +39,14 @@ from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer
 from symgd.compiler.targets.llvm.memory import Memory
 from symgd.compiler.targets.llvm.nest import NestWriter
 from symgd.compiler.targets.llvm.processor import lanes
-from symgd.compiler.targets.llvm.tiles import tiles_of
+from symgd.compiler.targets.llvm.tiles import tiles_of, untiled
 from symgd.compiler.targets.llvm.values import COUNTS, POINTERS, Point, Values
 
 _BLOCK_DOUBLES = 2048
 _MOST_ROWS = 512
 _STACK_DOUBLES = 8192
 _HUGE_BYTES = 1 << 24
+_MOST_TILED = 8  # steps of a kernel with a scan; with more, tiles would not repay compiling them
 _STEP_ARGUMENTS = ", ".join(
     [*(f"ptr %{name}" for name in POINTERS), *(f"i64 %{n}" for n in (*COUNTS.values(), "count"))]
 )
@@ -77,13 +78,15 @@ class KernelModule:
         self.module, self.externals = Module(), Externals()
         self.memory = Memory(signature, loops.buffers)
         self.arrays = [buffer for buffer in loops.buffers if buffer.shape]
-        self.tiles = {nest: tiles_of(nest) for nest in nests_in(loops.body)}
+        steps = list(_steps(loops.body))
+        is_stepwise = len(steps) > _MOST_TILED and any(isinstance(step, Scan) for step in steps)
+        self.tiles = {n: (untiled if is_stepwise else tiles_of)(n) for n in nests_in(loops.body)}
         reads = (node.attr for nest in self.tiles for node in nest.reads)
         self.streamed = [*{array: None for array in reads if array.by_row and array.shape}][:1]
         self.names: dict[Statement, str] = {
-            step: f"step{number}" for number, step in enumerate(_steps(loops.body))
+            step: f"step{number}" for number, step in enumerate(steps)
         }
-        for step in _steps(loops.body):
+        for step in steps:
             if isinstance(step, Scan):
                 self._write_scan(step)
             else:

@@ -41,6 +41,11 @@ def tiles_of(nest: Nest) -> Tiles:
     return Tiles({vector: (4 if long_runs else 1,) * is_small}, cost, is_small)
 
 
+def untiled(nest: Nest) -> Tiles:
+    """One masked loop, which compiles several times faster. It suits what steps through rows."""
+    return tiles_of(nest)._replace(steps={} if nest.vector is None else {nest.vector: ()})
+
+
 def _product_steps(nest: Nest, vector: Node) -> Steps:
     """A sum of products holds a tile of results in registers while the summed axes run."""
     written = nest.writes[0].place.axes
