@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         matrix,
         norm1,
         normal_cdf,
+        prev,
         sigmoid,
         softplus,
         vector,
@@ -34,7 +35,7 @@ __all__ = [
     "GD", "LBFGS", "LM", "SGD", "Adam", "ConvergenceWarning", "Fit", "Interrupted", "LeastSquares",
     "Likelihood", "Loss", "Newton", "SymgdError", "check", "compare", "compile", "dot", "find_root",
     "gradient", "hessian", "jacobian", "load", "logsumexp", "matrix", "norm1", "normal_cdf",
-    "sigmoid", "softplus", "vector",
+    "prev", "sigmoid", "softplus", "vector",
 ]  # fmt: skip
 
 # Names are imported on first use, so that a script in text never waits for SymPy.
@@ -49,7 +50,7 @@ _HOMES = {
     "api.function": "compile",
     "api.losses": "Loss LeastSquares Likelihood",
     "compiler.read.builders": "vector matrix dot sigmoid softplus logsumexp normal_cdf norm1 "
-    "find_root",
+    "find_root prev",
 }
 sys.meta_path.append(ReleasedModules())
 

@@ -17,6 +17,7 @@ from symgd.inference.estimate import by_position
 from symgd.inference.predict import with_steps
 from symgd.runtime.data.alignment import check_alignment
 from symgd.runtime.data.dataset import Constraints, Dataset
+from symgd.runtime.data.groups import refuse_dependence
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.data.sizes import shapes_at
 from symgd.runtime.data.support import check_support
@@ -79,6 +80,7 @@ def _bound(problem: Problem, formulas: tuple[Any, ...]) -> Dataset:
             "column under another name, which the constraint reads as one vector."
         )
     own = read_dataset(statement, {**dataset.given, **dataset.constants})
+    refuse_dependence(own.formula.roots, "A constraint has no rows", "State it in the parameters.")
     check_support(own)
     return replace(own, given={n: v for n, v in own.given.items() if n not in dataset.columns})
 

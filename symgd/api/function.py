@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symgd import pickles
-from symgd.api.model import Model, restated
+from symgd.api.model import Model, restated, with_where
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.errors import SymgdError
 from symgd.runtime.data import points
 from symgd.runtime.data.dataset import Labels
+from symgd.runtime.data.missing import without_missing
 from symgd.runtime.data.reading import read_dataset
 from symgd.runtime.evaluator import Evaluator
 from symgd.runtime.problem import Problem
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 _FLOAT = np.dtype(float)
 
 
-def compile(formula: Any, wrt: Any, *, backend: str = "auto", accuracy: float = 1e-8) -> "Function":
+def compile(
+    formula: Any, wrt: Any, *, backend: str = "auto", accuracy: float = 1e-8, where: Any = None
+) -> "Function":
     """Compile a formula and its derivatives.
 
     Parameters
@@ -36,6 +39,8 @@ def compile(formula: Any, wrt: Any, *, backend: str = "auto", accuracy: float = 
         by `numba.njit`.
     accuracy : float
         The relative error that integrals and differential equations may have.
+    where : list of SymPy equations, optional
+        Named steps, such as ``Eq(h, omega + beta*prev(h, 1))``, and differential equations.
 
     Returns
     -------
@@ -47,7 +52,7 @@ def compile(formula: Any, wrt: Any, *, backend: str = "auto", accuracy: float = 
     >>> compile("x*sin(y)", "x y").gradient([2.0, 0.0])
     array([0., 2.])
     """
-    return Function(Statement(formula, wrt, backend=backend, accuracy=accuracy))
+    return Function(Statement(with_where(formula, where), wrt, backend=backend, accuracy=accuracy))
 
 
 class Function(Model):
@@ -102,7 +107,9 @@ class Function(Model):
 
     def _problem(self, data: Any) -> Problem:
         if self._bound is None:
-            return Problem(self.statement, self.kind, None, read_dataset(self.statement, data))
+            dataset = read_dataset(self.statement, data)
+            dataset = without_missing(dataset, "refuse") if dataset.columns else dataset
+            return Problem(self.statement, self.kind, None, dataset)
         if data is not None:
             raise SymgdError("This objective has its data already. Call bind again for other data.")
         return self._bound
@@ -211,6 +218,8 @@ class Function(Model):
         from symgd.fitting.options import read_options
 
         problem = self._problem(data)
+        if self._bound is None and problem.is_linked:
+            raise SymgdError("This function has a value for each row. To sum them, use Loss.")
         if self._bound is None and not problem.formula.is_scalar:
             raise SymgdError(
                 "minimize needs one number. For a list of residuals, use LeastSquares."

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from symgd.api.function import Function
-from symgd.api.model import Model, restated
+from symgd.api.model import Model, restated, with_where
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError
 from symgd.pickles import Pickled
@@ -36,6 +36,8 @@ class Loss(Model, Pickled):
         by `numba.njit`. With "cuda" they run on an NVIDIA GPU.
     accuracy : float
         The relative error that integrals and differential equations may have.
+    where : list of SymPy equations, optional
+        Named steps, such as ``Eq(h, omega + beta*prev(h, 1))``, and differential equations.
 
     Examples
     --------
@@ -54,12 +56,13 @@ class Loss(Model, Pickled):
         *,
         backend: str = "auto",
         accuracy: float = 1e-8,
+        where: Any = None,
     ) -> None:
         if reduction not in ("mean", "sum"):
             raise SymgdError(f"reduction must be 'mean' or 'sum', not {reduction!r}.")
         scalar = self._kind != "least squares"
         statement = Statement(
-            formula,
+            with_where(formula, where),
             [] if params is None else params,
             penalty,
             per_row=True,
@@ -248,7 +251,7 @@ class LeastSquares(Loss):
     ----------
     formula : str, SymPy expression, or a list of them
         One row's residual, or residuals. Text may end in ``y ~ model``, for ``y - model``.
-    params, penalty, reduction, backend, accuracy
+    params, penalty, reduction, backend, accuracy, where
         As for `Loss`.
     """
 
@@ -262,7 +265,7 @@ class Likelihood(Loss):
     ----------
     formula : str or SymPy expression
         One row's log-density. Text may end in ``y ~ normal(m, s)``, or another density.
-    params, penalty, reduction, backend, accuracy
+    params, penalty, reduction, backend, accuracy, where
         As for `Loss`.
     """
 

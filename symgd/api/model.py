@@ -16,6 +16,15 @@ def restated(saved: dict[str, Any]) -> dict[str, Any]:
     return {**saved, "params": [Declaration(*each) for each in saved["params"]]}
 
 
+def with_where(formula: Any, where: Any) -> Any:
+    """A formula with its steps, if it is given any."""
+    if where is None:
+        return formula
+    from symgd.compiler.targets.sympy import as_text
+
+    return as_text.with_where(formula, where)
+
+
 class Model:
     """A formula with its parameters."""
 

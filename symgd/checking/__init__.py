@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from symgd.api.model import with_where
 from symgd.checking import accuracy, rules
 from symgd.checking.convexity import convexity
 from symgd.checking.given_point import fault_at
@@ -16,7 +17,7 @@ from symgd.checking.subject import MOST_DENSE, Subject, Written
 _POINTS = 3
 
 
-def check(f: Any, wrt: Any, data: Any = None, *, gradient: Any = None) -> Report:
+def check(f: Any, wrt: Any, data: Any = None, *, gradient: Any = None, where: Any = None) -> Report:
     """Test the derivatives of a formula, and find its kinks and its convexity.
 
     The points are random but seeded, and lie inside the formula's domain.
@@ -30,12 +31,15 @@ def check(f: Any, wrt: Any, data: Any = None, *, gradient: Any = None) -> Report
         symbol of `wrt` says where to check: at that very point, and around it.
     gradient : SymPy expression, text, or a list of them, optional
         A hand-written gradient to test in place of ours, shaped as `gradient` returns it.
+    where : list of SymPy equations, optional
+        Named steps, such as ``Eq(h, omega + beta*prev(h, 1))``, and differential equations.
 
     Returns
     -------
     Report
         `ok` tells whether every test passed. Print it for the details.
     """
+    f = with_where(f, where)
     with np.errstate(all="ignore"):  # leaving the domain is part of looking for it
         subject = Subject(f, wrt, data) if gradient is None else Written(f, wrt, data, gradient)
         return _report(subject, np.random.default_rng(0))

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from symgd.compiler.graph.build import ROW_COUNT
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.indices import clip_indices, index_range, indexed_lengths
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.formula import Formula
+from symgd.compiler.structure import key_symbols, sees_rows
 from symgd.errors import SymgdError, listing
 from symgd.runtime.precise import Precise
 
@@ -19,6 +21,7 @@ Sample = dict[str, Any]
 _LONGEST_AXIS = 12
 _MOST_WORK = 3_000
 _TRIES = 600
+_GROUPS, _ROWS = 2, 5  # where rows see each other
 TAILS = (40.0, -40.0, 750.0, -750.0)
 
 
@@ -117,6 +120,8 @@ class Sampler:
         shape, rng = self._shape(array), self.rng
         if array.name in self.indices:
             return rng.integers(self.indices[array.name], size=shape).astype(float)
+        if array.name in key_symbols(self.formula):
+            return rng.integers(_GROUPS, size=shape).astype(float)
         value = rng.uniform(0.15, 0.95, shape)
         if attempt % 3 == 0:
             value = value * 2 * rng.choice([-1, 1], shape)
@@ -191,6 +196,8 @@ class Sampler:
         lengths += [a.attr[0] for node in self.order for a in node.axes]
         lengths += [length for output in self.outputs for length in output.shape]
         names = [n.attr for n in topological([*lengths, *self.formula.roots]) if n.op == "size"]
+        if sees_rows(self.formula):
+            stated = {ROW_COUNT.attr: _ROWS, **stated}
         free = [name for name in sorted(names) if name not in stated]
         ranges = [(b, n) for i, n in self._entries() if (b := index_range(i)) is not None]
         equal = [(a, b) for a, b in self.formula.equalities if a.op != "size" or a.attr in names]

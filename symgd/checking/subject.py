@@ -1,5 +1,6 @@
 """The derivatives under test: ours, compiled, or the user's hand-written gradient."""
 
+import contextlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -8,15 +9,18 @@ import numpy as np
 
 from symgd.api.function import Function
 from symgd.checking.plain import Plain
+from symgd.checking.rows import by_output, with_rows
 from symgd.checking.sampling import Sample
 from symgd.compiler.differentiate.terms import Calculus, Layout, Term, values, weighted_sum
 from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.stabilise import stabilise
-from symgd.compiler.structure import structure
+from symgd.compiler.structure import key_symbols, structure
 from symgd.errors import SymgdError, listing, suggestion
+from symgd.runtime.data.categories import as_key
 from symgd.runtime.data.complex_values import as_whole, in_parts
+from symgd.runtime.data.reading import formula_for
 
 MOST_DENSE = 300
 
@@ -41,7 +45,8 @@ class Subject:
         arrays, self.complex_names = in_parts(self.statement, _arrays(data))
         whole = as_whole(arrays, self.complex_names)
         ranks = {name: _rank(whole[name]) for name in whole.keys() & self.statement.open_names}
-        self.formula = self.statement.lower(ranks, self.complex_names)
+        self.formula = self._lowered(ranks, whole)
+        arrays |= {n: as_key(n, arrays[n]) for n in arrays.keys() & key_symbols(self.formula)}
         self.given = _used(arrays, self.formula)
         self.calculus = Calculus(self.formula.params)
         self.stable = _stabilised(self.formula)
@@ -49,6 +54,18 @@ class Subject:
         self.outputs = Layout([output.shape for output in self.stable])
         self.weights = Array("#weights", (self.outputs.size,))
         self.direction = Array("#direction", (self.inputs.size,))
+
+    def _lowered(self, ranks: dict[str, int], given: Mapping[str, Any]) -> Formula:
+        with contextlib.suppress(SymgdError):  # it may yet read with the data's ranks
+            self.statement.lower()
+        if not self.statement.per_row:
+            return self.statement.lower(ranks, self.complex_names)
+        if self.written:
+            raise SymgdError("gradient= cannot be held against rows that see other rows.")
+        return with_rows(formula_for(self.statement, given, False, self.complex_names), given)
+
+    def _flat(self, table: Any, sample: Sample) -> Any:
+        return by_output(table, self.formula, sample) if self.statement.per_row else table
 
     @cached_property
     def compiled(self) -> Function:
@@ -103,7 +120,7 @@ class Subject:
 
     def value(self, sample: Sample) -> Any:
         """The kernel's outputs, flat."""
-        return np.ravel(self.compiled(*self.arguments(sample)))
+        return self._flat(np.ravel(self.compiled(*self.arguments(sample))), sample)
 
     def jacobian(self, sample: Sample) -> Any:
         """The claimed Jacobian."""
@@ -111,7 +128,7 @@ class Subject:
             return self.graph_jacobian(Plain(sample))
         if self.formula.is_scalar:
             return np.reshape(self.compiled.gradient(*self.arguments(sample)), (1, -1))
-        return self.compiled.jacobian(*self.arguments(sample))
+        return self._flat(self.compiled.jacobian(*self.arguments(sample)), sample)
 
     def hvp(self, sample: Sample, direction: Any) -> Any:
         """The claimed Hessian times a direction."""

@@ -11,13 +11,16 @@ import numpy as np
 
 from symgd.cli.cells import Notation, numbers_in, refuse_totals
 from symgd.cli.table import Table, as_text
+from symgd.compiler.graph.links.equations import groupings_in
 from symgd.compiler.graph.node import Array
-from symgd.compiler.graph.walk import topological
+from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.parser import NAME, unquoted
-from symgd.compiler.structure import index_symbols
+from symgd.compiler.structure import index_symbols, key_symbols, optional_symbols
 from symgd.errors import SymgdError, import_extra, listing, suggestion
+from symgd.runtime.data.groups import is_recurrent
 from symgd.runtime.data.levels import only_picks_effects
+from symgd.runtime.data.missing import way_out
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Row
         for n in index_symbols(formula) & positions.keys()
         if _is_label(formula, n, table, positions[n][0])
     ]
+    labelled += _names_groups(formula) & positions.keys()
     labelled += _groupings(formula).keys() & positions.keys() - formula.data.keys()
     numeric = [k for n, ks in positions.items() if n not in labelled for k in ks] + weight + noise
     notation = Notation(options.decimal, options.thousands, options.missing)
@@ -60,7 +64,9 @@ def rows_for(formula: Formula, table: Table, options: argparse.Namespace) -> Row
         refuse_totals(table, numbers)
     named = [positions[name][0] for name in labelled] + by + cluster
     labels = {k: _labels(table, k, options.missing) for k in named}
-    kept = _complete(table, [*numbers.items(), *labels.items()], options.drop_missing)
+    optional = {k for name in optional_symbols(formula) for k in positions.get(name, ())}
+    needed = [(k, values) for k, values in (*numbers.items(), *labels.items()) if k not in optional]
+    kept = _complete(table, needed, options.drop_missing, formula)
     headers = {name: [table.headers[k] for k in ks] for name, ks in positions.items()}
     data = dict(options.set)
     for name, ks in positions.items():
@@ -95,6 +101,12 @@ def _of_formula(formula: Formula, options: argparse.Namespace) -> dict[str, Any]
     """The constants of --set, less those that only the constraints use."""
     words = {unquoted(name) for text in options.subject_to or () for name in re.findall(NAME, text)}
     return {n: value for n, value in options.set.items() if n in formula.data or n not in words}
+
+
+def _names_groups(formula: Formula) -> set[str]:
+    """The columns that only follow by=. One that gives an order must hold numbers."""
+    orders = (groups.args[-1] for groups in groupings_in(formula.roots) if groups.attr)
+    return set(key_symbols(formula).difference(arrays_in(orders)))
 
 
 def _groupings(formula: Formula) -> dict[str, Array]:
@@ -170,7 +182,7 @@ def _is_label(formula: Formula, name: str, table: Table, position: int) -> bool:
         (n, k)
         for n in nodes
         for k, a in enumerate(n.args)
-        if a.op == "load" and a.attr.name == name
+        if n.op == a.op == "load" and a.attr.name == name
     ]
     if not as_text(table.cells[position]).str.fullmatch(r"[0-9]*(?:\.0*)?").all():
         return True
@@ -198,16 +210,18 @@ def _categories(labels: np.ndarray) -> Any:
     return import_extra("pandas", "tables").Categorical(labels, sorted(set(labels), key=natural))
 
 
-def _complete(table: Table, columns: list[tuple[int, np.ndarray]], drop: bool) -> np.ndarray:
+def _complete(
+    table: Table, columns: list[tuple[int, np.ndarray]], drop: bool, formula: Formula
+) -> np.ndarray:
     """Which rows have every value."""
     pandas, kept = import_extra("pandas", "tables"), np.ones(len(table.cells), bool)
     for position, values in columns:
         absent = pandas.isna(values)
-        if absent.any() and not drop:
+        if absent.any() and (not drop or is_recurrent(formula.roots)):
             others = f" (and in {absent.sum() - 1} more)" if absent.sum() > 1 else ""
             raise SymgdError(
                 f"{table.headers[position]!r} has no value in row {table.cells.index[absent][0]}"
-                f"{others}. Fill it in, or pass --drop-missing to leave such rows out."
+                f"{others}. {way_out(formula, table.headers[position], '--drop-missing')}"
             )
         kept &= ~absent
     if not kept.any():

@@ -1,13 +1,16 @@
 """Find out whether a loss has kinks, and how far away they are."""
 
 import functools
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from symgd.compiler.differentiate.forward import directional
-from symgd.compiler.graph.build import ROW, in_order, load
+from symgd.compiler.graph.build import ROW, add_all, in_order, load, sum_over
 from symgd.compiler.graph.evaluate import Interpreter
+from symgd.compiler.graph.links.equations import Links, groupings_in, unordered
+from symgd.compiler.graph.links.knots import moving_names, tied, untied
 from symgd.compiler.graph.node import Array, Node, const
 from symgd.compiler.graph.rows import by_rows
 from symgd.compiler.graph.variables import gap, holds_variable
@@ -15,6 +18,7 @@ from symgd.compiler.graph.walk import dependents, rewrite, topological
 from symgd.compiler.graphs import Graphs
 from symgd.compiler.stabilise.norms import squares_under, unscaled
 from symgd.runtime.data.dataset import Dataset
+from symgd.runtime.data.groups import group_numbers
 from symgd.runtime.data.points import split
 from symgd.runtime.data.sizes import Sizes, shapes_at
 
@@ -33,11 +37,29 @@ def _switch(node: Node) -> Node | None:
     return None if node.op in ("eq", "ne") or holds_variable(node) else gap(node)
 
 
+class _Alone(NamedTuple):
+    """A loss as one row sees it: what comes from other rows is symbols, some of which move.
+
+    A kink in what the row passes on is one of the loss, so those terms are among the `roots`.
+    """
+
+    roots: list[Node]
+    links: Links
+    names: set[str]
+
+
+@functools.lru_cache(maxsize=64)
+def _alone(graphs: Graphs) -> _Alone:
+    roots, links = untied([graphs.outputs[0].node, graphs.penalty])
+    roots += [sum_over(link.term, *link.axes) for link in links.values()]
+    return _Alone(roots, links, moving_names(links, {param.name for param in graphs.params}))
+
+
 @functools.lru_cache(maxsize=64)
 def switches(graphs: Graphs) -> list[Node]:
     """The switches that the parameters move. Those that only keep numbers in range do not count."""
-    roots = [graphs.outputs[0].node, graphs.penalty]
-    varying = dependents(roots, {param.name for param in graphs.params})
+    roots, _, names = _alone(graphs)
+    varying = dependents(roots, names)
     nodes = topological(roots, lambda node: node.op in ("frozen", "domain"))
     found = (_switch(node) for node in nodes if node in varying)
     return list(dict.fromkeys(switch for switch in found if switch is not None))
@@ -46,8 +68,8 @@ def switches(graphs: Graphs) -> list[Node]:
 @functools.lru_cache(maxsize=64)
 def norms(graphs: Graphs) -> list[Node]:
     """The Euclidean norms that the parameters move. Each has a kink, which few fits ever meet."""
-    roots = rewrite([graphs.outputs[0].node, graphs.penalty], unscaled)
-    varying = dependents(roots, {param.name for param in graphs.params})
+    roots = rewrite(_alone(graphs).roots, unscaled)
+    varying = dependents(roots, _alone(graphs).names)
     nodes = (node for node in topological(roots) if not holds_variable(node))
     return [node for node in nodes if node in varying and squares_under(node)]
 
@@ -72,26 +94,46 @@ def kink_distance(graphs: Graphs, sizes: Sizes, x: np.ndarray, dataset: Dataset)
     return max(map(probe.distance, places[:_MOST_SWITCHES]))
 
 
+def _sample_rows(dataset: Dataset, graphs: Graphs, sizes: Sizes) -> np.ndarray:
+    """Rows from all over; or where they see each other, neighbours in a group."""
+    keyed = (each for each in map(unordered, groupings_in(graphs.roots)) if each.args)
+    for groups in by_rows(list(keyed)[:1], dataset.columns):
+        order = np.argsort(group_numbers(groups, dataset, sizes), kind="stable")
+        return np.resize(order[:_SAMPLE_ROWS], _SAMPLE_ROWS)
+    return np.linspace(0, dataset.rows - 1, _SAMPLE_ROWS).astype(int)
+
+
 class Probe:
     """A sample of rows, each at its own distance along one line through the parameters."""
 
     def __init__(self, dataset: Dataset, graphs: Graphs, sizes: Sizes, x: np.ndarray) -> None:
         shapes = shapes_at(graphs.params, sizes)
-        rows = np.linspace(0, dataset.rows - 1, _SAMPLE_ROWS).astype(int)
+        roots, links, self.names = _alone(graphs)
+        rows = _sample_rows(dataset, graphs, sizes)
         direction = np.random.default_rng(0).standard_normal(len(x)) * np.where(x == 0, 1, abs(x))
         along = {_ALONG + name: value for name, value in split(direction, shapes).items()}
         self.known = {**dataset.values_at(rows), **sizes, **split(x, shapes), **along}
         self.known["#rows"] = len(rows)
-        self.columns, self.names = dataset.columns, set(shapes)
-        loss = self.on_line(graphs.outputs[0].node + graphs.penalty)
+        self.columns = {*dataset.columns, *links}
+        self._add_links(links)
+        loss = self.on_line(add_all(roots))
         (self.slope,) = directional([loss], {_DISTANCE.attr.name}, lambda entry: const(1))
+
+    def _add_links(self, links: Links) -> None:
+        """What comes from other rows gets its value at x, and a direction of its own."""
+        symbols = tied([link.symbol(name) for name, link in links.items()], links)
+        run, rng = Interpreter(dict(self.known)), np.random.default_rng(1)
+        for (name, link), node in zip(links.items(), by_rows(symbols, self.columns), strict=True):
+            value = self.known[name] = run.spread(node, (ROW, *link.axes))
+            along = rng.standard_normal(value.shape) * np.where(value == 0, 1, abs(value))
+            self.known[_ALONG + name] = along
 
     def on_line(self, root: Node) -> Node:
         def shift(node: Node) -> Node | None:
             if node.op != "load" or node.attr.name not in self.names:
                 return None
             return node + _DISTANCE * load(
-                Array(_ALONG + node.attr.name, node.attr.shape), *node.args
+                replace(node.attr, name=_ALONG + node.attr.name, sign=""), *node.args
             )
 
         return rewrite(by_rows([root], self.columns), shift)[0]

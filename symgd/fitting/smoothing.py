@@ -5,6 +5,7 @@ from typing import Any
 
 from symgd.compiler.graph.algebra import factors, from_factors, terms
 from symgd.compiler.graph.build import call, load
+from symgd.compiler.graph.links.knots import moving_names, through_links, untied
 from symgd.compiler.graph.node import HALF, ZERO, Array, Node, const
 from symgd.compiler.graph.walk import arrays_in, rewrite
 from symgd.compiler.graphs import Graphs
@@ -20,7 +21,8 @@ def smoothed(graphs: Graphs) -> Graphs | None:
     This keeps a convex loss convex, and its minimum moves in proportion to the width. It gives None
     if there is nothing to round.
     """
-    names, width = {param.name for param in graphs.params}, load(Array(SMOOTHING))
+    names = moving_names(untied(graphs.roots)[1], {param.name for param in graphs.params})
+    width = load(Array(SMOOTHING))
 
     def round_off(node: Node) -> Node | None:
         squares = squares_under(node)
@@ -34,7 +36,10 @@ def smoothed(graphs: Graphs) -> Graphs | None:
         a, b = node.args
         return HALF * (a + b + (1 if node.op == "max" else -1) * call("hypot", a - b, width))
 
-    roots = rewrite(rewrite(rewrite(graphs.roots, unscaled), _branch_as_maximum), round_off)
+    def rounded(roots: list[Node]) -> list[Node]:
+        return rewrite(rewrite(rewrite(roots, unscaled), _branch_as_maximum), round_off)
+
+    roots = through_links(graphs.roots, rounded)
     return graphs.with_roots(roots) if SMOOTHING in arrays_in(roots) else None
 
 

@@ -84,7 +84,13 @@ def with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
     if isinstance(formula, list | tuple):
         return [with_steps(item, steps) for item in formula]
     if not isinstance(formula, str):
-        return formula
+        if not (steps and hasattr(formula, "atoms")):
+            return formula
+        from symgd.compiler.targets.sympy.as_text import names_used, with_where
+
+        if names_used(formula).isdisjoint(steps):
+            return formula
+        formula = with_where(formula, [])
     program = parse(formula)
     needed = set(names_in(program.pieces)).difference(step.name for step in program.steps)
     chosen: dict[str, str] = {}

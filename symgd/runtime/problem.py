@@ -12,6 +12,7 @@ from symgd.compiler.graphs import Graphs
 from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.structure import sees_rows
+from symgd.runtime.by_row import ByRow
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.device import count_nonzero
 from symgd.runtime.data.effect_groups import joined_by_effects
@@ -104,6 +105,8 @@ class Problem:
     def bind(self, graphs: Graphs, sizes: Sizes, hoist: bool = False) -> Evaluator:
         """Any graphs in the same symbols, on this data. `hoist` suits many evaluations."""
         dataset, stated = self.dataset, graphs
+        if self.reduction is None and dataset.columns and self.is_linked:
+            return ByRow(graphs, dataset, sizes)
         scale = scale_for(self.reduction, total_weight(dataset)) if self.reduction else None
         if self.formula.effects:
             from symgd.solvers.laplace.marginal import Marginal

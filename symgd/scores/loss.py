@@ -11,6 +11,7 @@ import numpy as np
 from symgd import pickles
 from symgd.compiler.read.formula import Statement
 from symgd.errors import SymgdError, listing, suggestion
+from symgd.runtime.data.groups import refuse_dependence
 from symgd.runtime.data.values import name_of
 from symgd.runtime.pointwise import pointwise
 
@@ -38,6 +39,9 @@ class ScoreLoss:
     def __init__(self, formula: Any, constants: Mapping[Any, float] | None) -> None:
         self.formula, self.statement = formula, statement_of(formula)
         symbols = self.statement.lower().data
+        refuse_dependence(
+            self.statement.lower().roots, "This loss is taken row by row", "Fit it with sg.Loss."
+        )
         if absent := [name for name in ("s", "y") if name not in symbols]:
             raise SymgdError(
                 f"The loss lacks {listing(absent)}. Write it in the score s and the target y, "

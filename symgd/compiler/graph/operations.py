@@ -93,6 +93,7 @@ class Operation:
     keeps_integers: bool = False  # it is an integer where all its operands are
     binds: bool = False  # `node.attr` holds axes that it binds
     build: Callable[..., Node] | None = None  # simplifies as it builds
+    of_complex: bool = False  # it takes a complex number; its formula is what it is of a real one
     # Value.
     compute: Callable[..., Any] | None = None  # on NumPy arrays, where `numpy` names nothing
     formula: Callable[..., Node] | None = None  # accurate in floats, for a target that lacks it

@@ -116,6 +116,15 @@ class Fill:
 
 
 @dataclass(frozen=True, eq=False)
+class Rank:
+    """Replace each entry of a vector by its rank among the distinct ones. Only files need this."""
+
+    array: Array
+    room: Array  # of the same length, to sort in
+    body: tuple[()] = ()
+
+
+@dataclass(frozen=True, eq=False)
 class For:
     """A loop whose turns must run in order, while an integer variable counts from 0."""
 
@@ -194,7 +203,7 @@ class Delegated:
     excess: Node
 
 
-Statement = Nest | Fill | For | While | If | Scan | Pass | Delegated
+Statement = Nest | Fill | Rank | For | While | If | Scan | Pass | Delegated
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ class Target:
     delegates : whether it can call BLAS and LAPACK.
     longest_function, longest_nest : compilers take more than linear time, so a function of more
         operations than the first is cut into nests of at most the second.
+    is_file : whether the code stands alone, with no runtime to number its groups.
     """
 
     expand: Rewrite
@@ -63,6 +64,7 @@ class Target:
     longest_function: int = 1000
     longest_nest: int = 200
     delegates: bool = False
+    is_file: bool = False
 
 
 def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | None = None) -> Loops:
@@ -75,7 +77,9 @@ def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | Non
         first, is_whole = _as_assignments(stages[0], unset)
         lowering.body += [] if is_whole else [Fill(unset, 0.0)]
         stages = [first, *stages[1:]]
-    plan = [stage for outputs in stages for stage in passes(outputs, lowering.buffer)]
+    plan = [
+        stage for outputs in stages for stage in passes(outputs, lowering.buffer, target.is_file)
+    ]
     plan = [replace(stage, outputs=_expanded(stage.outputs, target)) for stage in plan]
     nodes = lowering.nodes = topological(output.value for stage in plan for output in stage.outputs)
     is_cut = len(nodes) > target.longest_function
@@ -143,6 +147,7 @@ class _Lowering:
             with self._inside(Pass([], stage.backwards)):
                 self._groups(plan.rows)
         self._groups(plan.after)
+        self.body += stage.ranks
         for table in stage.running:
             table.write(self)
 

@@ -5,8 +5,9 @@ row to row is made in a pass of its own direction, and kept for all rows if a la
 Anything else is computed again in each pass that needs it, which costs less than keeping it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import NamedTuple, cast
 
 from symgd.compiler.graph.build import (
@@ -27,16 +28,17 @@ from symgd.compiler.graph.build import (
 from symgd.compiler.graph.families.links import count_of
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.links import equations
-from symgd.compiler.graph.links.equations import Link, groupings_in, opened, state_names
+from symgd.compiler.graph.links.equations import Link, opened, state_names
 from symgd.compiler.graph.links.knots import tied, untied
 from symgd.compiler.graph.node import ONE, ZERO, Node, make
 from symgd.compiler.graph.operations import OPERATIONS, Statements
 from symgd.compiler.graph.walk import substitute, topological
-from symgd.compiler.loops.form import ROWS_BEFORE, Buffer, Fill
+from symgd.compiler.loops.form import ROWS_BEFORE, Buffer, Fill, Rank
 from symgd.compiler.loops.outputs import Output
 from symgd.compiler.loops.signature import numbers_of
 
 _MAXIMUM = cast(Reduction, OPERATIONS["maximum"])
+NewBuffer = Callable[[tuple[Node, ...]], Buffer]
 
 
 class Running(NamedTuple):
@@ -76,21 +78,52 @@ def _at(entry: Node, first: Node) -> Node:
 
 @dataclass
 class Stage:
-    """One pass, with the tables to set before it and those to accumulate after it."""
+    """One pass, with the tables to set before it and those to accumulate or rank after it."""
 
     outputs: list[Output] = field(default_factory=list)
     backwards: bool = False
     fills: list[Fill] = field(default_factory=list)
     running: list[Running] = field(default_factory=list)
+    ranks: list[Rank] = field(default_factory=list)
 
 
-def passes(outputs: Sequence[Output], buffer: Callable[[tuple[Node, ...]], Buffer]) -> list[Stage]:
-    """The passes that write some outputs. `buffer` gives new memory of a shape."""
+def passes(outputs: Sequence[Output], buffer: NewBuffer, numbers_groups: bool) -> list[Stage]:
+    """The passes that write some outputs.
+
+    Parameters
+    ----------
+    buffer : gives new memory of a shape.
+    numbers_groups : whether they must number the groups too, as no runtime has done so.
+    """
     roots = _roots(outputs)
-    if not groupings_in(roots):
+    groupings = _outer_groupings(roots)
+    if not groupings:
         return [Stage(list(outputs))]
-    roots = tied(*untied(_with_columns(roots)), merged=True)
-    return _Planner(roots, buffer).stages(_with_roots(outputs, roots))
+    first: list[Stage] = []
+    columns: dict[Node, Node] = {}
+    for array, groups in (pair for each in groupings for pair in numbers_of(each).items()):
+        if groups not in columns:
+            own = numbers_groups and _numbered(groups.args[1:], first, buffer)
+            columns[groups] = own or load(array, ROW)
+    roots = tied(*untied(_with_columns(roots, columns)), merged=True)
+    return first + _Planner(roots, buffer).stages(_with_roots(outputs, roots))
+
+
+def _outer_groupings(roots: Sequence[Node]) -> list[Node]:
+    """The groupings, but for those that only the keys of others need."""
+    return [n for n in topological(roots, lambda part: part.op == "groups") if n.op == "groups"]
+
+
+def _numbered(keys: Sequence[Node], stages: list[Stage], buffer: NewBuffer) -> Node:
+    """Add the passes that rank the rows by some keys, of which the first counts most."""
+
+    def ranked(value: Node) -> Node:
+        place = load(buffer((ROW_COUNT,)), ROWS_BEFORE + ROW)
+        stages.extend(passes([Output(place, value, place.axes, replaces=True)], buffer, True))
+        stages[-1].ranks.append(Rank(place.attr, buffer((ROW_COUNT,))))
+        return place
+
+    return reduce(lambda a, b: ranked(a * ROW_COUNT + b), map(ranked, keys))
 
 
 def _roots(outputs: Sequence[Output]) -> list[Node]:
@@ -101,12 +134,14 @@ def _with_roots(outputs: Sequence[Output], roots: Sequence[Node]) -> list[Output
     return [replace(o, place=roots[2 * k], value=roots[2 * k + 1]) for k, o in enumerate(outputs)]
 
 
-def _with_columns(roots: Sequence[Node]) -> list[Node]:
+def _with_columns(roots: Sequence[Node], columns: Mapping[Node, Node]) -> list[Node]:
     """Put the columns of group numbers in place of the keys: the groups', and then the ranks'."""
     done: dict[Node, Node] = {}
     for node in topological(roots, lambda part: part.op == "groups"):
         if node.op == "groups":
-            done[node] = make("groups", (ROW, *(load(a, ROW) for a in numbers_of(node))), node.attr)
+            done[node] = make(
+                "groups", (ROW, *(columns[own] for own in numbers_of(node).values())), node.attr
+            )
         else:
             done[node] = _by_position(node) or with_args(node, tuple(done[a] for a in node.args))
     return [done[root] for root in roots]
@@ -125,7 +160,7 @@ def _by_position(node: Node) -> Node | None:
 class _Planner:
     """Passes of an even number go forwards, and those of an odd number may go backwards."""
 
-    def __init__(self, roots: Sequence[Node], buffer: Callable[[tuple[Node, ...]], Buffer]) -> None:
+    def __init__(self, roots: Sequence[Node], buffer: NewBuffer) -> None:
         self.buffer, self.first = buffer, dict[Node, int]()  # the first pass that can know a node
         for node in topological(roots):
             first = max((self.first[arg] for arg in node.args), default=0)

@@ -10,6 +10,7 @@ from symgd.compiler.graph.links import equations
 from symgd.compiler.graph.links.equations import PREVIOUS, Link, grouping, groupings_in, indices_of
 from symgd.compiler.graph.links.knots import roots_of, tied
 from symgd.compiler.graph.node import ONE, ZERO, Node, const
+from symgd.compiler.graph.variables import is_continuous
 from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.read.scope import Scope, Table
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
@@ -52,6 +53,11 @@ def _symbol(scope: Scope, link: Link) -> Node:
 
 
 def _entered(scope: Scope, link: Link) -> str:
+    if any(map(is_continuous, link.axes)):
+        raise SymgdError(
+            "a row cannot see other rows at each value of a variable. Take that part out of the "
+            "integral, the root or the differential equation."
+        )
     name = f"#link {len(scope.links)}"
     scope.links[name] = link
     return name

@@ -261,3 +261,66 @@ def find_root(expr: Any, variable: Any, lo: Any, hi: Any) -> Any:
 
 
 find_root.__module__ = "symgd"  # for pickles
+
+
+class Previous(sp.Expr):
+    """A number on the row before, of (what is carried, its first value, any keys)."""
+
+    is_commutative = True
+
+    def _sympystr(self, printer: Any) -> str:
+        carried, first, *keys = map(printer._print, self.args)
+        by = f", by=[{', '.join(keys)}]" if keys else ""
+        return f"prev({carried}, {first}{by})"
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return prev, (*self.args[:2], self.args[2:])
+
+
+class PreviousMatrix(sp.MatrixExpr):
+    """The same of a matrix."""
+
+    _sympystr, __reduce_ex__ = Previous._sympystr, Previous.__reduce_ex__
+
+    @property
+    def shape(self) -> Any:
+        """That of the first value."""
+        return self.args[1].shape
+
+    def _entry(self, i: Any, j: Any, **_: Any) -> Any:
+        return MatrixElement(self, i, j)
+
+
+def prev(expr: Any, first: Any, by: Any = None) -> Any:
+    """Return an expression's value on the row before.
+
+    Parameters
+    ----------
+    expr : Expr or matrix expression
+        It may hold any step of ``where=``, even the one that this is part of.
+    first : Expr, matrix expression or list
+        The value on the first row, which also gives the shape.
+    by : Symbol or list of them, optional
+        The columns whose values tell the groups. A row then follows the last one of its own group.
+
+    Returns
+    -------
+    Expr or matrix expression
+
+    Examples
+    --------
+    >>> h, x, a = sp.symbols("h x a")
+    >>> sp.Eq(h, a * prev(h, 0) + x)
+    Eq(h, a*prev(h, 0) + x)
+    """
+    keys = [] if by is None else by if isinstance(by, list | tuple) else [by]
+    expr, first = (
+        _expression(sp.ImmutableMatrix(each) if isinstance(each, list | tuple) else each)
+        for each in (expr, first)
+    )
+    if getattr(expr, "shape", ()) != getattr(first, "shape", ()):
+        raise SymgdError(f"prev needs a first value of the shape of {expr}, and {first} is not.")
+    return (PreviousMatrix if first.is_Matrix else Previous)(expr, first, *map(_expression, keys))
+
+
+prev.__module__ = "symgd"  # for pickles

@@ -45,7 +45,10 @@ class _Imaginary(Operation):
         return f"{describe(node.args[0])}j"
 
 
-register(_Imaginary("imaginary"), *(Operation(n, formula=f) for n, f in _OF_REALS.items()))
+register(
+    _Imaginary("imaginary"),
+    *(Operation(n, formula=f, of_complex=True) for n, f in _OF_REALS.items()),
+)
 
 
 def part_names(name: str) -> tuple[str, str]:

@@ -116,7 +116,8 @@ class Statement:
 
     Parameters
     ----------
-    per_row : whether this is one row's loss, where `X @ w` most likely means a dot product.
+    per_row : whether this is one row's loss, where `X @ w` most likely means a dot product. It
+        turns True once a function is found to have rows that see each other.
     scalar : whether the value must be one number.
     backend : what compiles its kernels; one of `BACKENDS`.
     accuracy : the relative error that its integrals and differential equations may have.
@@ -257,7 +258,13 @@ class Statement:
     def _read(self, scope: Scope, ranks: Mapping[str, int]) -> Formula:
         results = self._read_sources(scope, ranks)
         names = {declaration.name for declaration in self.declared}
-        results = _with_links(scope, results, names) if scope.links else results
+        if scope.links and self.kind == "calculus":
+            raise SymgdError(
+                "Where rows see other rows, a derivative is no formula of one row. For its values, "
+                "use sg.compile or a loss."
+            )
+        if scope.links:
+            results, self.per_row = _with_links(scope, results, names), True
         penalty, demands = results.pop(), Demands(names)
         for effects in scope.effects:
             note_effects(effects, demands)

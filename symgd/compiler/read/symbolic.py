@@ -20,7 +20,8 @@ from symgd import limits
 from symgd.compiler.graph import build
 from symgd.compiler.graph.build import add_all, as_condition, as_number, call, mul_all, select
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const, make
-from symgd.compiler.read.builders import FindRoot
+from symgd.compiler.read import across_rows
+from symgd.compiler.read.builders import FindRoot, Previous, PreviousMatrix
 from symgd.compiler.read.functions import RELATIONS, apply_function, is_function, raise_to
 from symgd.compiler.read.parser import check_operations
 from symgd.compiler.read.scope import Scope
@@ -176,7 +177,18 @@ class SympyReader:
         args = (arg for arg in getattr(expr, "args", ()) if not isinstance(arg, sp.Lambda))
         return [arg for arg in args if isinstance(arg, sp.Expr | sp.logic.boolalg.Boolean)]
 
+    def _previous(self, expr: Any) -> Tensor:
+        term, first, *keys = map(self.read, expr.args)
+        outer = term.node.axes.difference(term.axes)
+        if any(axis in outer for axis in self.placeholders.values()):
+            raise SymgdError(f"{brief(expr)} cannot hold the index of a Sum. Carry a vector.")
+        state = across_rows.Previous(self.arrays, first, across_rows.groups_of(keys))
+        state.carry(term)
+        return state.value
+
     def _lower(self, expr: Any) -> Tensor:
+        if isinstance(expr, Previous | PreviousMatrix):
+            return self._previous(expr)
         if getattr(expr, "is_Matrix", False) or isinstance(expr, _OF_MATRICES):
             return self.matrices.lower(expr)
         if isinstance(expr, sp.Sum | sp.Product):

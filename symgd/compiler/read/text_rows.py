@@ -141,6 +141,7 @@ def _require_one_meaning(name: str, is_ambiguous: bool) -> None:
 def needs_itself(name: str) -> SymgdError:
     """The refusal of a step that is used before it has a value."""
     return SymgdError(
-        f"The step {name!r} is needed on the same row before it has a value. For its value on the "
-        f"row before, write prev({name}, first). If a column is meant, give the step another name."
+        f"The step {name!r} is needed on the same row before it has a value. Define it earlier; "
+        f"or for its value on the row before, write prev({name}, first). If a column is meant, "
+        "give the step another name."
     )

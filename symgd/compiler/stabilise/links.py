@@ -9,9 +9,9 @@ from dataclasses import replace
 from symgd.compiler.graph.build import call, load
 from symgd.compiler.graph.links import equations
 from symgd.compiler.graph.links.equations import Entry, Link, Links, filled
-from symgd.compiler.graph.links.knots import roots_of, tied, untied, with_roots
+from symgd.compiler.graph.links.knots import moving_names, roots_of, tied, untied, with_roots
 from symgd.compiler.graph.node import Node
-from symgd.compiler.graph.walk import dependents, substitute
+from symgd.compiler.graph.walk import substitute
 from symgd.compiler.stabilise.log_space import (
     STEEP,
     counted,
@@ -38,7 +38,7 @@ def across_rows(
         link = links[name] = link.with_roots(*filled(link.roots, sums))
         if link.kind in _GREATEST:
             sums[name] = _sum(name, link, links, used)
-    moving = None if params is None else _moving(links, params)
+    moving = None if params is None else moving_names(links, params)
     result = rewrite([*filled(roots, sums), *roots_of(links)], moving)
     return tied(result[: len(roots)], with_roots(links, result[len(roots) :]))
 
@@ -61,12 +61,3 @@ def _signed(symbol: Node, term: Node) -> Node:
     """Every sum has at least one term."""
     sign = "positive" if is_positive(term) else "nonnegative" * is_nonnegative(term)
     return load(replace(symbol.attr, sign=sign), *symbol.args)
-
-
-def _moving(links: Links, params: Collection[str]) -> set[str]:
-    """The parameters, and the links that depend on them."""
-    names, count = set(params), -1
-    while count < len(names):
-        count, varying = len(names), dependents(roots_of(links), names)
-        names.update(name for name, link in links.items() if link.term in varying)
-    return names

@@ -106,6 +106,9 @@ class CPrinter(LoopPrinter):
         file.helpers.append(_function(f"static void {name}", list(arguments.values()), body))
         return listed(f"{name}(", arguments, ");")
 
+    def layer(self, name: str, shape: Sequence[Node], layer: Sequence[Node]) -> str:
+        return f"&{self.entry(name, shape, [*layer, ZERO])}"
+
     def fill(
         self, name: str, shape: Sequence[Node], layer: Sequence[Node], value: Code
     ) -> list[str]:

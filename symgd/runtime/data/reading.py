@@ -48,7 +48,7 @@ def read_dataset(
         given = {name: in_place(name, value) for name, value in given.items()}
         weights = in_place("weights", weights)
     given, complex_names = in_parts(statement, given)
-    formula = _formula_for(statement, as_whole(given, complex_names), stacks, complex_names)
+    formula = formula_for(statement, as_whole(given, complex_names), stacks, complex_names)
     fitted = labels.levels if labels and statement.kind != "likelihood" else None
     effects, levels = read_levels(formula.effects, given, fitted)
     given = {**given, **effects} if effects else given
@@ -107,7 +107,7 @@ def _refuse_whole_columns(
             )
 
 
-def _formula_for(
+def formula_for(
     statement: Statement, given: Mapping[str, Any], stacks: bool, complex_names: frozenset[str]
 ) -> Formula:
     """Where text leaves a name's rank open, the data may settle it."""

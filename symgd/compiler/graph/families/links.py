@@ -16,8 +16,8 @@ from symgd.compiler.graph.links.equations import (
     opened,
     state_names,
 )
-from symgd.compiler.graph.links.values import group_numbers, link_values
-from symgd.compiler.graph.node import ZERO, Array, Node
+from symgd.compiler.graph.links.values import entry_values, group_numbers, link_values
+from symgd.compiler.graph.node import Array, Node
 from symgd.compiler.graph.operations import TRUTH, Operation, Statements, register
 from symgd.compiler.graph.walk import rewrite, substitute, topological
 
@@ -59,8 +59,8 @@ class Links(Operation):
     def pull_back(self, node: Node, adjoint: Any, sweep: Any) -> None:
         slopes.pull_back(node, adjoint, sweep)
 
-    def label(self, node: Node) -> str:
-        return str(node.attr[1][0].kind)
+    def text(self, node: Node, depth: int, context: int) -> str:
+        return f"{node.attr[1][0].kind}(...) over rows"
 
 
 class Linked(Operation):
@@ -70,9 +70,7 @@ class Linked(Operation):
         return list(zip(node.args[1:], map(extent, _link(node).axes), strict=True))
 
     def value(self, node: Node, run: Interpreter) -> Any:
-        links, *indices = node.args
-        row = ROW if ROW in links.axes else ZERO
-        return run.entries(run(links)[node.attr], (row, *indices), node)
+        return entry_values(node, run)
 
     def partials(self, node: Node, active: Any) -> Sequence[Node | None]:
         return []
@@ -129,8 +127,8 @@ def _state(code: Statements, link: Link, groups: Node) -> Node:
 
 
 def count_of(numbers: Array) -> Node:
-    """How many groups a column of group numbers tells apart."""
-    return size(f"{numbers.name} count")
+    """How many groups a column of group numbers tells apart; of a buffer, at most."""
+    return numbers.shape[0] if numbers.shape else size(f"{numbers.name} count")
 
 
 def _entries(value: Node, link: Link) -> Entry:
@@ -144,7 +142,7 @@ def _as_rare(node: Node) -> Node | None:
 
 _CONDITION: Any = {"type": TRUTH, "inert": True, "finite": True, "exact": True}
 register(
-    Groups("groups", type=_ACROSS_ROWS, inert=True),
+    Groups("groups", type=_ACROSS_ROWS, inert=True, exact=True),
     Links("links", type=_ACROSS_ROWS, binds=True, lower=_scan),
     Linked("linked", lower=lambda code, node, entries, *indices: entries[node.attr](indices)),
     # Of a step of 1s, which brings 0 to the row at which a group starts.

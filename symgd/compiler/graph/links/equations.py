@@ -7,6 +7,7 @@ from symgd.compiler.graph.build import ROW, extent, in_order, load, with_args
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, make
 from symgd.compiler.graph.operations import INTEGER, REAL, TRUTH
+from symgd.compiler.graph.variables import holds_variable
 from symgd.compiler.graph.walk import rewrite, topological
 from symgd.errors import SymgdError
 
@@ -151,12 +152,17 @@ def closed(links: Links) -> Node:
             done[node] = load(array, *(done[index] for index in indices_of(node)))
         else:
             done[node] = with_args(node, tuple(done[arg] for arg in node.args))
+            if node.operation.of_complex:  # a complex operand of the closed node is refused
+                done[node] = node.operation.rewritten(done[node], node.operation.formula) or node
     body = tuple(link.with_roots(*(done[root] for root in link.roots)) for link in links.values())
     return make("links", tuple(inputs), (tuple(inputs.values()), body))
 
 
 def _inside(roots: Sequence[Node], names: Collection[str]) -> set[Node]:
-    """What holds the named symbols, and what costs nothing: numbers, indices and first rows."""
+    """What holds the named symbols, and what costs nothing: numbers, indices and first rows.
+
+    What holds the variable of an integral has no value outside it.
+    """
     held, free = set[Node](), set[Node]()
     for node in topological(roots, lambda part: part.op == "links"):
         if node.op == "load" and node.attr.name in names:
@@ -165,7 +171,7 @@ def _inside(roots: Sequence[Node], names: Collection[str]) -> set[Node]:
             if node.op in ("load", "linked") or any(arg.type == "matrix" for arg in node.args):
                 _require_own_operand(node, held)
             held.add(node)
-        elif _is_free(node, free):
+        elif _is_free(node, free) or holds_variable(node):
             free.add(node)
     return held | free
 

@@ -15,7 +15,7 @@ from symgd.compiler.graph.links.equations import (
     picks,
 )
 from symgd.compiler.graph.node import Node
-from symgd.compiler.graph.walk import topological
+from symgd.compiler.graph.walk import dependents, topological
 from symgd.errors import SymgdError
 
 Needs = Mapping[str, Sequence[str]]
@@ -31,6 +31,8 @@ def tied(roots: Sequence[Node], links: Links, merged: bool = False) -> list[Node
     merged : whether several recurrences may share a node, and so a loop, in which the processor
         overlaps their steps.
     """
+    if not links:
+        return list(roots)
     needs = {name: _symbols(link.roots, links) for name, link in links.items()}
     wanted = _symbols(roots, links)
     parts = _recurrences(wanted, needs)
@@ -50,6 +52,8 @@ def tied(roots: Sequence[Node], links: Links, merged: bool = False) -> list[Node
 def untied(roots: Sequence[Node]) -> tuple[list[Node], Links]:
     """The roots with a symbol in place of each link, and the links, each after those it needs."""
     links: Links = {}
+    if not groupings_in(roots):
+        return list(roots), links
     names, done = dict[Node, list[str]](), dict[Node, Node]()
     for node in topological(roots):
         if node.op == "linked":
@@ -65,11 +69,18 @@ def untied(roots: Sequence[Node]) -> tuple[list[Node], Links]:
 
 def through_links(roots: Sequence[Node], change: Callable[[list[Node]], list[Node]]) -> list[Node]:
     """Rewrite some roots, and the terms of their links with them."""
-    if not groupings_in(roots):
-        return change(list(roots))
     roots, links = untied(roots)
     changed = change([*roots, *roots_of(links)])
     return tied(changed[: len(roots)], with_roots(links, changed[len(roots) :]))
+
+
+def moving_names(links: Links, params: Collection[str]) -> set[str]:
+    """The parameters, and the links that depend on them."""
+    names, count = set(params), -1
+    while count < len(names):
+        count, varying = len(names), dependents(roots_of(links), names)
+        names.update(name for name, link in links.items() if link.term in varying)
+    return names
 
 
 def roots_of(links: Links) -> list[Node]:

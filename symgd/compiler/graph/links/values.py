@@ -1,6 +1,7 @@
 """The values of links in the interpreter, and the numbering of groups."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,12 +53,23 @@ def group_numbers(node: Node, run: Interpreter) -> Any:
     return numbered([*problems, *keys], int(run(ROW_COUNT)))
 
 
-def link_values(node: Node, run: Interpreter) -> list[Any]:
-    """The array of each link of a closed node, with the rows first. Without rows, there is one."""
+def link_values(node: Node, run: Interpreter) -> Any:
+    """For each row, the entries of a closed node's links, end to end. Without rows there is one."""
     links = opened(node, names := state_names(node))
     if set(names).isdisjoint(arrays_in(link.term for link in node.attr[1])):
-        return [_across(link, run) for link in links.values()]
-    return _row_by_row(node, list(links.values()), run)
+        arrays = [_across(link, run) for link in links.values()]
+    else:
+        arrays = _row_by_row(node, list(links.values()), run)
+    return np.hstack([array.reshape(len(array), -1) for array in arrays])
+
+
+def entry_values(node: Node, run: Interpreter) -> Any:
+    """The values of an entry of one link."""
+    links, *indices = node.args
+    shapes = [[int(run(extent(axis))) for axis in link.axes] for link in links.attr[1]]
+    start, shape = sum(map(math.prod, shapes[: node.attr])), shapes[node.attr]
+    array = run(links)[:, start : start + math.prod(shape)].reshape(-1, *shape)
+    return run.entries(array, (ROW if ROW in links.axes else ZERO, *indices), node)
 
 
 def _by_row(node: Node, axes: tuple[Node, ...], link: Link, run: Interpreter) -> Any:

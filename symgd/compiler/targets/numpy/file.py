@@ -205,7 +205,7 @@ class NumpyFile(PythonFile):
 
     @staticmethod
     def lowered(roots: Sequence[Node]) -> list[Node]:
-        for node in filter(lambda node: node.operation.iterates, topological(roots)):
+        for node in (n for n in topological(roots) if n.operation.iterates or n.op == "linked"):
             raise SymgdError(
                 f"{describe(node)} needs loops, which a NumPy file does not have. Ask for the "
                 "language 'c' or 'numba'."

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from symgd.compiler.graph.node import Array, Node
+from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.rows import WEIGHT
-from symgd.compiler.graph.walk import rewrite
-from symgd.compiler.loops.form import OUT, Loops
+from symgd.compiler.graph.walk import replace, rewrite
+from symgd.compiler.loops.form import OUT, ROWS_BEFORE, Loops
 from symgd.compiler.loops.lower import Target, lower
 from symgd.compiler.structure import sees_rows, structure
 from symgd.compiler.targets.source.guards import index_test
@@ -29,8 +29,11 @@ class File(Module):
                 f"The name {name!r} cannot begin a function's name. Use ASCII letters, digits and "
                 "underscores, with no digit first."
             )
-        if sees_rows(subject.formula):
-            raise SymgdError("A formula whose rows see other rows cannot be exported.")
+        if sees_rows(subject.formula) and not subject.is_loss:
+            raise SymgdError(
+                "This function's rows see each other, and a file gives a sum over rows. State it "
+                "with Loss to export it."
+            )
         self.subject, self.name = subject, name
         formula = subject.formula
         symbols = [*(param.name for param in formula.params), *sorted(formula.data)]
@@ -44,9 +47,12 @@ class File(Module):
 
     def loops(self, routine: Routine) -> Loops:
         """A function in the loop form."""
-        return lower(routine.stages(), Target(self._portable), Array(OUT, routine.shape))
+        return lower(
+            routine.stages(), Target(self._portable, is_file=True), Array(OUT, routine.shape)
+        )
 
     def _portable(self, roots: Sequence[Node]) -> list[Node]:
         """A file of loops does without SciPy."""
+        roots = replace(roots, {ROWS_BEFORE: ZERO})
         own = rewrite(roots, lambda node: node.operation.rewritten(node, node.operation.portable))
         return self.lowered(own)

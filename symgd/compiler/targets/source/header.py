@@ -4,9 +4,10 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from symgd.compiler.graph.build import ROW_COUNT, extent, in_order
+from symgd.compiler.graph.links.knots import roots_of, untied
 from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.rows import WEIGHT
-from symgd.compiler.structure import index_symbols
+from symgd.compiler.structure import index_symbols, sees_rows
 from symgd.compiler.targets.source.expressions import Code, Printer, called
 from symgd.compiler.targets.source.names import Names
 from symgd.compiler.targets.source.subject import TITLES, Subject, full_shape
@@ -18,6 +19,10 @@ _OBJECTIVES = {
     "likelihood": "minus the {} over rows of log_density",
 }
 _OUTPUTS = {"loss": "loss", "least squares": "residual", "likelihood": "log_density"}
+_LINKS = (
+    "Rows see other rows, and run in the order given. Here prev is 0 on the first row of a group. "
+    "Keys may be any numbers, and are sorted on each call."
+)
 
 
 class Notation(Printer):
@@ -96,6 +101,8 @@ def header(subject: Subject, names: Names, name: str, sizes: Sequence[Node]) -> 
         lines += paragraph(f"{name} is {_OBJECTIVES[subject.kind].format(reduction)}{penalty}:")
     notation = Notation(names)
     lines += ["", *_indented(_formula(subject, notation, _OUTPUTS.get(subject.kind, name)))]
+    if sees_rows(subject.formula):
+        lines += paragraph(_LINKS)
     lines += ["", "The point `at` is flat, with matrices by rows:"]
     lines += _table(list(_parameters(subject, notation)), 10 * _MOST_LINES)
     if others := [*_data(subject, notation), *_sizes(sizes, names)]:
@@ -105,8 +112,17 @@ def header(subject: Subject, names: Names, name: str, sizes: Sequence[Node]) -> 
 
 def _formula(subject: Subject, notation: Notation, name: str) -> list[str]:
     formula = subject.formula
-    notation.begin(formula.roots)
-    for number, output in enumerate(formula.outputs):
+    roots, links = untied(formula.roots)
+    for symbol in links:
+        notation.names.alias(symbol, notation.names.fresh("other"))
+    notation.begin([*roots, *roots_of(links)])
+    for symbol, link in links.items():
+        *keys, term = (notation.real(node).text for node in (*link.groups.args, link.term))
+        order = [f"order={keys.pop()}"] if link.groups.attr else []
+        operands = [term, *order, f"by=[{', '.join(keys)}]" if keys else "by=all"]
+        left = notation.subscripted(notation.names[symbol], link.axes)
+        notation.lines.append(f"{left} = {link.kind}({', '.join(operands)})")
+    for number, output in enumerate(formula.outputs_from(roots)):
         left = notation.subscripted(f"{name}[{number}]" if formula.listed else name, output.axes)
         notation.lines.append(f"{left} = {notation.real(output.node).text}")
     if formula.penalty is not ZERO:

@@ -16,6 +16,7 @@ from symgd.compiler.loops.form import (
     Loops,
     Nest,
     Pass,
+    Rank,
     Statement,
     While,
     Write,
@@ -63,6 +64,10 @@ class LoopPrinter(Printer):
     def entry(self, name: str, shape: Sequence[Node], indices: Sequence[Node]) -> str:
         """An entry of an array."""
         raise NotImplementedError
+
+    def layer(self, name: str, shape: Sequence[Node], layer: Sequence[Node]) -> str:
+        """One layer of an array, to pass to a helper."""
+        return self.entry(name, shape, layer)
 
     def fill(
         self, name: str, shape: Sequence[Node], layer: Sequence[Node], value: Code
@@ -145,6 +150,12 @@ class LoopPrinter(Printer):
                     lines += self.fill(*self._array(array), self.number(value))
                 case Fill(array, value):
                     lines.append(self._set(array, (), self.number(value), changes=True))
+                case Rank(array, room):
+                    operands = (
+                        *map(self._whole_array, (array, room)),
+                        self.whole(*array.shape).text,
+                    )
+                    lines.append(f"{self.template('rank')}({', '.join(operands)}){self.end}")
                 case For(counter, length, inner):
                     turns, name = self.whole(length), next(self.temporaries)
                     self._variables[counter] = name
@@ -157,6 +168,10 @@ class LoopPrinter(Printer):
                 case Pass(inner, backwards):
                     lines += self.over_rows(self._in_parts(inner), backwards)
         return lines
+
+    def _whole_array(self, array: Array) -> str:
+        name, shape, layer = self._array(array)
+        return self.layer(name, shape, layer) if layer else name
 
     def _nest(self, nest: Nest) -> list[str]:
         self.axes.update(zip(nest.order, self.names.indices(), strict=False))

@@ -7,6 +7,27 @@ static ptrdiff_t NAME(double index, ptrdiff_t length)
 {
     return index >= length ? length - 1 : index > 0.0 ? (ptrdiff_t)index : 0;
 }""",
+    "rank": """\
+static int NAME_order(const void *left, const void *right)
+{
+    const double a = *(const double *)left, b = *(const double *)right;
+    return isnan(a) || isnan(b) ? !isnan(b) - !isnan(a) : (a > b) - (a < b);
+}
+
+/* Replaces each key by its rank among the distinct ones. */
+static void NAME(double *keys, double *sorted, ptrdiff_t length)
+{
+    size_t distinct = 0;
+    for (ptrdiff_t i = 0; i < length; i++) sorted[i] = keys[i];
+    qsort(sorted, (size_t)length, sizeof(double), NAME_order);
+    for (ptrdiff_t i = 0; i < length; i++) {
+        if (!i || NAME_order(&sorted[distinct - 1], &sorted[i])) sorted[distinct++] = sorted[i];
+    }
+    for (ptrdiff_t i = 0; i < length; i++) {
+        const double *found = bsearch(&keys[i], sorted, distinct, sizeof(double), NAME_order);
+        keys[i] = (double)(found - sorted);
+    }
+}""",
 }
 
 NUMBA = {
@@ -14,6 +35,14 @@ NUMBA = {
 def NAME(index, length):
     """Keep an index inside its array, as a branch that is not taken may still be computed."""
     return length - 1 if index >= length else int(index) if index > 0 else 0''',
+    "rank": '''\
+def NAME(keys, room, length):
+    """Replace each key by its rank among the distinct ones."""
+    room[:], rank = keys, 0
+    order = np.argsort(room)
+    for i in range(length):
+        rank += i > 0 and room[order[i]] != room[order[i - 1]]
+        keys[order[i]] = rank''',
 }
 
 _OTHERS = """\

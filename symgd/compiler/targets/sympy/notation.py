@@ -33,9 +33,9 @@ class TextPrinter(StrPrinter):
     def _print_Symbol(self, symbol: Any) -> str:
         name = str(symbol.name)
         if not (size := _OPEN_SIZE.fullmatch(name)) or not symbol.is_integer:
-            return _quoted(name)
+            return quoted(name)
         place = int(size[2] or size[1] == "cols")
-        return f"len({_quoted(size[3])}{'.T' if size[1] == 'cols' else '[0]' * place})"
+        return f"len({quoted(size[3])}{'.T' if size[1] == 'cols' else '[0]' * place})"
 
     _print_MatrixSymbol = _print_Symbol
 
@@ -135,7 +135,8 @@ class TextPrinter(StrPrinter):
         return str(super()._print_Function(call))
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
+    """A name as text has it."""
     return name if name.isidentifier() else f"`{' '.join(name.split())}`"
 
 

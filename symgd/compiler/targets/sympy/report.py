@@ -13,6 +13,7 @@ from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.tensor import Tensor
+from symgd.compiler.structure import sees_rows
 from symgd.compiler.targets.sympy.derive import derivatives, readable_outputs
 from symgd.compiler.targets.sympy.matrices import MatrixWriter
 from symgd.compiler.targets.sympy.notation import TextPrinter
@@ -108,6 +109,11 @@ def latex_of(formula: Formula, stable_roots: list[Node], hessian: bool = False) 
 
 def _too_large(formula: Formula) -> str | None:
     count = len(topological(formula.roots))
+    if sees_rows(formula):
+        return (
+            f"Formula:\n  f = {describe(formula.outputs[0].node)}\n"
+            "Its rows see other rows, so its derivatives are no formula of one row."
+        )
     if count <= _MOST_NODES:
         return None
     return (
