@@ -205,9 +205,10 @@ def _other_kernels(probe: Probe) -> Iterator[str]:
         return
     f, (at, data) = subject.compiled, subject.arguments(probe.sample)
     slack = probe.jacobian_rounding + TOLERANCE * np.abs(probe.jacobian)
+    places = subject.by_output(np.arange(len(w)), probe.sample)
     pairs = {
-        "jvp": (np.ravel(f.jvp(at, v, data)), probe.jacobian @ v, slack @ np.abs(v)),
-        "vjp": (f.vjp(at, w, data), w @ probe.jacobian, w @ slack),
+        "jvp": (np.ravel(f.jvp(at, v, data))[places], probe.jacobian @ v, slack @ np.abs(v)),
+        "vjp": (f.vjp(at, w[np.argsort(places)], data), w @ probe.jacobian, w @ slack),
     }
     if subject.formula.is_scalar and v.size <= MOST_DENSE:
         hessian = f.hessian(at, data)

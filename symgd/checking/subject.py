@@ -64,7 +64,8 @@ class Subject:
             raise SymgdError("gradient= cannot be held against rows that see other rows.")
         return with_rows(formula_for(self.statement, given, False, self.complex_names), given)
 
-    def _flat(self, table: Any, sample: Sample) -> Any:
+    def by_output(self, table: Any, sample: Sample) -> Any:
+        """What the kernels give for each entry of the value, in the order of the outputs."""
         return by_output(table, self.formula, sample) if self.statement.per_row else table
 
     @cached_property
@@ -120,7 +121,7 @@ class Subject:
 
     def value(self, sample: Sample) -> Any:
         """The kernel's outputs, flat."""
-        return self._flat(np.ravel(self.compiled(*self.arguments(sample))), sample)
+        return self.by_output(np.ravel(self.compiled(*self.arguments(sample))), sample)
 
     def jacobian(self, sample: Sample) -> Any:
         """The claimed Jacobian."""
@@ -128,7 +129,7 @@ class Subject:
             return self.graph_jacobian(Plain(sample))
         if self.formula.is_scalar:
             return np.reshape(self.compiled.gradient(*self.arguments(sample)), (1, -1))
-        return self._flat(self.compiled.jacobian(*self.arguments(sample)), sample)
+        return self.by_output(self.compiled.jacobian(*self.arguments(sample)), sample)
 
     def hvp(self, sample: Sample, direction: Any) -> Any:
         """The claimed Hessian times a direction."""

@@ -114,7 +114,7 @@ class CPrinter(LoopPrinter):
     ) -> list[str]:
         if not shape:
             return [self.result(value)]
-        flat = axis(mul_all(shape[len(layer) :]))
+        flat = axis(mul_all(shape[len(layer) :]), "flat")
         self.axes[flat] = index = next(self.names.indices())
         entry = self.entry(name, (*layer, extent(flat)), (*layer, flat))
         return self.loop(index, self.whole(extent(flat)), [f"{entry} = {value.text};"])

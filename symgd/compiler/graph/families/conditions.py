@@ -50,6 +50,11 @@ class Branch(Operation):
         a, b = [*signs, (0, 0)][1:3]
         return min(a[0], b[0]), max(a[1], b[1])
 
+    def text(self, node: Node, depth: int, context: int) -> str:
+        if node.op == "select" and node.args[0].op == "first_row":  # as `prev` is read
+            return describe(node.args[2], depth, context)
+        return super().text(node, depth, context)
+
     def spell(self, node: Node, speller: Any, *operands: Any) -> Any:
         return speller.branch(*operands)
 

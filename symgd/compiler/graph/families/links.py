@@ -9,6 +9,7 @@ from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.links import slopes
 from symgd.compiler.graph.links.equations import (
     FOLLOWING,
+    STEPS,
     Entry,
     Link,
     filled,
@@ -87,7 +88,8 @@ class Linked(Operation):
         names = state_names(node.args[0], "state")
         link = opened(node.args[0], names)[names[node.attr]]
         term = substitute(link.term, dict(zip(link.axes, node.args[1:], strict=True)))
-        return f"{link.kind}({describe(term, depth - 1)}, {describe(link.groups, depth)})"
+        keys = f", {describe(link.groups, depth)}".removesuffix(", by=all" * (link.kind in STEPS))
+        return f"{link.kind}({describe(term, depth - 1)}{keys})"
 
 
 def _body(node: Node) -> list[Node]:
