@@ -46,8 +46,8 @@ class Subject:
         whole = as_whole(arrays, self.complex_names)
         ranks = {name: _rank(whole[name]) for name in whole.keys() & self.statement.open_names}
         self.formula = self._lowered(ranks, whole)
-        arrays |= {n: as_key(n, arrays[n]) for n in arrays.keys() & key_symbols(self.formula)}
-        self.given = _used(arrays, self.formula)
+        keys = {n: as_key(n, arrays[n]) for n in arrays.keys() & key_symbols(self.formula)}
+        self.given = _used({**arrays, **keys}, self.formula)
         self.calculus = Calculus(self.formula.params)
         self.stable = _stabilised(self.formula)
         self.inputs = self.calculus.layout

@@ -14,8 +14,10 @@ if __name__ == "__main__":
         import derivatives
         import effects
         import fits
+        import groups
         import intervals
         import kernels
+        import recurrences
         import resources
         import series
         from timing import row
@@ -34,6 +36,7 @@ if __name__ == "__main__":
             *(effects.mixed_model, effects.more_groups),
             series.series_branch,
             *(constraints.hanging_chain, constraints.optimal_control),
+            *(recurrences.garch, recurrences.kalman, groups.cox, groups.more_choices),
             resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]

@@ -121,7 +121,7 @@ class Rank:
 
     array: Array
     room: Array  # of the same length, to sort in
-    body: tuple[()] = ()
+    body: list["Statement"] = field(default_factory=list)  # for walks, which enter all but `Fill`
 
 
 @dataclass(frozen=True, eq=False)
