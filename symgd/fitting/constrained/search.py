@@ -69,7 +69,7 @@ class Search:
         again = replace(plain, tol=_ROUGH, estimates_multipliers=not first.estimates_multipliers)
         tries = [
             (feasible.x, self._nearby(nlp, feasible.x)),
-            (feasible.x, plain),
+            (feasible.x, replace(plain, relaxation=DEFAULT_TOL)),
             (self.start, again),
         ]
         for x, settings in tries:

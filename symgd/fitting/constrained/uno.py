@@ -37,6 +37,8 @@ class Settings:
     units : what each entry is measured in.
     barrier : the barrier's first weight.
     push : how far inside its bounds the start is moved, in those units.
+    relaxation : how far the limits are widened. A loss is often undefined beyond them, but without
+        it some constraints leave the method no interior.
     estimates_multipliers : whether to begin with least-squares multipliers, at the price of a
         factor of another pattern, or with zeros.
     """
@@ -46,6 +48,7 @@ class Settings:
     tol: float = 1e-8
     barrier: float = 0.1
     push: float = 1e-2
+    relaxation: float = 0.0
     estimates_multipliers: bool = True
 
 
@@ -146,7 +149,7 @@ class _Run:
             "acceptable_tolerance": _NEARLY * self.tol,
             "acceptable_iteration_threshold": _PATIENCE,
             "use_function_scaling": False,
-            "bound_relaxation_factor": 0.0,  # as a loss is often undefined beyond a bound
+            "bound_relaxation_factor": settings.relaxation,
             "barrier_initial_parameter": settings.barrier,
             "barrier_push_variable_to_interior_k1": settings.push,
             "barrier_push_variable_to_interior_k2": settings.push,
