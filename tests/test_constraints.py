@@ -61,6 +61,7 @@ def test_multipliers_are_those_of_ipopt():
         ("s = x + y; s >= 5 and s <= 7", [2, 3], -2),
         ("2*x >= 4", [2, 2], -1),
         ("x == y == 0", [0, 0], (2, 6)),
+        ("sum([x, y]) == 1", [0, 1], 2),
         ("u == 1", [2, 2], -2),
     ],
 )
@@ -152,6 +153,7 @@ def test_convex_kinks_are_met_exactly():
         pytest.param("x**4 + y**6", "x + y <= 1", [1, 1], 0, id="no curvature"),
         pytest.param("x + y", ["1 <= x + y <= 1", "x >= y", "y >= x"], None, 1, id="no interior"),
         pytest.param("x + y", ["x + y == 1", "x - y == 2", "x*y == -0.75"], None, 1, id="too many"),
+        pytest.param("x*y - y", ["x + y <= 0", "x >= 0", "y >= 0"], None, 0, id="one point"),
         pytest.param("x + y", ["x == 1", "y == 2"], None, 3, id="nothing moves"),
         pytest.param("1e-15*(x**2 + y**2)", "1e-12*(x + y) >= 2e-12", None, 2e-15, id="tiny"),
         pytest.param("(1e9*x)**2 + (y/1e9)**2", "1e9*x + y/1e9 >= 2", None, 2, id="units"),

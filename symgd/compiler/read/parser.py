@@ -238,8 +238,8 @@ class _Parser:
         while depth and self.tokens[position].kind != "end":
             depth += (self.tokens[position].kind == "(") - (self.tokens[position].kind == ")")
             position += 1
-        signs = "".join(token.kind for token in self.tokens[position : position + 2])
-        sign = next((sign for sign in ("=", "+=", "-=") if signs.startswith(sign)), "")
+        kinds = [token.kind for token in self.tokens[position : position + 2]]
+        sign = next((sign for sign in ("=", "+=", "-=") if kinds[: len(sign)] == [*sign]), "")
         if (name := unquoted(self.next.text)) in self.states or not sign:
             return sign
         if sign == "=" and self.tokens[self.position + 2].kind == "name":  # a function
