@@ -7,7 +7,15 @@ from functools import cached_property, lru_cache
 
 from symgd.compiler.differentiate import forward
 from symgd.compiler.differentiate.held import with_held
-from symgd.compiler.differentiate.terms import Calculus, Layout, Place, Term, values, weighted_sum
+from symgd.compiler.differentiate.terms import (
+    FLAT,
+    Calculus,
+    Layout,
+    Place,
+    Term,
+    values,
+    weighted_sum,
+)
 from symgd.compiler.graph import build
 from symgd.compiler.graph.build import ROW, ROW_COUNT, TRUE, both, extent, when
 from symgd.compiler.graph.families.links import count_of
@@ -100,11 +108,18 @@ class Modes:
     @cached_property
     def curvatures(self) -> list[Term]:
         """The Hessian's terms."""
+        return self._curvatures(self.calculus)
+
+    @cached_property
+    def _compact(self) -> Calculus:
+        return Calculus(self.params, compact=True)
+
+    def _curvatures(self, calculus: Calculus) -> list[Term]:
         if self.summed and self.calculus.picks_by_row(self.outputs[0].node):
             # An entry that the row picks must meet the sum over rows last.
-            per_row = self.calculus.hessian(self._weighted(self.outputs[0].node), per_row=True)
+            per_row = calculus.hessian(self._weighted(self.outputs[0].node), per_row=True)
             return [_of_all_rows(term) for term in per_row]
-        return self.calculus.hessian(self.totals[0].node)
+        return calculus.hessian(self.totals[0].node)
 
     @cached_property
     def weighted_curvatures(self) -> list[Term]:
@@ -143,11 +158,13 @@ class Modes:
 
     def hessian(self) -> Result:
         """The value, the gradient and the Hessian."""
-        return self.gradient().dense(self.curvatures, self.inputs, self.inputs)
+        return self.gradient().dense(self._curvatures(self._compact), self.inputs, self.inputs)
 
     def diagonal(self) -> Result:
         """The value, the gradient and the Hessian's diagonal."""
-        terms = [_on_diagonal(t) for t in self.curvatures if t.places[0].block == t.places[1].block]
+        curvatures = self._curvatures(self._compact)
+        terms = [_on_diagonal(t) for t in curvatures if t.places[0].block == t.places[1].block]
+        terms += [self._in_own_column(t) for t in curvatures if t.places[1].block == FLAT]
         return self.gradient().dense(terms, self.inputs)
 
     def hvp(self) -> Result:
@@ -156,11 +173,11 @@ class Modes:
 
     def jacobian(self) -> Result:
         """The Jacobian."""
-        return Result().dense(self.entries("jacobian"), self.results, self.inputs)
+        return Result().dense(self._compact.jacobian(self.totals), self.results, self.inputs)
 
     def value_and_jacobian(self) -> Result:
         """The value and the Jacobian."""
-        return self.value().dense(self.entries("jacobian"), self.results, self.inputs)
+        return self.value().dense(self._compact.jacobian(self.totals), self.results, self.inputs)
 
     def jvp(self) -> Result:
         """The Jacobian times `v`."""
@@ -176,7 +193,7 @@ class Modes:
         """The value, the gradient and 2 JᵀJ: the Hessian but for the residuals' curvature."""
         if not self.residuals:
             return self.hessian()
-        jacobian = self.calculus.jacobian(self.residuals)
+        jacobian = self._compact.jacobian(self.residuals)
         products = self._gram(jacobian, self.residuals, TWO)
         return self.gradient().dense(products, self.inputs, self.inputs)
 
@@ -249,6 +266,12 @@ class Modes:
             1 + rows.position(t.places[0]) * self.inputs.size + self.inputs.position(t.places[1])
             for t in self.entries(matrix)
         ]
+
+    def _in_own_column(self, term: Term) -> Term:
+        """The diagonal entry of a row of the Hessian that was derived for all columns at once."""
+        row, column = term.places
+        is_own = build.eq(self.inputs.position(row), *column.indices)
+        return Term((row,), total(when(is_own, term.value), column.axes))
 
     def _direction(self, rank: int) -> Array:
         return Array(DIRECTION, (self.inputs.size,) * rank)

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symgd.compiler.differentiate import forward, reverse
+from symgd.compiler.differentiate.crowding import crowded_roots
 from symgd.compiler.graph.algebra import tidy_index
-from symgd.compiler.graph.build import ROW, load, mul_all, sum_over
+from symgd.compiler.graph.build import ROW, axis, eq, indicator, load, mul_all, sum_over
 from symgd.compiler.graph.linear import times
 from symgd.compiler.graph.node import ZERO, Array, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.read.tensor import Tensor
+
+FLAT = -1  # the block of a place whose one index counts through all blocks
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Layout:
 
     def position(self, place: Place) -> Node:
         """Where an entry lies in the flat vector."""
+        if place.block == FLAT:
+            return place.indices[0]
         offset = ZERO
         for index, length in zip(place.indices, self.shapes[place.block], strict=True):
             offset = offset * length + index
@@ -58,10 +63,14 @@ class Layout:
 
 
 class Calculus:
-    """The derivatives in one list of parameters."""
+    """The derivatives in one list of parameters.
 
-    def __init__(self, params: Sequence[Array]) -> None:
-        self.params = params
+    If it is `compact`, forward mode uses a loop over all entries where a term for each would make
+    a huge graph. Zeros are then computed too, so that is for dense results.
+    """
+
+    def __init__(self, params: Sequence[Array], compact: bool = False) -> None:
+        self.params, self.compact = params, compact
         self.names = {param.name: block for block, param in enumerate(params)}
         self.layout = Layout([param.shape for param in params])
 
@@ -76,8 +85,9 @@ class Calculus:
 
     def hessian(self, root: Node, mirrored: bool = True, per_row: bool = False) -> list[Term]:
         """The Hessian. Unless `mirrored`, the blocks below the diagonal are derived as well."""
-        terms = []
-        for term in self.derivatives_of(self.gradient(root, per_row, summed=True)):
+        terms, derived = [], self.derivatives_of(self.gradient(root, per_row, summed=True))
+        mirrored &= all(term.places[1].block != FLAT for term in derived)
+        for term in derived:
             row, column = term.places
             if not mirrored or row.block <= column.block:
                 terms.append(term)
@@ -87,6 +97,23 @@ class Calculus:
 
     def derivatives_of(self, terms: Sequence[Term]) -> list[Term]:
         """Each term's derivative in every parameter, which becomes its last place."""
+        crowded = crowded_roots([t.value for t in terms], self.names) if self.compact else set()
+        by_columns = self._by_columns([term for term in terms if term.value in crowded])
+        return self._by_entries([term for term in terms if term.value not in crowded]) + by_columns
+
+    def _by_columns(self, terms: Sequence[Term]) -> list[Term]:
+        """Products with each column of the identity, as one graph over an axis."""
+        level = forward.free_level([n for t in terms for n in (t.value, *t.axes)])
+        column = axis(self.layout.size, level)
+        slopes = forward.directional(
+            [term.value for term in terms],
+            self.names,
+            lambda entry: indicator(eq(self.layout.position(self.place(entry)), column)),
+        )
+        places = ((*term.places, Place(FLAT, (column,))) for term in terms)
+        return list(map(Term, places, slopes))
+
+    def _by_entries(self, terms: Sequence[Term]) -> list[Term]:
         level = forward.free_level([i for t in terms for p in t.places for i in p.indices])
         tangents = forward.jacobian([term.value for term in terms], self.names, level)
         return [
