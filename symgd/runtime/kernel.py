@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from symgd.compiler.graph.node import ZERO
 from symgd.compiler.loops.cost import fixed_cost, row_cost
 from symgd.compiler.loops.outputs import Result
 from symgd.compiler.loops.signature import Signature
@@ -56,13 +57,16 @@ class Kernel:
             row_cost(loops),
             fixed_cost(loops),
         )
-        (self._jit if backend == "numba" else self._load)(code)
+        if backend == "numba":
+            self._jit(code)
+        else:  # without rows, it would take thousands of calls to repay optimising such a kernel
+            self._load(code, hasty=result.is_crowded and self.row_cost is ZERO)
         self.on_addresses = _ON_ADDRESSES(self.address)
 
-    def _load(self, code: Any) -> None:
+    def _load(self, code: Any, hasty: bool) -> None:
         text = str(code.module)
         library = loader.load(
-            text, lambda: text, _EXPORTS, code.externals.addresses | builtin.IMPORTS
+            text, lambda: text, _EXPORTS, code.externals.addresses | builtin.IMPORTS, hasty=hasty
         )
         self.address, self.assembly = library["kernel"], lambda: loader.assembly(text, _EXPORTS)
         self.on_arrays = builtin.as_builtin(library, code.externals)

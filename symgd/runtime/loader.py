@@ -23,7 +23,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def _new_machine() -> Any:
+def _new_machine(level: int = 2) -> Any:
     """A machine for the large code model, where code and constants may lie any distance apart.
 
     In the small one LLVM aborts the process if, say, a large array is mapped between them.
@@ -32,20 +32,26 @@ def _new_machine() -> Any:
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     relocation = "static" if target.name.startswith("x86") else "default"
-    return target.create_target_machine(*processor(), 2, relocation, "jitdefault", jit=True)
+    return target.create_target_machine(*processor(), level, relocation, "jitdefault", jit=True)
 
 
 _machine = functools.cache(_new_machine)
 
 
-def optimised(text: str, exports: Iterable[str], thorough: bool = False) -> Any:
-    """A module with all but its exports made private. Kernels come vectorised, and need little."""
+def _parsed(text: str, exports: Iterable[str]) -> Any:
+    """A module with all but its exports made private."""
     machine, module = _machine(), llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name not in exports:
             value.linkage = "internal"
     module.verify()
+    return module
+
+
+def optimised(text: str, exports: Iterable[str], thorough: bool = False) -> Any:
+    """The module after LLVM's passes. Kernels come vectorised, and need little."""
+    machine, module = _machine(), _parsed(text, exports)
     tuning = llvm.create_pipeline_tuning_options(speed_level=2 if thorough else 1)
     tuning.loop_vectorization = thorough
     tuning.slp_vectorization = tuning.loop_unrolling = False
@@ -66,6 +72,7 @@ def load(
     exports: tuple[str, ...],
     imports: Mapping[str, int] | None = None,
     thorough: bool = False,
+    hasty: bool = False,
 ) -> Any:
     """Load a module's code from the cache, or compile it. It lives as long as what is returned.
 
@@ -74,6 +81,7 @@ def load(
     identity : text that changes whenever the code would.
     source : gives the LLVM text, if it is needed.
     thorough : whether to inline and vectorise.
+    hasty : whether to do without any optimisation, which takes a sixth of the time.
 
     Returns
     -------
@@ -81,20 +89,22 @@ def load(
     """
     with lock:
         target = (llvm.llvm_version_info, llvm.get_process_triple(), processor(), _PIPELINE)
-        key = hashlib.sha256(f"{target}{identity}".encode()).hexdigest()[:40]
+        key = hashlib.sha256(f"{target}{hasty}{identity}".encode()).hexdigest()[:40]
         entry = cache.read(key)
         if entry is None:
-            entry = _compiled(optimised(source(), exports, thorough))
+            text = source()
+            module = _parsed(text, exports) if hasty else optimised(text, exports, thorough)
+            entry = _compiled(module, _machine(0) if hasty else _machine())
             cache.write(key, entry)
         needs, _, code = entry.partition(b"\0")
         return _Library(code, needs.decode().splitlines(), imports or {}, exports)
 
 
-def _compiled(module: Any) -> bytes:
+def _compiled(module: Any, machine: Any) -> bytes:
     """The outside symbols that a module needs, one on each line; a zero; then its object code."""
     values = (*module.functions, *module.global_variables)
     needs = [v.name for v in values if v.is_declaration and not v.name.startswith("llvm.")]
-    return "\n".join(needs).encode() + b"\0" + bytes(_machine().emit_object(module))
+    return "\n".join(needs).encode() + b"\0" + bytes(machine.emit_object(module))
 
 
 class _Library(dict[str, int]):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from symgd.compiler.differentiate.terms import Layout, Place, Term
+from symgd.compiler.differentiate.terms import FLAT, Layout, Place, Term
 from symgd.compiler.graph.build import ROW, in_order, load, mul_all
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node
@@ -24,16 +24,20 @@ class Output:
 
 
 class Result:
-    """A flat result, built from parts that are laid end to end."""
+    """A flat result, built from parts that are laid end to end.
+
+    It `is_crowded` if it holds the derivatives of a long graph that were taken column by column.
+    """
 
     def __init__(self) -> None:
         self.outputs: list[Output] = []
-        self.length = ZERO
+        self.length, self.is_crowded = ZERO, False
 
     def dense(self, terms: Sequence[Term], *layouts: Layout) -> "Result":
         """Add an array, stored by rows, with one layout for each place of the terms."""
         lengths = [layout.size for layout in layouts]
         for term in terms:
+            self.is_crowded |= any(place.block == FLAT for place in term.places)
             indices = [a.position(place) for a, place in zip(layouts, term.places, strict=True)]
             self._add(flatten(indices, lengths), term.value, term.axes)
         self.length = self.length + mul_all(lengths)

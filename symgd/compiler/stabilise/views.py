@@ -5,6 +5,7 @@ large to view stands for itself.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -22,15 +23,19 @@ Factors = Mapping[Node, int]
 
 
 def _flatten(root: Node, parts: Callable[[Node], Sequence[tuple[Node, Fraction | int]]]) -> dict:
-    found: dict[Node, Fraction | int] = {}
-    stack: list[tuple[Node, Fraction | int]] = [(root, 1)]
+    """Fractions are slow, so shares are multiplied only once the view is known to fit."""
+    leaves = []
+    stack: list[tuple[Node, tuple[Fraction | int, ...]]] = [(root, ())]
     for _ in range(MOST_STEPS):
-        node, weight = stack.pop()
-        inner = parts(node)
-        stack.extend((part, weight * share) for part, share in inner)
-        if not inner:
-            found[node] = found.get(node, 0) + weight
+        node, shares = stack.pop()
+        if inner := parts(node):
+            stack += [(part, (*shares, share)) for part, share in inner]
+        else:
+            leaves.append((node, shares))
         if not stack:
+            found: dict[Node, Fraction | int] = {}
+            for node, shares in leaves:
+                found[node] = found.get(node, 0) + math.prod(shares)
             return found
     return {root: 1}
 
