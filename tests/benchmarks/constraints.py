@@ -83,11 +83,11 @@ def _compare(title, problem, ours, theirs):
         return
     ours, theirs = problem + ours + OURS, problem + THEIR_START + theirs + THEIRS
     # IPOPT stops short of its active bounds by this much.
-    race(title, _solver(ours), {"IPOPT": _solver(theirs)}, tolerance=5e-3, target="1×", rounds=3)
+    race(title, _solver(ours), {"IPOPT": _solver(theirs)}, tolerance=5e-3, rounds=3)
     firsts = {"symgd": lambda: _first_result(ours), "IPOPT": lambda: _first_result(theirs)}
     times = best_times(firsts, rounds=2)
     ratio = f"IPOPT {times['IPOPT'] / times['symgd']:.2f}×"
-    row(f"{title}: a new process, an empty cache", shown(times["symgd"]), ratio, "0.33×", "")
+    row(f"{title}: a new process, an empty cache", shown(times["symgd"]), ratio, "")
 
 
 def _solver(script):

@@ -94,7 +94,6 @@ def calls():
             f"One {kind}, {SIZE} variables",
             shown(times["symgd"]),
             "; ".join(ratios),
-            "10×; 1×",
             shown(builds["symgd"]),
         )
 
@@ -112,7 +111,6 @@ def sparse_hessian():
         "Sparse Hessian of Rosenbrock's function, 100,000 variables",
         shown(times["hessian"]),
         f"takes {times['hessian'] / times['gradient']:.1f} gradients' time",
-        "20",
         shown(first),
     )
 
@@ -151,7 +149,6 @@ def through_numba():
         "Compile a small loss's gradient",
         "",
         f"numba, from `source`, {theirs / ours:.1f}×",
-        "",
         shown(ours),
     )
 
@@ -163,7 +160,6 @@ def large_formulas():
         "Build the Hessian of a recurrence 100 deep",
         "",
         f"1,000 deep takes {large / small:.1f}× as long",
-        "10 s; 15×",
         shown(small),
     )
     small, large = long_sum(400), long_sum(4000)
@@ -171,7 +167,6 @@ def large_formulas():
         "Build the gradient of a sum of 4,000 terms",
         "",
         f"takes {large / small:.1f}× as long as 400",
-        "20 s; 15×",
         shown(large),
     )
     small, large = softmax_build(4), softmax_build(784)
@@ -179,6 +174,5 @@ def large_formulas():
         "Build softmax's gradient and `hvp`, 784 features",
         "",
         f"takes {large / small:.1f}× as long as 4",
-        "5 s",
         shown(large),
     )

@@ -62,7 +62,7 @@ def mixed_model():
         np.testing.assert_allclose(found[1:], ours(), rtol=1e-3, atol=1e-5)
         peer = f"glmmTMB {found[0] / best:.1f}×"
     title = "Poisson with a random effect, 100,000 rows in 5,000 groups, with errors"
-    row(title, shown(best), peer, "20×", shown(max(first - best, 0)))
+    row(title, shown(best), peer, shown(max(first - best, 0)))
 
 
 def peak_bytes(call):
@@ -79,4 +79,4 @@ def more_groups():
     small, large = best_times(fits, rounds=3).values()
     memory = peak_bytes(fits[50_000]) / peak_bytes(fits[5000])
     growth = f"takes {large / small:.1f}× the time and {memory:.1f}× the memory of 5,000"
-    row("That model with 50,000 groups", shown(large), growth, "12× at most", "")
+    row("That model with 50,000 groups", shown(large), growth, "")

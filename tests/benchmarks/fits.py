@@ -39,7 +39,8 @@ def scikit(x, y, solver, C=np.inf):
 
 def logistic_fit():
     data, _ = classes(500_000, 20)
-    x, y, answer = data["x"], data["y"], LOGISTIC.fit(data, tol=1e-12).x
+    x, y = data["x"], data["y"]
+    answer = scikit(x, y, "newton-cholesky")(1e-13)()
 
     def glum(tol):
         model = GeneralizedLinearRegressor(
@@ -53,7 +54,7 @@ def logistic_fit():
         "glum": glum,
     }
     peers = {name: loosest(maker, answer) for name, maker in makers.items()}
-    race("Logistic fit, 500,000×20", lambda: LOGISTIC.fit(data).x, peers, 1e-6, "5×")
+    race("Logistic fit, 500,000×20", lambda: LOGISTIC.fit(data).x, peers, 1e-6)
 
 
 def peak_fit():
@@ -69,7 +70,6 @@ def peak_fit():
         lambda: PEAK.fit(data, PEAK_START).x,
         peers,
         1e-6,
-        "25×",
         rounds=3,
     )
 
@@ -99,7 +99,6 @@ def many_fits():
         lambda: abs(PEAK.fit_many({"t": t, "y": y}, PEAK_START).x),
         peers,
         1e-4,
-        "100×; 30×",
         rounds=2,
     )
 
@@ -117,7 +116,7 @@ def sparse_fit():
     x.sum_duplicates()
     y = (x @ rng.normal(size=n) + rng.logistic(size=n) > 0).astype(float)
     loss = sg.Loss(ENTROPY, "w", "dot(w, w)/2", "sum")
-    answer = loss.fit({"x": x, "y": y}, tol=1e-12).x
+    answer = scikit(x, y, "newton-cg", 1)(1e-14)()
     peers = {
         solver: loosest(scikit(x, y, solver, 1), answer)
         for solver in ("lbfgs", "newton-cg", "liblinear")
@@ -127,7 +126,6 @@ def sparse_fit():
         lambda: loss.fit({"x": x, "y": y}).x,
         peers,
         1e-6,
-        "1.5×",
         rounds=3,
     )
 
@@ -163,6 +161,5 @@ def network():
             f"An epoch of Adam on digits, 64 hidden units, batches of {batch}",
             shown(times["symgd"] / 100),
             result,
-            "1×; 95%",
             "",
         )

@@ -50,7 +50,7 @@ def cox():
         return fit.params, fit.bse
 
     title = "Cox regression with errors, 100,000×10"
-    race(title, ours, {"statsmodels": statsmodels}, 1e-6, "20×", rounds=2)
+    race(title, ours, {"statsmodels": statsmodels}, 1e-6, rounds=2)
 
 
 def more_choices():
@@ -63,4 +63,4 @@ def more_choices():
         float(python(MEMORY, 4 * count, 5, MALLOC_MMAP_THRESHOLD_="65536")) for count in counts
     )
     growth = f"takes {many / few:.1f}× as long, and {more / less:.1f}× the memory"
-    row("Conditional logit with errors, 10× the groups of 25,000", shown(many), growth, "12×", "")
+    row("Conditional logit with errors, 10× the groups of 25,000", shown(many), growth, "")

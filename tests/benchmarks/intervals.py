@@ -83,7 +83,7 @@ def profiles():
                 fit = PEAK.fit({"t": t, "y": y}, PEAK_START, sigma=sigma)
                 title = f"Profile intervals of a peak, {rows:,} rows, noise {noise}"
                 ours = lambda fit=fit: ends(fit, method="profile")  # noqa: E731
-                race(title, ours, peers(t, y), 1e-3, "10×", rounds=3)
+                race(title, ours, peers(t, y), 1e-3, rounds=3)
 
 
 def bootstrap(rows=50, samples=2000):
@@ -99,4 +99,4 @@ def bootstrap(rows=50, samples=2000):
 
     peers = {"a `curve_fit` loop": loop, "with a Jacobian": lambda: loop(jac=decay_slopes)}
     title = f"{samples:,} bootstrap fits of {rows} rows"
-    race(title, lambda: ends(fit, method="bootstrap"), peers, 1e-4, "50×", rounds=3)
+    race(title, lambda: ends(fit, method="bootstrap"), peers, 1e-4, rounds=3)

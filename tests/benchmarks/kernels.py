@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numba
 import numpy as np
 from jax.scipy import special as jsp
 from scipy.special import expit, gammaln
@@ -23,7 +24,7 @@ def jax_logistic(w, x, y):
     return jnp.mean(jnp.logaddexp(0, s) - y * s)
 
 
-def logistic_row(rows, columns, target):
+def logistic_row(rows, columns):
     data, w = classes(rows, columns)
     x, y = data["x"], data["y"]
     scikit, flat = LinearModelLoss(HalfBinomialLoss(), fit_intercept=False), x.ravel()
@@ -44,15 +45,13 @@ def logistic_row(rows, columns, target):
         f"Logistic, {rows:,}×{columns}",
         ours(LOGISTIC, data, w),
         peers,
-        target=target,
         floor=lambda: flat @ flat,
     )
 
 
 def logistic():
-    for shape in [(10**6, 5), (10**6, 20), (200_000, 100), (10**4, 20)]:
-        logistic_row(*shape, "3×")
-    logistic_row(20_000, 1000, "1.5× a read")
+    for shape in [(10**6, 5), (10**6, 20), (200_000, 100), (10**4, 20), (20_000, 1000)]:
+        logistic_row(*shape)
 
 
 def layouts():
@@ -115,19 +114,44 @@ def scores():
             f"{name}, 1,000,000×20",
             ours(loss, {"x": x, "y": y}, at),
             {"JAX": jax_call(peer, at, x, y)},
-            target="3×",
         )
+
+
+def peak_in_blocks(p, t, y):
+    """JAX is several times quicker when it scans blocks that stay in the cache."""
+    of_block = jax.value_and_grad(lambda p, t, y: jnp.sum((y - peak(t, *p, exp=jnp.exp)) ** 2))
+
+    def add(total, block):
+        return total + jnp.hstack(of_block(p, *block)), None
+
+    return jax.lax.scan(add, jnp.zeros(5), (t, y))[0] / t.size
+
+
+@numba.njit(parallel=True, fastmath=True)
+def peak_by_hand(p, t, y):
+    a, m, s, c = p
+    value = by_a = by_m = by_s = by_c = 0.0
+    for k in numba.prange(len(t)):
+        u = (t[k] - m) / s
+        bell = np.exp(-u * u / 2)
+        miss = a * bell + c - y[k]
+        value += miss * miss
+        by_a += miss * bell
+        by_m += miss * bell * u
+        by_s += miss * bell * u * u
+        by_c += miss
+    return np.array([value, 2 * by_a, 2 * a / s * by_m, 2 * a / s * by_s, 2 * by_c]) / len(t)
 
 
 def gaussian():
     data = peak_data(2 * 10**6)
-    peer = jax_call(
-        lambda p, t, y: jnp.mean((y - peak(t, *p, exp=jnp.exp)) ** 2),
-        PEAK_START,
-        data["t"],
-        data["y"],
-    )
-    race("Gaussian peak, 2,000,000 rows", ours(PEAK, data, PEAK_START), {"JAX": peer}, target="15×")
+    t, y, scan = data["t"], data["y"], jax.jit(peak_in_blocks)
+    blocks = jax.device_put((PEAK_START, t.reshape(-1, 4000), y.reshape(-1, 4000)))
+    peers = {
+        "JAX in blocks": lambda: np.asarray(scan(*blocks)),
+        "a threaded numba loop": lambda: peak_by_hand(PEAK_START, t, y),
+    }
+    race("Gaussian peak, 2,000,000 rows", ours(PEAK, data, PEAK_START), peers)
 
 
 def softmax():
@@ -143,7 +167,6 @@ def softmax():
         "Softmax, 60,000×784, 10 classes",
         ours(loss, {"x": x, "y": y}, w),
         {"JAX": jax_call(peer, w, x, y)},
-        target="1×",
     )
 
 
@@ -165,5 +188,4 @@ def descent():
         "10,000 steps of descent, 300×3",
         lambda: LOGISTIC.fit(data, method=method, max_iter=steps, tol=0).x,
         peers,
-        target="3×",
     )

@@ -88,7 +88,7 @@ def race_garch():
         "in forward mode": jitted(partial(garch_in_one_scan, unroll=1), at, r, forward=True),
     }
     title = "GARCH value and gradient, 100,000 rows"
-    race(title, partial(bound.value_and_gradient, at), peers, target="1.5×")
+    race(title, partial(bound.value_and_gradient, at), peers)
 
 
 def kalman_in_scalars(x, y):
@@ -128,7 +128,7 @@ def race_kalman():
         "in forward mode": jitted(kalman_in_scalars, at, y, forward=True),
     }
     title = "Kalman filter value and gradient, two states, 10,000 rows"
-    race(title, partial(bound.value_and_gradient, at), peers, target="1.5×")
+    race(title, partial(bound.value_and_gradient, at), peers)
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def first_fit():
 
     times = best_times({name: partial(from_nothing, text) for name, text in FIRST_FITS.items()})
     ratio = f"takes {times['symgd'] / times['curve_fit']:.2f}× the script with `curve_fit`"
-    row("The README's fit, a whole process, empty cache", shown(times["symgd"]), ratio, "1.5×", "")
+    row("The README's fit, a whole process, empty cache", shown(times["symgd"]), ratio, "")
 
 
 def start_up():
@@ -94,14 +94,13 @@ def start_up():
             f"A whole script, from {name}, warm cache",
             shown(times[name]),
             f"JAX {times['JAX'] / times[name]:.1f}×",
-            "1×",
             first,
         )
     data, _ = classes(300, 3)
     LOGISTIC.fit(data)
     first = seconds(lambda: sg.Loss("log(cosh(y - tanh(b + dot(w, x))))", "w b").fit(data))
-    row("A new formula's first fit", "", "", "2 s", shown(first))
-    row("A fit of 300×3", shown(best_times({"": lambda: LOGISTIC.fit(data)})[""]), "", "", "")
+    row("A new formula's first fit, in a running process", shown(first), "", "")
+    row("A fit of 300×3", shown(best_times({"": lambda: LOGISTIC.fit(data)})[""]), "", "")
 
 
 def memory():
@@ -110,7 +109,6 @@ def memory():
         "Extra memory of a fit with errors, 2,000,000×20",
         "",
         f"{share:.2%} of the data's size",
-        "10%",
         "",
     )
 
@@ -126,7 +124,6 @@ def growth():
             f"Logistic gradient, 10× the {name} of 1,000,000×20",
             shown(times[name]),
             f"takes {times[name] / times['base']:.1f}× as long",
-            "12×" * (name == "rows"),
             "",
         )
 
@@ -154,6 +151,5 @@ def cluster():
         "Logistic fit on two Dask workers, 20,000,000×20",
         shown(times["cluster"]),
         f"takes {times['cluster'] / times['local']:.2f}× the time in memory",
-        "2×",
         "",
     )

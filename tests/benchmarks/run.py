@@ -1,11 +1,15 @@
 """Run all benchmarks, or the named ones, and print the manual's table.
 
 python tests/benchmarks/run.py [NAME ...]
+
+Each runs in a process and a cache of its own.
 """
 
 import os
 import sys
 import tempfile
+
+_ALONE = "--alone"  # runs one benchmark in this process
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
@@ -20,7 +24,7 @@ if __name__ == "__main__":
         import recurrences
         import resources
         import series
-        from timing import row
+        from timing import afresh, row
 
         benchmarks = [
             *(kernels.logistic, kernels.layouts, kernels.scores, kernels.gaussian, kernels.softmax),
@@ -41,9 +45,16 @@ if __name__ == "__main__":
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]
         by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+        if sys.argv[1:2] == [_ALONE]:
+            by_name[sys.argv[2]]()
+            sys.exit()
         if not by_name.keys() >= set(sys.argv[1:]):
             sys.exit(f"The benchmarks are: {' '.join(by_name)}")
-        row("Work", "symgd", "How much longer the peers take", "Aim", "First call")
-        row(*["---"] * 5)
+        row("Work", "symgd", "How much longer the peers take", "First call")
+        row(*["---"] * 4)
+        failed = []
         for name in sys.argv[1:] or by_name:
-            by_name[name]()
+            done = afresh([__file__, _ALONE, name])
+            print(done.stdout, end="", flush=True)
+            failed += [name] if done.returncode else []
+        sys.exit(f"These failed: {' '.join(failed)}" if failed else 0)

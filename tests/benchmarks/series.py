@@ -31,4 +31,4 @@ def series_branch():
         with mock.patch.object(stabilise, "remove_singularities", lambda roots, *_: list(roots)):
             naive = kernel(model, "naive", at)  # another name, so that nothing cached is shared
         peers = {"the naive kernel": naive}
-        race(f"{title}, {ROWS:,} rows", kernel(model, "k", at), peers, 1e-6, "0.5×", rounds=3)
+        race(f"{title}, {ROWS:,} rows", kernel(model, "k", at), peers, 1e-6, rounds=3)
