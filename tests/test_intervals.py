@@ -137,6 +137,11 @@ def test_a_profile_that_finds_a_lower_loss_is_refused():
         ends(fit)
 
 
+def test_rounding_is_not_taken_for_a_lower_loss():
+    fit = DECAY.fit({"x": X, "y": 3 * np.exp(-0.7 * X) * (1 + 2e-16 * (-1) ** np.arange(24))})
+    assert_allclose(ends(fit), [[3, 3], [0.7, 0.7]], rtol=1e-12)
+
+
 def test_a_failed_refit_is_reported(monkeypatch):
     def stalling(*given, holding=profile.holding):
         run = holding(*given)

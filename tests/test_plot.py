@@ -117,6 +117,15 @@ def test_each_group_has_a_curve():
     )
 
 
+def test_a_recurrence_is_drawn_only_at_its_rows():
+    fit = sg.LeastSquares("h = k*prev(h, a); y ~ h", "a k").fit(DATA, [3, 0.9])
+    heights = fit.x[0] * fit.x[1] ** np.arange(1, 31)
+    np.testing.assert_allclose(fit.plot()[0].lines[1].get_data(), [range(30), heights])
+    np.testing.assert_allclose(
+        plot.curve(fit, "h + 0*t", "t", "y")[0].lines[1].get_ydata(), heights
+    )
+
+
 def test_doses_are_drawn_on_a_logarithmic_axis():
     doses = np.append(0, np.geomspace(0.001, 10, 29))
     for t, scale in ((doses, "symlog"), (doses + 0.001, "log")):

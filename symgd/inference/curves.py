@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.links.equations import keys_of, links_in
 from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graph.walk import arrays_in
@@ -22,11 +23,13 @@ from symgd.inference.predict import values_by_row
 from symgd.inference.sides import Sides, sides_of
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.effect_levels import every_level
+from symgd.runtime.data.groups import is_recurrent
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.problem import Problem
 
 MOST_CURVES = 100
 FITTED = "fitted value"  # what the rows are drawn against, where no one variable will do
+ROW = "row number"  # and where each follows from the one before
 LEVEL = 0.95
 _GRID_POINTS, _MOST_IN_GRID = 400, 4000  # the rows' own places join a grid, lest it miss a spike
 _MOST_SETTINGS, _LEAST_PLACES = 10, 4  # of further columns, and of the variable for each of them
@@ -121,6 +124,7 @@ class _Drawing:
     ) -> None:
         self.dataset, self.sides, self.sizes = dataset, sides, sizes
         self.x, self.uncertainty, self.effects = x, uncertainty, effects
+        self.links = links_in([sides.model])
         self.rows = np.flatnonzero(dataset.columns.get(WEIGHT, np.ones(dataset.rows)))
         self.ys, self.fitted = (self._values(node, dataset) for node in sides[:2])
         self.errors = None if sides.noise is None else abs(self._values(sides.noise, dataset))
@@ -134,8 +138,11 @@ class _Drawing:
 
     def variable_and_groups(self) -> tuple[str | None, list[str]]:
         """The model's column of most values; and the rest, if they divide the rows into curves."""
-        dataset, indices = self.dataset, index_symbols(self.dataset.formula)
+        dataset, keys = self.dataset, (k for link in self.links for k in keys_of(link.groups))
+        indices = index_symbols(dataset.formula).union(arrays_in(keys))
         used = [name for name in arrays_in([self.sides.model]) if name in dataset.columns]
+        if is_recurrent([self.sides.model]):
+            return ROW, sorted(n for n in used if n in indices and not dataset.entry_shape(n))
         if any(dataset.entry_shape(n) or n in arrays_in([self.sides.response]) for n in used):
             return None, []
         counts = {n: len(np.unique(self._column(n))) for n in sorted(used) if n not in indices}
@@ -171,12 +178,21 @@ class _Drawing:
         if variable is None:
             ends = np.array([fitted.min(), fitted.max()])
             return Series(label, fitted, self.ys[rows], fitted, errors, ends, ends)
-        xs = np.asarray(self.dataset.columns[variable][rows], float)
+        xs = np.arange(len(rows)) if variable == ROW else self.dataset.columns[variable][rows]
+        xs = np.asarray(xs, float)
+        if self.links:  # the model has values only where there are rows
+            order = np.argsort(xs, kind="stable")
+            band = self._band_of_rows and tuple(end[rows[order]] for end in self._band_of_rows)
+            return Series(label, xs, self.ys[rows], fitted, errors, xs[order], fitted[order], band)
         grid = grid_over(xs)
         along = self.dataset.take(np.full(len(grid), rows[0]))
         along = replace(along, columns={**along.columns, variable: grid})
         curve = self._values(self.sides.model, along)
         return Series(label, xs, self.ys[rows], fitted, errors, grid, curve, self._band(along))
+
+    @functools.cached_property
+    def _band_of_rows(self) -> Any:
+        return self._band(self.dataset)
 
     def _band(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray] | None:
         if self.uncertainty is None:

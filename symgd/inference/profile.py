@@ -14,6 +14,7 @@ from symgd.inference.covariance import Covariance
 from symgd.inference.crossing import CLOSE, Point, crossing, guess
 from symgd.inference.delta import quantile
 from symgd.inference.regular_ends import regular_ends
+from symgd.inference.unchanged import rounding_noise
 from symgd.progress import Progress
 
 if TYPE_CHECKING:
@@ -63,9 +64,8 @@ class Profile:
         squares, found = self.least / scale, self._covariance
         if not objective.is_sum_of_squares:
             squares = objective.run("gradient", run.x, run.problem, bare=True)[0, 0]
-        if not (
-            (freedom := found.freedom if found else evidence.statistics.get("dof")) and squares
-        ):
+        freedom = found.freedom if found else evidence.statistics.get("dof")
+        if not (freedom and squares):
             raise SymgdError(
                 "The fit leaves no scatter from which to estimate the noise, so it has no profile. "
                 "Give the noise as sigma=."
@@ -81,7 +81,7 @@ class Profile:
         target, objective, x = self.target(level), self.evidence.objective, self.origin.x
         sides = np.array([(entry, sign) for sign in (-1, 1) for entry in entries.tolist()])
         with closing(Progress(progress, len(sides), " ends")) as bar:
-            ends = regular_ends(objective, x, sides.reshape(-1, 2), self.unit, target)
+            ends = regular_ends(objective, x, sides.reshape(-1, 2), self.unit, target, bar)
             (irregular,) = np.isnan(ends).nonzero()
             for done, number in enumerate(irregular, len(ends) - len(irregular)):
                 bar.show(done)
@@ -165,7 +165,8 @@ class Profile:
         return Point(distance, self._height(loss, side, x), run.x[0], status in _SETTLED), status
 
     def _height(self, loss: float, side: Side, x: np.ndarray) -> float:
-        if (rise := (loss - self.least) / self.unit) < -_LOWER:
+        rise, objective = (loss - self.least) / self.unit, self.evidence.objective
+        if rise < -_LOWER and self.least - loss > rounding_noise(objective, self.evidence.run)[0]:
             raise SymgdError(
                 f"The loss is lower with {self.evidence.names[side.entry]} = {x[side.entry]:.7g}, "
                 "so this fit is not its least, and has no profile. Fit again from there, or with "

@@ -12,15 +12,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from symgd.fitting.objective import Objective
+from symgd.progress import Progress
 from symgd.solvers.task import MOST_DENSE
 
 _LAST_STEP = 1e-3  # in standard errors; the step after it would be about its square
+_WORK_AT_ONCE = 10**8  # rows times entries of Hessians, between two moves of the bar
 _SHRINKAGE = 0.7  # the most that a step may be of the one before
 _LEAST_CURVATURE = 1e-9  # an eigenvalue of a Hessian with a unit diagonal, that rounding spares
 
 
 def regular_ends(
-    objective: Objective, x: np.ndarray, sides: np.ndarray, unit: float, target: float
+    objective: Objective,
+    x: np.ndarray,
+    sides: np.ndarray,
+    unit: float,
+    target: float,
+    bar: Progress,
 ) -> np.ndarray:
     """For each (entry, sign), the entry where the loss has risen by `unit` target²; or NaN."""
     ends, free = np.full(len(sides), np.nan), objective.space.inside(x)
@@ -32,8 +39,11 @@ def regular_ends(
         loss, _, hessian = newton.expand(x[np.newaxis])
         if _is_positive(hessian)[0]:
             (chosen,) = free[sides[:, 0]].nonzero()
-            for first in range(0, len(chosen), objective.most_matrices):
-                part = chosen[first : first + objective.most_matrices]
+            work = objective.problem.dataset.rows * len(x) ** 2
+            step = max(1, min(objective.most_matrices, _WORK_AT_ONCE // work))
+            for first in range(0, len(chosen), step):
+                bar.show(first)
+                part = chosen[first : first + step]
                 ends[part] = newton.ends(sides[part], loss[0], hessian[0], target)
     return ends
 

@@ -23,14 +23,14 @@ def require_same_data(objective: "Objective", runs: "Runs", loss: np.ndarray) ->
     gap = np.where(np.isfinite(runs.loss), abs(loss - runs.loss), 0)
     differs = ~(gap <= slack) & np.isfinite(runs.loss)
     for part in runs.parts(differs):
-        if not (gap[differs] <= _NOISE_MARGIN * _rounding_noise(objective, part)).all():
+        if not (gap[differs] <= _NOISE_MARGIN * rounding_noise(objective, part)).all():
             raise SymgdError(
                 "The data has been changed in place since the fit, so its errors cannot be "
                 "computed now. Ask for them before changing it, or fit again."
             )
 
 
-def _rounding_noise(objective: "Objective", runs: "Runs") -> np.ndarray:
+def rounding_noise(objective: "Objective", runs: "Runs") -> np.ndarray:
     """How much the loss changes when only the last bits of the parameters do."""
     pattern = np.arange(runs.x.shape[1])
     losses = [

@@ -2,10 +2,12 @@
 
 import numbers
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from symgd.compiler.graph.links.equations import links_in
 from symgd.compiler.read.noise import SIGMA
 from symgd.errors import SymgdError, listing, suggestion
 from symgd.inference.curves import LEVEL, Curves, Series, curves_of, grid_over, has_curves
@@ -119,18 +121,19 @@ def curve(fit: Fit, model: Any, x: Any, y: Any, data: Any = None, axes: Any = No
     series = Series("", xs, ys, np.broadcast_to(fitted, ys.shape))
     if data is None and SIGMA in columns:
         series.errors = np.broadcast_to(as_floats("sigma", columns[SIGMA]), ys.shape)
-    grid = grid_over(xs)
-    along = {n: value for n, value in columns.items() if isinstance(value, numbers.Real)} | {
-        x: grid
-    }
-    with suppress(SymgdError):  # it needs other columns, or the fit has no errors
-        series.grid, series.curve = grid, np.broadcast_to(fit.predict(model, along), grid.shape)
-        band = fit.estimate(model, along, LEVEL)
-        series.band = (
-            np.broadcast_to(band.lower, grid.shape),
-            np.broadcast_to(band.upper, grid.shape),
-        )
+    constants = {name: value for name, value in columns.items() if isinstance(value, numbers.Real)}
+    with suppress(SymgdError):  # it needs other columns or rows, or the fit has no errors
+        _add_line(series, fit, model, x, constants)
     return rows.curves_and_residuals(Curves(x, y, [series]), pair(axes))
+
+
+def _add_line(series: Series, fit: Fit, model: Any, x: str, constants: dict[str, Any]) -> None:
+    grid = grid_over(series.xs)
+    along, spread = constants | {x: grid}, partial(np.broadcast_to, shape=grid.shape)
+    if not links_in(fit._fitted().bind(model, along)[0].formula.roots):
+        series.grid, series.curve = grid, spread(fit.predict(model, along))
+        band = fit.estimate(model, along, LEVEL)
+        series.band = spread(band.lower), spread(band.upper)
 
 
 def _columns_for(fit: Fit, data: Any) -> dict[str, Any]:
