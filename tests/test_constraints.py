@@ -148,6 +148,8 @@ def test_convex_kinks_are_met_exactly():
         pytest.param("x + y", "sqrt(x**2 + y**2) == 1", None, -2 * ROOT, id="NaN at the start"),
         pytest.param("x**2 + 2*y**2", "x**2 + y**2 == 1", [0, 1], 1, id="starts at a maximum"),
         pytest.param("-x*y", "x**2 + y**2 <= 1", None, -0.5, id="starts at a saddle"),
+        pytest.param("x**2 - abs(x) + y**2", "y >= 1", None, 0.75, id="starts on a ridge"),
+        pytest.param("x**2 + y**2", "y + abs(x) >= 1", None, 0.5, id="the edge has a ridge"),
         pytest.param("x**3 + y**2", "x**2 <= 4", [1, 1], -8, id="nears an inflection"),
         pytest.param("x*y", ["x >= 0", "y >= 0"], None, 0, id="curves down only outside"),
         pytest.param("x**4 + y**6", "x + y <= 1", [1, 1], 0, id="no curvature"),
@@ -161,6 +163,12 @@ def test_convex_kinks_are_met_exactly():
 )
 def test_hard_minima(formula, subject_to, start, loss):
     assert minimum(formula, "x y", subject_to, start).loss == pytest.approx(loss, 1e-11, 1e-30)
+
+
+def test_a_plateau_is_no_minimum():
+    fit = failure("1 + exp(-x**2) + y**2", "x y", "y >= 1", [100, 2])
+    assert fit.status == "plateau"
+    assert "'x' has no effect" in fit.message
 
 
 def test_a_valley_is_named():

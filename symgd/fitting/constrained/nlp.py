@@ -16,6 +16,7 @@ from symgd.fitting.constrained.derivatives import Derivative, Rows, hessian_part
 from symgd.fitting.constrained.epigraph import Epigraph
 from symgd.fitting.constrained.triplets import Triplets
 from symgd.fitting.dependence import is_linear_in
+from symgd.fitting.kinks import switches
 from symgd.fitting.objective import Objective
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.index_check import check_indices
@@ -33,6 +34,7 @@ class Nlp:
     blocks : the entries of each array, which are taken to share a unit.
     is_equality, is_linear : by row.
     is_general : the rows that the bounds do not already stand for.
+    has_kinks : whether derivatives may miss a way downhill.
     """
 
     lower: np.ndarray
@@ -41,6 +43,7 @@ class Nlp:
     is_equality: np.ndarray
     is_linear: np.ndarray
     is_general: np.ndarray
+    has_kinks: bool
 
     def loss(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss and its gradient."""
@@ -95,6 +98,7 @@ class Stated(Nlp):
         self.shapes = [tuple(size_value(n, sizes) for n in t.shape) for t in graphs.outputs]
         equal = [c.sign == "==" for each in self.constraints.stated for c in each.comparisons]
         loss, graphs = self._smooth(problem.graphs, graphs, equal)
+        self.has_kinks = bool(switches(loss) or switches(graphs))
         self.blocks = list(spans(shapes_at(graphs.params, sizes)).values())
         self.first = x = self.extended(x)
         no_bound = np.full(len(x) - self.size, np.inf)
@@ -191,6 +195,7 @@ class Elastic(Nlp):
         self.upper = np.append(upper, np.full(count, np.inf))
         self.blocks = [*inner.blocks, slice(self.size, None)]
         self.is_equality, self.is_linear = inner.is_equality, inner.is_linear
+        self.has_kinks = inner.has_kinks
         self.is_general, self._own = np.ones(count, bool), self.size + np.arange(count)
 
     def extended(self, x: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from symgd.fitting.constrained.nlp import Elastic, Nlp, Stated
 from symgd.fitting.constrained.point import Point
 from symgd.fitting.constrained.verdict import Verdict, judge
 from symgd.fitting.options import DEFAULT_TOL, Options
-from symgd.fitting.runs import MINIMUM, RUNAWAY, SADDLE, SLOPING, UNJUDGED
+from symgd.fitting.runs import DEGENERATE, MINIMUM, PLATEAU, RUNAWAY, SADDLE, SLOPING, UNJUDGED
 
 _ITERATIONS, _LATER_ITERATIONS = 1_000, 300  # of the solver's first run, and of each further try
 _ROUGH = 1e-4  # a tolerance that leaves the last digits to the verdict, where the solver loses them
@@ -21,7 +21,12 @@ _FAR = 1e10  # times the start: where a feasible search that still falls has no 
 _FURTHER_STARTS = 4  # for a feasible point, as the violation of curved rows has local minima
 _AT_FAULT = 1e-6  # of the greatest violation
 _NEARBY: dict[str, Any] = {"barrier": 1e-6, "push": 1e-6, "tol": 1e-10}  # to begin near the end
-_STATUSES = {RUNAWAY: "no minimum", SADDLE: "saddle", UNJUDGED: "iteration limit"}
+_STATUSES = {
+    RUNAWAY: "no minimum",
+    PLATEAU: "plateau",
+    SADDLE: "saddle",
+    UNJUDGED: "iteration limit",
+}
 
 
 @dataclass
@@ -42,7 +47,8 @@ class Search:
 
     def __init__(self, nlp: Stated, start: np.ndarray, options: Options, watch: uno.Watch) -> None:
         self.nlp, self.start, self.options, self.watch = nlp, start, options, watch
-        self.last, self.steps = start, 0
+        self.last, self.steps, self.first = start, 0, first_settings(nlp, start)
+        self.inside = uno.inside(nlp, start, self.first)
 
     def run(self) -> Ending:
         """Search until a verdict stands."""
@@ -57,7 +63,7 @@ class Search:
         return Ending(status, Verdict(UNJUDGED, point), point.broken)
 
     def _persist(self) -> Ending:
-        nlp, first = self.nlp, first_settings(self.nlp, self.start)
+        nlp, first = self.nlp, self.first
         plain = uno.Settings(np.ones(len(self.start)), _LATER_ITERATIONS)
         best = self._attempt(nlp, self.start, first)
         if best.is_minimum:
@@ -103,24 +109,31 @@ class Search:
         floor = self._floor(nlp, estimate.x)
         verdict = judge(nlp, estimate, floor, min(self.options.tol, DEFAULT_TOL))
         if verdict.named is not None and nlp is self.nlp:
-            named = verdict.named[: self.nlp.size]  # a kink that holds nothing may be higher
-            verdict = (
-                replace(verdict, named=named) if named.any() else Verdict(MINIMUM, verdict.point)
-            )
+            verdict = self._of_flat_point(verdict.point, verdict.named[: self.nlp.size])
         if self._has_run_away(verdict):
             return Verdict(RUNAWAY, verdict.point)
         is_cut_short = estimate.is_cut_short and verdict.kind == SLOPING
-        is_cut_short &= not self.nlp.objective.has_switches  # more steps do not help at a kink
+        is_cut_short &= not nlp.has_kinks  # more steps do not help at a kink
         return replace(verdict, kind=UNJUDGED) if is_cut_short else verdict
+
+    def _of_flat_point(self, point: Point, named: np.ndarray) -> Verdict:
+        """Only the user's entries count. One whose every term has underflowed is on a plateau."""
+        objective, lost = self.nlp.objective, named & (point.terms[: len(named)] == 0)
+        is_least = objective.is_polynomial or objective.is_floor(np.array(point.loss))
+        if (
+            lost.any()
+            and not is_least
+            and (lost := lost & objective.reached(np.zeros(1, int))[0]).any()
+        ):
+            return Verdict(PLATEAU, point, lost)
+        return Verdict(DEGENERATE, point, named) if named.any() else Verdict(MINIMUM, point)
 
     def _has_run_away(self, verdict: Verdict) -> bool:
         """Whether the loss has fallen, and it or the point is out of all proportion."""
         point = verdict.point
         if point.nlp is not self.nlp or verdict.kind == MINIMUM:
             return False
-        first = self.nlp.loss(
-            uno.inside(self.nlp, self.start, first_settings(self.nlp, self.start))
-        )[0]
+        first = self.nlp.loss(self.inside)[0]
         is_deep = not verdict.is_minimum and point.loss < -_FAR * (1 + abs(first))
         return is_deep or (self._is_far(point.x) and point.loss < first)
 
@@ -148,16 +161,10 @@ class Search:
 
     def _least_violation(self) -> Point | Ending:
         """A feasible point; or, if none is found, the ending at the least violation."""
-        nlp, settings = self.nlp, first_settings(self.nlp, self.start)
-        start, ends = uno.inside(nlp, self.start, settings), []
-        slopes = (
-            nlp.jacobian(start).scaled(np.ones(len(nlp.is_linear)), settings.units).row_maxima()
-        )
-        scales = np.where(
-            nlp.is_linear & (slopes > 0), slopes, np.fmax(slopes, abs(nlp.rows(start)))
-        )
-        elastic = Elastic(nlp, np.where(np.isfinite(scales) & (scales > 0), scales, 1.0))
-        settings = uno.Settings(np.append(settings.units, np.ones(len(scales))), _ITERATIONS)
+        nlp, start, ends = self.nlp, self.inside, []
+        elastic = Elastic(nlp, _row_sizes(nlp, start, self.first.units))
+        units = np.append(self.first.units, np.ones(len(nlp.is_linear)))
+        settings = uno.Settings(units, _ITERATIONS)
         rng = np.random.default_rng([self.options.seed, 2])
         count = 1 if nlp.is_linear.all() else 1 + _FURTHER_STARTS
         for x in nlp.objective.space.further_starts(start[: nlp.size], count, rng):
@@ -182,6 +189,13 @@ def first_settings(nlp: Nlp, start: np.ndarray) -> uno.Settings:
     is_extreme = (sizes > _ORDINARY) | ((sizes < 1 / _ORDINARY) & (sizes > 0))
     units, is_small = np.where(is_extreme, sizes, 1.0), len(sizes) <= MOST_DENSE
     return uno.Settings(units, _ITERATIONS, estimates_multipliers=is_small)
+
+
+def _row_sizes(nlp: Nlp, x: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """What to measure each row's violation in. A curved one may have no slope at the start."""
+    slopes = nlp.jacobian(x).scaled(np.ones(len(nlp.is_linear)), units).row_maxima()
+    sizes = np.where(nlp.is_linear & (slopes > 0), slopes, np.fmax(slopes, abs(nlp.rows(x))))
+    return np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1.0)
 
 
 def _is_better(other: Verdict, best: Verdict) -> bool:

@@ -255,6 +255,9 @@ def _second_order(newton: _Newton) -> Verdict:
     probed = list(_probed(directions))
     if len(newton.moves) > _QUICK:  # as at an inflection, which it nears from above
         probed.append(np.sum(newton.moves[-_QUICK:], axis=0))
+    if point.nlp.has_kinks:  # on a ridge the slope is given as 0
+        noise = np.random.default_rng(0).standard_normal((_MIXTURES, len(point.x)))
+        probed += list(noise * point.reach * loose.free)
     for direction in probed:
         if (lower := _lowest_along(loose, direction)) is not None:
             return Verdict(SADDLE, point, escape=lower)

@@ -36,9 +36,10 @@ def message(nlp: Stated, ending: Ending, status: str, count: int) -> str:
         return (_LINEAR if nlp.is_linear[rows].all() else _CURVED).format(
             faults=faults, within=within
         )
-    words = _MESSAGES[status].format(steps=f"{count} iteration{'s' * (count != 1)}")
-    if (named := ending.verdict.named) is not None:
-        names = listing(space.names[k] for k in np.flatnonzero(named))
+    named = [] if ending.verdict.named is None else np.flatnonzero(ending.verdict.named).tolist()
+    names, steps = listing(space.names[k] for k in named), f"{count} iteration{'s' * (count != 1)}"
+    words = _MESSAGES[status].format(steps=steps, names=names)
+    if named and status == "converged":
         words += f" The loss and the constraints do not determine {names}: not identifiable."
     return words + f" This point does not meet {faults}." * bool(faults)
 
