@@ -149,7 +149,9 @@ def test_convex_kinks_are_met_exactly():
         pytest.param("x**2 + 2*y**2", "x**2 + y**2 == 1", [0, 1], 1, id="starts at a maximum"),
         pytest.param("-x*y", "x**2 + y**2 <= 1", None, -0.5, id="starts at a saddle"),
         pytest.param("x**2 - abs(x) + y**2", "y >= 1", None, 0.75, id="starts on a ridge"),
-        pytest.param("x**2 + y**2", "y + abs(x) >= 1", None, 0.5, id="the edge has a ridge"),
+        pytest.param(
+            "x**2 + y**2", ["y <= 9", "y + abs(x) >= 1"], None, 0.5, id="the edge has a ridge"
+        ),
         pytest.param("x**3 + y**2", "x**2 <= 4", [1, 1], -8, id="nears an inflection"),
         pytest.param("x*y", ["x >= 0", "y >= 0"], None, 0, id="curves down only outside"),
         pytest.param("x**4 + y**6", "x + y <= 1", [1, 1], 0, id="no curvature"),

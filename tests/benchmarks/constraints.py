@@ -24,7 +24,7 @@ OURS = """
 import symgd as sg
 function = sg.compile(formula, wrt)
 def solve():
-    fit = function.minimize(start, {"h": h, "n": n}, subject_to=constraints)
+    fit = function.minimize(start, {"h": h}, subject_to=constraints)
     assert fit.converged
     return fit.loss, fit.x
 """
@@ -32,7 +32,7 @@ OUR_CHAIN = """
 formula, wrt = "h*sum(y[1:] + y[:-1])/2", "x[1501] y[1501]"
 constraints = [
     "((x[1:] - x[:-1])**2 + (y[1:] - y[:-1])**2)/h**2 == 1",
-    "x[0] == 0", "y[0] == 0", "x[n] == 1", "y[n] == 0",
+    "x[0] == 0", "y[0] == 0", "x[1500] == 1", "y[1500] == 0",
 ]
 """
 OUR_CONTROL = """

@@ -1,5 +1,6 @@
 """`subject_to`: relations in text or SymPy, each as formulas that must be 0, or at most 0."""
 
+import functools
 import numbers
 from collections.abc import Iterator, Mapping, Set
 from typing import Any, NamedTuple
@@ -82,6 +83,7 @@ def _read(item: Any) -> Constraint:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def _from_text(text: str) -> Constraint:
     try:
         program = parse(text)

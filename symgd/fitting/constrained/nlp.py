@@ -98,7 +98,7 @@ class Stated(Nlp):
         self.shapes = [tuple(size_value(n, sizes) for n in t.shape) for t in graphs.outputs]
         equal = [c.sign == "==" for each in self.constraints.stated for c in each.comparisons]
         loss, graphs = self._smooth(problem.graphs, graphs, equal)
-        self.has_kinks = bool(switches(loss) or switches(graphs))
+        self.has_kinks = bool(switches(loss)) or _has_kinks(graphs)
         self.blocks = list(spans(shapes_at(graphs.params, sizes)).values())
         self.first = x = self.extended(x)
         no_bound = np.full(len(x) - self.size, np.inf)
@@ -180,6 +180,11 @@ def _finite(hessian: Triplets) -> Triplets:
 def _linear(graphs: Graphs) -> list[bool]:
     names = {param.name for param in graphs.params}
     return [is_linear_in([output.node], names) for output in graphs.outputs]
+
+
+@functools.lru_cache(maxsize=64)
+def _has_kinks(graphs: Graphs) -> bool:
+    return any(switches(replace(graphs, outputs=(output,))) for output in graphs.outputs)
 
 
 class Elastic(Nlp):
