@@ -248,7 +248,7 @@ class Statement:
         raise errors[0]
 
     def _settle(self, ranks: Mapping[str, int]) -> Formula:
-        scope = Scope(self.accuracy)
+        scope = Scope(self.accuracy, {declaration.name for declaration in self.declared})
         while True:
             formula = self._read(scope, ranks)
             if not scope.learnt:

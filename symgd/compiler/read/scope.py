@@ -4,7 +4,7 @@ Reading finds out late that two lengths are one, or that a name is a size. The s
 learns, and the formula is read again until a reading learns nothing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from symgd.compiler.graph.algebra import tidy_index
@@ -43,6 +43,7 @@ class Scope:
     Attributes
     ----------
     accuracy : the relative error that integrals and differential equations may have.
+    params : the names of the parameters.
     arrays : every symbol but the sizes, in order of first use.
     originals : the user's own SymPy object for each name that has one.
     aliases : for each size found equal to another, that other.
@@ -55,8 +56,8 @@ class Scope:
     starts : the initial time of each system of differential equations.
     """
 
-    def __init__(self, accuracy: float = ACCURACY) -> None:
-        self.accuracy = accuracy
+    def __init__(self, accuracy: float = ACCURACY, params: Collection[str] = ()) -> None:
+        self.accuracy, self.params = accuracy, params
         self.size_names: set[str] = set()
         self.aliases: dict[Node, Node] = {}
         self.signs: dict[str, str] = {}

@@ -14,7 +14,6 @@ from symgd.compiler.graph.build import (
     axis,
     both,
     either,
-    extent,
     in_order,
     le,
     load,
@@ -219,7 +218,8 @@ class _Inputs:
         reading = dependents(roots, arrays_in(roots)) - moved
 
         def is_input(node: Node) -> bool:
-            return node in reading and node.type != MATRIX and not holds_variable(node)
+            is_fixed = node in reading and node.type != MATRIX and not holds_variable(node)
+            return is_fixed and not (node.axes and self._spreads_parameters(node))
 
         nodes = topological(roots, is_input)
         for node in nodes:
@@ -228,20 +228,35 @@ class _Inputs:
         inputs = {node: self._input(node) for node in nodes if _is_needed(node, parts)}
         return clip_indices(rewrite(replace(roots, inputs), self._whole_array))
 
+    def _spreads_parameters(self, array: Node) -> bool:
+        """Whether an array may have more entries, and so sensitivities, than its parameters."""
+        loads = (node for node in topological([array]) if node.op == "load")
+        fitted = [entry for entry in loads if entry.attr.name in self.scope.params]
+        if not fitted or array.operation.binds or array.operation.rank:
+            return False
+        is_plain = all(index.op == "axis" or not index.axes for index in fitted[0].args)
+        return not (len(fitted) == 1 and fitted[0].axes == array.axes and is_plain)
+
     def _input(self, part: Node) -> Node:
         axes = in_order(part.axes)
-        new = Array(f"#input {len(self.found)}", tuple(map(extent, axes)))
-        entry = load(self.found.setdefault(input_array(as_number(part), axes), new), *axes)
-        return ne(entry, 0) if part.type == TRUTH else entry
+        if part.op == "load" and set(part.args) == part.axes and len(part.args) == len(axes):
+            axes = part.args
+        return self._entry(Tensor(as_number(part), axes), axes, part.type == TRUTH)
 
     def _whole_array(self, node: Node) -> Node | None:
-        """A symbol whose index moves is an input as a whole."""
-        if node.op != "load" or node.attr.name.startswith("#"):
+        """A symbol that is left, as where its index moves, is an input as a whole."""
+        if node.op != "load" or node.attr.name in self.moving or node.attr in self.found.values():
             return None
-        array = whole(node.attr)
-        entry = load(node.attr, *array.axes)
+        axes = axes_for(node.attr.shape)
+        return self._entry(Tensor(load(node.attr, *axes), axes), node.args)
+
+    def _entry(self, array: Tensor, indices: Sequence[Node], is_truth: bool = False) -> Node:
+        """An entry of an input. Arrays that differ only in the names of their axes are one."""
+        axes = axes_for(array.shape)
+        value = self.scope.substitute(array.node, dict(zip(array.axes, axes, strict=True)))
         new = Array(f"#input {len(self.found)}", array.shape)
-        return load(self.found.setdefault(input_array(entry, array.axes), new), *node.args)
+        entry = load(self.found.setdefault(input_array(value, axes), new), *indices)
+        return ne(entry, 0) if is_truth else entry
 
     def _guarded(self, roots: Sequence[Node]) -> list[Node]:
         """Make an entry NaN where its index is outside, which only a dead branch may then hide."""

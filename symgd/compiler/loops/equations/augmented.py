@@ -36,6 +36,9 @@ from symgd.compiler.loops.equations.switches import Switch, Switches
 from symgd.compiler.stabilise import stabilise
 
 FIRED = load(Array("#fired"))  # the serial number of the switch whose event it is
+ROUNDING = 2.0**-52
+_NOISE = 16 * ROUNDING  # of an error estimate, as a share of the terms of a rate
+_PASSED_ON = 0.1  # of the error that a state is allowed
 Entries = list[tuple[Node, Node]]  # positions in the flat vector, each with its expression
 
 
@@ -104,12 +107,25 @@ class Augmented:
         """The slopes in time."""
         return self._entries(self.blocks.rates)
 
-    @property
-    def noise(self) -> Entries:
-        """How far rounding may move each rate, in units of the rounding error."""
-        positions, rates = zip(*self.rates, strict=True)
-        bounds = _rounding_bounds(rates, {*self.blocks.blocks, TIME.attr.name})
-        return list(zip(positions, bounds, strict=True))
+    def noise(self, floors: Reader) -> Entries:
+        """How far each rate may be moved by errors in what it reads.
+
+        For a state that is rounding. A sensitivity also feels the error that the states are
+        allowed, which may be all there is of it; and the `floors` under the errors of lower ones.
+        """
+        blocks, floor_of = self.blocks.blocks, self.readers(floors)
+
+        def error(order: Order, entry: Node) -> Node:
+            if entry is TIME or not order:
+                return _NOISE * _size(entry)
+            is_lower = blocks[entry.attr.name][1] not in ((), order)
+            floor = floor_of[entry.attr.name](*entry.args) if is_lower else ZERO
+            return max(_PASSED_ON * self.system.accuracy, _NOISE) * _size(entry) + floor
+
+        names, rates = {*blocks, TIME.attr.name}, self.blocks.rates
+        return self._entries(
+            {k: _error_bounds(rates[k], names, functools.partial(error, k)) for k in rates}
+        )
 
     @property
     def jacobian(self) -> list[tuple[Node, Node, Node]]:
@@ -205,15 +221,18 @@ class Augmented:
         return tidy_index(self.height * self.width)
 
 
-def _rounding_bounds(roots: Sequence[Node], names: Collection[str]) -> list[Node]:
-    """The chain rule in absolute values, from errors in proportion to the named symbols."""
+def _error_bounds(roots: Sequence[Node], names: Collection[str], error: Reader) -> list[Node]:
+    """The chain rule in absolute values, from an error in each entry of the named symbols."""
     bounds: dict[Node, Node] = {}
     for node in active_nodes(roots, names):
         slopes = zip(node.args, node.operation.partials(node, bounds), strict=False)
         passed = [times(_size(slope), bounds[x]) for x, slope in slopes if slope and x in bounds]
-        bound = sum_over(add_all(passed), *node.operation.bound_axes(node))
-        is_rounded = not (passed and (node.operation.rational or node.operation.additive))
-        bounds[node] = bound + _size(node) if is_rounded and node.type == REAL else bound
+        if node.op == "load":
+            bounds[node] = error(node)
+        elif passed:
+            bounds[node] = sum_over(add_all(passed), *node.operation.bound_axes(node))
+        else:  # it has no plain slopes, as an integral or a function of a matrix has not
+            bounds[node] = _NOISE * _size(node) if node.type == REAL else ZERO
     return [bounds.get(root, ZERO) for root in roots]
 
 

@@ -6,6 +6,7 @@ never asked to be less than rounding in the rates allows.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from symgd.compiler.graph.build import (
     axis,
@@ -24,14 +25,12 @@ from symgd.compiler.graph.build import (
 )
 from symgd.compiler.graph.node import HALF, TWO, Array, Node, const
 from symgd.compiler.loops.equations import tableaux as tables
-from symgd.compiler.loops.equations.augmented import Augmented, Entries
+from symgd.compiler.loops.equations.augmented import ROUNDING, Augmented, Entries
 from symgd.compiler.loops.equations.sensitivities import Reader
 from symgd.compiler.loops.equations.sequential import Procedure, Sequential
 from symgd.compiler.loops.form import Fill
 
-ROUNDING = 2.0**-52
-_NOISE = 16 * ROUNDING  # of an error estimate, as a share of the terms of the rates
-_NEGLIGIBLE = 1e-40  # of the largest size that an entry has had
+_NEGLIGIBLE = 1e-40  # of the largest size that the states have had
 _UNDERFLOW = 1e-280
 _CRAMPED = 1e-11  # a step this short, as a share of the time, is near the end of its digits
 _HOPELESS = 8  # rejections, after which no shorter step will resolve a start from rest
@@ -62,7 +61,6 @@ class Steps:
     record : the step's polynomial.
     error : its error as a share of the tolerance, or NaN.
     growth : how much longer the next step may be at most.
-    peak : the largest size that each entry has had.
     """
 
     def __init__(self, code: Sequential, system: Augmented, bind: Binder) -> None:
@@ -71,9 +69,11 @@ class Steps:
         self.entry = axis(length, "entry")
         self.rows = code.array(tables.ROWS, length, first=0.0)
         self.record = code.array(tables.COMBINATIONS, length)
-        self.stage, self.peak, self._noise = (code.array(length, first=0.0) for _ in range(3))
+        self.stage, self._noise = (code.array(length, first=0.0) for _ in range(2))
+        self._peaks, self._floors = code.array(length), code.array(length)
         self.time, self.size, self.error, self.growth = (code.variable() for _ in range(4))
         self.is_stiff, self.rejections, self._table = (code.variable() for _ in range(3))
+        self._scale = code.variable()
         self._counter = code.counter()
         self._stage, self._combine = self._stage_procedure(), self._combine_procedure()
 
@@ -94,15 +94,30 @@ class Steps:
         values = self.bind([value for _, value in entries], self.time, self.state)
         return [(place(position), x) for (position, _), x in zip(entries, values, strict=True)]
 
-    def first_rates(self) -> None:
-        """Put the rates where the step starts in row 1."""
-        self.code.set({self.size: 1})
+    def begin(self) -> None:
+        """Forget the last solve. The record then holds the state, and row 1 its rates."""
+        self.code.set({self.is_stiff: 0, self.rejections: 0, self._scale: 0, self.size: 1})
+        self.code.run(Fill(self.record, 0.0), Fill(self._peaks, 0.0), Fill(self._floors, 0.0))
+        self.code.each({self.recorded(0): self.state()})
         self._stages(1)
+
+    def accept(self) -> None:
+        """Move the state to the step's end, and note each entry's greatest size and its noise."""
+        end, entry = self.state() + self.recorded(1), self.entry
+        changes = {
+            load(self._peaks, entry): larger(load(self._peaks, entry), call("abs", end)),
+            load(self._floors, entry): self.size * load(self._noise, entry),
+            self.state(): end,
+        }
+        self.code.each(changes, entry)
 
     def attempt(self) -> None:
         """Write the step."""
-        noise = self.at_start(self.system.noise, lambda position: load(self._noise, position))
-        self.code.compute(noise, is_hot=True)
+        each, total = axis(self.system.height, "state"), self.code.variable()
+        self.code.total({total: call("abs", self.state(each))}, [each])
+        self.code.set({self._scale: larger(self._scale, total)})
+        noise = self.system.noise(partial(load, self._floors))
+        self.code.compute(self.at_start(noise, partial(load, self._noise)), is_hot=True)
         with self.code.only_if(eq(self.is_stiff, 0)):
             self._explicit()
         with self.code.only_if(ne(self.is_stiff, 0)):
@@ -114,11 +129,11 @@ class Steps:
         Where an entry starts from rest as a high power of time, or ends as one, its relative error
         is the same for steps of any length. It is then let off, once the step is short.
         """
-        start, noise = self.state(), _NOISE * self.size * load(self._noise, self.entry)
+        start, noise = self.state(), self.size * load(self._noise, self.entry)
         is_short = either(
             le(_HOPELESS, self.rejections), le(self.size, _CRAMPED * call("abs", self.time))
         )
-        floor = load(self.peak, self.entry) * select(is_short, 1, _NEGLIGIBLE)
+        floor = larger(when(is_short, load(self._peaks, self.entry)), _NEGLIGIBLE * self._scale)
         size = larger(larger(call("abs", start), call("abs", end)), floor)
         usual = self.system.system.accuracy * size + when(lt(noise, math.inf), noise) + _UNDERFLOW
         at_rest = both(eq(start, 0), either(eq(self.row(1), 0), ne(self.is_stiff, 0)))

@@ -27,13 +27,12 @@ from symgd.compiler.graph.build import (
 )
 from symgd.compiler.graph.equations import TIME
 from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const
-from symgd.compiler.loops.equations.augmented import Augmented
+from symgd.compiler.loops.equations.augmented import ROUNDING, Augmented
 from symgd.compiler.loops.equations.events import Events, least
 from symgd.compiler.loops.equations.sensitivities import Reader, reading
 from symgd.compiler.loops.equations.sequential import Procedure, Sequential
-from symgd.compiler.loops.equations.steps import ROUNDING, Steps, larger, smaller
+from symgd.compiler.loops.equations.steps import Steps, larger, smaller
 from symgd.compiler.loops.equations.tableaux import COEFFICIENTS, basis
-from symgd.compiler.loops.form import Fill
 
 _KEPT_ENTRIES, _MOST_KEPT_STEPS = 2**17, 2048  # of one coefficient of all steps, and steps
 _SAFETY, _LEAST_GROWTH = 0.8, 0.1
@@ -93,15 +92,13 @@ class Trajectory:
         """Start afresh. The first record holds the initial values, before any jump."""
         code, steps, events = self.code, self.steps, self.events
         zeroed = [self.status, self._work, self._count, self._since]
-        zeroed += [events.is_live] * bool(events.watched)
-        code.set(dict.fromkeys((*zeroed, steps.is_stiff, steps.rejections), 0))
+        code.set(dict.fromkeys(zeroed + [events.is_live] * bool(events.watched), 0))
         code.set({steps.time: self.start, self._end: self.start, self.forgotten: -math.inf})
         code.set({self._patience: _TRIAL_STEPS * self._implicit_cost()})
         events.begin(self._here)
         code.compute(steps.at_start(self.system.first_states, steps.state))
-        code.run(Fill(steps.record, 0.0), *self._foresee)
-        code.each({steps.recorded(0): steps.state(), load(steps.peak, steps.entry): 0})
-        steps.first_rates()
+        code.run(*self._foresee)
+        steps.begin()
         self._choose_first_step()
         code.run(*self._keep)
         if jumps := self.system.system.jumps:
@@ -160,8 +157,7 @@ class Trajectory:
     def _accept(self) -> None:
         code, steps = self.code, self.steps
         code.run(*self._keep)
-        end, peak = steps.state() + steps.recorded(1), load(steps.peak, steps.entry)
-        code.each({peak: larger(peak, call("abs", end)), steps.state(): end}, steps.entry)
+        steps.accept()
         if self.events.watched:
             self._watch()
         code.set({steps.time: self._end, self._since: self._since + 1})
@@ -189,7 +185,7 @@ class Trajectory:
         code, steps, events, share = self.code, self.steps, self.events, self._share
         below, above, first = (code.variable() for _ in range(3))
         stage, time = partial(load, steps.stage), steps.time + share * steps.size
-        code.set({below: 0, above: math.inf, share: 1 / _SAMPLES, events.is_live: 0})
+        code.set({below: 0, above: math.inf, share: 1 / _SAMPLES})
         code.set({self._number: self._count - 1})
         with code.repeating(both(le(share, 1), lt(ROUNDING, above - below))):
             code.run(*self._interpolate)
@@ -199,7 +195,7 @@ class Trajectory:
             code.set({events.fired: select(crossed, first, events.fired)})
             code.set({share: smaller(below + 1 / _SAMPLES, (below + above) / 2)})
         with code.only_if(le(above, 1)):
-            code.set({share: above})
+            code.set({share: above, events.is_live: 0})
             code.run(*self._interpolate)
             code.each({steps.state(): stage(steps.entry)})
             code.set({self._end: smaller(time, self._end)})
