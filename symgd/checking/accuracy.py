@@ -250,6 +250,8 @@ def _rate_of_fall(probe: Probe, order: int) -> float:
     slope_noise = w @ (probe.jacobian_rounding + 1e-13 * np.abs(probe.jacobian)) @ np.abs(v)
     curvature, curvature_noise = probe.curvature(v) if order == 3 else (0.0, 0.0)
     value_noise = 1e-14 * (1 + np.abs(floats(probe.centre)) @ w) if probe.is_rough else 1e-80
+    if probe.subject.formula.has_equations:
+        value_noise += probe.rounding(probe.subject.graph_value) @ w
     if np.isinf(slope_noise + curvature_noise):
         return order
     rate, last = float(order), None

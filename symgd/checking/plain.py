@@ -14,7 +14,7 @@ from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import topological
 
 # About 500 roundings: enough to cover any one function, far too little to cover a wrong formula.
-_JOLT = 1e-13
+_JOLT, _JOLT_OF_A_SOLVE = 1e-13, 1e-10
 
 
 class Plain(Interpreter):
@@ -70,4 +70,5 @@ class Jolted(Plain):
             self.inexact.add(node)
         if node.operation.exact or node in self.exact or node not in self.inexact:
             return value
-        return value * (1 + _JOLT * self.rng.standard_normal(np.shape(value)))
+        jolt = _JOLT_OF_A_SOLVE if node.op == "state" else _JOLT
+        return value * (1 + jolt * self.rng.standard_normal(np.shape(value)))

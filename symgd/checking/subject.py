@@ -22,6 +22,7 @@ from symgd.runtime.data.categories import as_key
 from symgd.runtime.data.complex_values import as_whole, in_parts
 from symgd.runtime.data.reading import formula_for
 
+_FINE = 1e-13  # the accuracy of differential equations
 MOST_DENSE = 300
 
 
@@ -42,6 +43,8 @@ class Subject:
         if wrt is None:
             raise SymgdError("Say what to differentiate in, as in wrt='a b' or wrt=[a, b].")
         self.statement = Statement(f, wrt)
+        if self.statement.has_equations:  # differences of their values need all the digits
+            self.statement = Statement(f, wrt, accuracy=_FINE)
         arrays, self.complex_names = in_parts(self.statement, _arrays(data))
         whole = as_whole(arrays, self.complex_names)
         ranks = {name: _rank(whole[name]) for name in whole.keys() & self.statement.open_names}

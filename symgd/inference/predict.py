@@ -51,7 +51,9 @@ class Fitted(NamedTuple):
         )
         given = {**self.constants, **by_name(data), **self.effects.standard}
         labels = Labels(self.columns, self.levels)
-        dataset = without_missing(read_dataset(statement, given, labels=labels), "refuse")
+        vectors = [name for name, value in self.constants.items() if np.ndim(value) == 1]
+        dataset = read_dataset(statement, given, labels=labels, vectors=vectors)
+        dataset = without_missing(dataset, "refuse")
         sizes = find_sizes(dataset, self.shapes)
         check_indices(dataset, sizes)
         return dataset, sizes

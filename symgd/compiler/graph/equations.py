@@ -17,7 +17,9 @@ from symgd.compiler.graph.families.matrices import Matrix
 from symgd.compiler.graph.linear import accumulate, times, total
 from symgd.compiler.graph.node import ZERO, Array, Node, make
 from symgd.compiler.graph.operations import MATRIX, Operation, register
-from symgd.compiler.graph.walk import rewrite, substitute, topological
+from symgd.compiler.graph.variables import holds_variable
+from symgd.compiler.graph.walk import arrays_in, rewrite, substitute, topological
+from symgd.errors import SymgdError
 
 TIME = load(Array("#time"))
 STATE = "#state "  # begins the name of each state's array
@@ -168,6 +170,7 @@ class State(Operation):
         return failure(node, run)
 
     def partials(self, node: Node, active: Collection[Node]) -> Sequence[Node | None]:
+        _refuse_moving_jumps(node, active)
         in_time = make("state", node.args, node.attr._replace(in_time=node.attr.in_time + 1))
         _, inputs, indices = operands_of(node)
         slopes = (ZERO if x.op == "array" else _sensitivity(node, k) for k, x in enumerate(inputs))
@@ -216,6 +219,22 @@ class State(Operation):
 class _Array(Matrix):
     def spell(self, node: Node, speller: Any, *operands: Any) -> Any:
         return operands[0]
+
+
+def _refuse_moving_jumps(node: Node, active: Collection[Node]) -> None:
+    """An integral over time does not know where its integrand jumps, so it would lose a term."""
+    (time, inputs, _), system = operands_of(node), node.attr.system
+    if holds_variable(time):
+        is_shifted = bool(system.jumps) and any(
+            part.op == "load" and part in active for part in topological([time])
+        )
+        timing = arrays_in(jump.time for jump in system.jumps)
+        moved = (x for array, x in zip(system.inputs, inputs, strict=True) if array.name in timing)
+        if any(x in active for x in (*moved, *[time] * is_shifted)):
+            raise SymgdError(
+                f"{describe(node)} jumps at a time that the parameters move, which an integral or "
+                "a root cannot follow. For an integral, add a state whose rate is the integrand."
+            )
 
 
 def _arrays(node: Node, active: Collection[Node]) -> list[tuple[int, Node]]:

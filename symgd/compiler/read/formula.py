@@ -23,7 +23,7 @@ from symgd.compiler.read.ranks import array_operands, rank_candidates
 from symgd.compiler.read.relations import Demands, relation_of
 from symgd.compiler.read.scope import ACCURACY, Scope, open_size_names
 from symgd.compiler.read.spreads import note_effects
-from symgd.compiler.read.syntax import Program
+from symgd.compiler.read.syntax import Program, Syntax
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.compiler.read.text import TextReader
 from symgd.compiler.read.variables import with_variables
@@ -127,6 +127,7 @@ class Statement:
 
     Attributes
     ----------
+    dose_names : the open names in the jumps of differential equations, which may be vectors.
     relation : where the formula is one text that ends in `y ~ ...`, its two sides; else None.
     """
 
@@ -175,7 +176,11 @@ class Statement:
             (piece.text for piece in pieces if piece.kind == "step"),
             (declaration.name for declaration in self.declared),
         )
-        self.needs_arrays = any(array_operands(p) or p.kind == "transpose" for p in pieces)
+        self.needs_arrays = any(
+            array_operands(p) or p.kind in ("transpose", "jump") for p in pieces
+        )
+        self.has_equations = any(piece.kind == "rate" for piece in pieces)
+        self.dose_names = self.open_names & _names_under(p for p in pieces if p.kind == "jump")
 
     def _check_effects(self) -> None:
         in_penalty = isinstance(self._sources[-1], Program) and self._sources[-1].effects
@@ -369,6 +374,15 @@ def _source(item: Any) -> Any:
     raise SymgdError(
         f"A formula is text, a SymPy expression or a list of them, not a {type(item).__name__}."
     )
+
+
+def _names_under(roots: Iterable[Syntax]) -> set[str]:
+    stack, seen = list(roots), set[Syntax]()
+    while stack:
+        if (piece := stack.pop()) not in seen and piece.kind != "initial":
+            seen.add(piece)
+            stack += piece.children
+    return {piece.text for piece in seen if piece.kind == "name"}
 
 
 def _with_equations(program: Program) -> Program:

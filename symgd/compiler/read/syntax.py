@@ -23,7 +23,8 @@ class Syntax:
       name in their expression, whose children are that name and the variables;
     - "effect", a step with `~`, and "drawn", a use of its effect; `effects.py` reads both;
     - "rate", "initial" and "jump", the statements of differential equations, whose text is the
-      state. `text_equations.py` adds "time", "system" and "at", a state or a step at a time;
+      state. `text_equations.py` adds "time", "system", "at" (a state or a step at a time) and
+      "symbol" (a name that is no step's);
     - "bound", a name that stands for its one child: an argument, a clause, or a call's result.
     """
 

@@ -171,9 +171,10 @@ class TextReader:
         return Tensor(TRUE if piece.text == "True" else FALSE)
 
     def _name(self, piece: Syntax) -> Tensor:
+        return self.steps[piece.text] if piece.text in self.steps else self._symbol(piece)
+
+    def _symbol(self, piece: Syntax) -> Tensor:
         name = piece.text
-        if name in self.steps:
-            return self.steps[name]
         if name == "pi":
             return Tensor(PI)
         if name in self.scope.arrays and self.scope.arrays[name].shape:

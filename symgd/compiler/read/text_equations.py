@@ -47,6 +47,10 @@ def _lowered(equations: Equations, piece: Syntax, operands: list[Tensor]) -> Ten
     return Tensor(ZERO)
 
 
+def _is_prev(piece: Syntax) -> bool:
+    return (piece.kind, piece.text) == ("call", "prev")
+
+
 class _Arranger:
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -54,9 +58,11 @@ class _Arranger:
         self.jumps = [piece for piece in program.pieces if piece.kind == "jump"]
         self.variable = next(iter(self.rates.values())).children[1].text
         self.steps = self._steps_named()
+        self.step_names = {piece.text for piece in program.pieces if piece.kind == "step"}
         self._check_names()
         self.copies: dict[Task, Syntax] = {}
         self.out: list[Syntax] = []
+        self.carried: dict[str, Syntax] = {}
         self.moving = self._holding({*self.rates, self.variable})
 
     def _statements(self, kind: str) -> dict[str, Syntax]:
@@ -119,13 +125,11 @@ class _Arranger:
     def _is_reading(self, piece: Syntax) -> bool:
         """Whether a piece is a state, or a step that moves, at a time."""
         is_known = piece.text in self.rates or self.steps.get(piece) in self.moving
-        if (
-            piece.kind == "call"
-            and is_known
-            and [c.kind != "keyword" for c in piece.children] != [True]
-        ):
+        if piece.kind != "call" or not is_known:
+            return False
+        if len(piece.children) != 1 or piece.children[0].kind == "keyword":
             raise self._error(piece, f"{piece.text} takes one time.")
-        return piece.kind == "call" and is_known
+        return True
 
     def pieces(self) -> list[Syntax]:
         """The pieces outside the equations, with the equations before the first that reads them."""
@@ -136,19 +140,37 @@ class _Arranger:
                 self._add_system()
             if piece.kind == "effect" and self.copies:
                 raise self._error(piece, "declare random effects before any state is used.")
-            if self._is_reading(piece):
-                subject = self._copy(self._meaning(piece), True)
-                piece.kind, piece.children = "at", [subject, *piece.children]
-            self.out.append(piece)
-        return self.out
+            self._add(piece)
+        result = self.out.pop()
+        while self.carried:
+            self._add_carried(*self.carried.popitem())
+        return [*self.out, result]
+
+    def _add(self, piece: Syntax) -> None:
+        if self._is_reading(piece):
+            subject = self._copy(self._meaning(piece), True)
+            piece.kind, piece.children = "at", [subject, *piece.children]
+        self.out.append(piece)
+
+    def _add_carried(self, name: str, carried: Syntax) -> None:
+        """What `prev` carries into the equations may read their states, so it is a last step."""
+        parts, twins = self._reached([carried], through_steps=False), dict[Syntax, Syntax]()
+        for piece in filter(parts.__contains__, self.program.pieces):
+            twins[piece] = replace(piece, children=[twins.get(c, c) for c in piece.children])
+            if piece in self.steps:
+                self.steps[twins[piece]] = self.steps[piece]
+            self._add(twins[piece])
+        self.out.append(replace(carried, kind="step", text=name, children=[twins[carried]]))
 
     def _outside(self) -> list[Syntax]:
         """The result and the steps, less those that serve the equations alone."""
         steps = [piece for piece in self.program.pieces if piece.kind in ("step", "effect")]
         still = (step for step in steps if step not in self.moving or step.kind == "effect")
         used = self._reached([self.program.pieces[-1], *still])
-        named = {self.steps.get(piece) for piece in used if piece.kind == "name"}
-        used.update(step for step in steps if step.children[0] in named)
+        carried = (piece.children[0] for piece in self.program.pieces if _is_prev(piece))
+        wanted = used | self._reached(list(carried))
+        named = {self.steps.get(piece) for piece in wanted if piece.kind == "name"}
+        used |= self._reached([step for step in steps if step.children[0] in named])
         outside = [piece for piece in self.program.pieces if piece in used]
         # In `I - I(day)` the bare name is a column.
         bare = self.rates.keys() - {piece.text for piece in outside if piece.kind == "call"}
@@ -160,11 +182,12 @@ class _Arranger:
                 )
         return outside
 
-    def _reached(self, roots: list[Syntax]) -> set[Syntax]:
+    def _reached(self, roots: list[Syntax], through_steps: bool = True) -> set[Syntax]:
         found = set(roots)
         while roots:
             piece = roots.pop()
-            step = [self.steps[piece]] if piece.kind == "name" and piece in self.steps else []
+            is_step = through_steps and piece.kind == "name" and piece in self.steps
+            step = [self.steps[piece]] if is_step else []
             roots += [part for part in (*piece.children, *step) if part not in found]
             found.update(piece.children, step)
         return found
@@ -203,6 +226,10 @@ class _Arranger:
         if piece.kind in _STATEMENTS:
             passes = {"rate": [True], "initial": [False, False], "jump": [False, True]}[piece.kind]
             yield from map(self._task, piece.children, passes)
+        elif _is_prev(piece):
+            if piece in self._holding(set(self.rates)):
+                raise self._error(piece, "a state needs a time here. Delays are not supported.")
+            yield from (self._task(child, False) for child in piece.children[1:])
         elif moves and sees_rows(piece):
             raise self._error(piece, "a state between the rows' times cannot see other rows.")
         elif self._is_reading(piece):
@@ -216,10 +243,8 @@ class _Arranger:
 
     def _initial_value(self, call: Syntax) -> Syntax:
         """Inside the equations, the only time at which a state is known is the first."""
-        initial = self.initial.get(call.text)
-        if not initial or self.program.quote(call.children[0]) != self.program.quote(
-            initial.children[0]
-        ):
+        initial, quote = self.initial.get(call.text), self.program.quote
+        if not initial or quote(call.children[0]) != quote(initial.children[0]):
             raise self._error(
                 call,
                 f"on a right-hand side a state is a bare name, such as {call.text}. Delays are not "
@@ -230,5 +255,10 @@ class _Arranger:
     def _copied(self, piece: Syntax, moves: bool, parts: list[Syntax]) -> Syntax:
         if self._is_reading(piece) or (piece.kind == "name" and parts):
             return replace(piece, kind="bound", children=parts)
-        is_time = moves and piece.kind == "name"
-        return replace(piece, kind="time" if is_time else piece.kind, children=parts)
+        if _is_prev(piece):
+            name = replace(piece, kind="name", text=f"`carried {len(self.out)}", children=[])
+            self.carried[name.text], parts = piece.children[0], [name, *parts]
+            self.out.append(name)
+        if piece.kind == "name" and (moves or piece.text in self.step_names):
+            return replace(piece, kind="time" if moves else "symbol")
+        return replace(piece, children=parts)

@@ -1,7 +1,7 @@
 """Match users' data to a formula's symbols."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ def read_dataset(
     weights: Any = None,
     labels: Labels | None = None,
     stacks: bool = False,
+    vectors: Collection[str] = (),
 ) -> Dataset:
     """Sort data into constants and columns. Missing values are not looked for yet.
 
@@ -42,13 +43,14 @@ def read_dataset(
     ----------
     labels : those of a fit, to which columns and levels are then matched.
     stacks : whether values may have a leading axis of problems.
+    vectors : the names that were constant vectors in a fit.
     """
     given = by_name(data)
     if statement.backend == "cuda":
         given = {name: in_place(name, value) for name, value in given.items()}
         weights = in_place("weights", weights)
     given, complex_names = in_parts(statement, given)
-    formula = formula_for(statement, as_whole(given, complex_names), stacks, complex_names)
+    formula = formula_for(statement, as_whole(given, complex_names), stacks, complex_names, vectors)
     fitted = labels.levels if labels and statement.kind != "likelihood" else None
     effects, levels = read_levels(formula.effects, given, fitted)
     given = {**given, **effects} if effects else given
@@ -108,10 +110,15 @@ def _refuse_whole_columns(
 
 
 def formula_for(
-    statement: Statement, given: Mapping[str, Any], stacks: bool, complex_names: frozenset[str]
+    statement: Statement,
+    given: Mapping[str, Any],
+    stacks: bool,
+    complex_names: frozenset[str],
+    vectors: Collection[str] = (),
 ) -> Formula:
     """Where text leaves a name's rank open, the data may settle it."""
-    ranks = {}
+    known = _lists_of_doses(statement, given, vectors) if statement.dose_names else {}
+    ranks = dict(known)
     for name in statement.open_names.intersection(given):
         axes = _axes_of(given[name]) - statement.per_row
         if axes > 0 and not stacks:
@@ -120,15 +127,26 @@ def formula_for(
         return statement.lower(ranks, complex_names)
     # With rows, one more axis is ambiguous, so the text's own reading goes first.
     try:
-        formula = statement.lower({}, complex_names)
+        formula = statement.lower(known, complex_names)
     except SymgdError:
         return statement.lower(ranks, complex_names)
     read = as_whole(formula.data, complex_names)
     raised = {n: rank for n, rank in ranks.items() if n in read and rank > len(read[n].shape)}
     try:
-        return statement.lower(raised if statement.needs_arrays else {}, complex_names)
+        return statement.lower(known | raised if statement.needs_arrays else {}, complex_names)
     except SymgdError:
         return formula
+
+
+def _lists_of_doses(
+    statement: Statement, given: Mapping[str, Any], vectors: Collection[str]
+) -> dict[str, int]:
+    """The ranks of values in jumps that are no columns, as no other data has their length."""
+    names = statement.open_names.intersection(given)
+    others = (given[name] for name in names - statement.dose_names)
+    lengths = {n for value in others if _axes_of(value) for n in np.shape(value)[:2]}
+    flat = (name for name in names & statement.dose_names if _axes_of(given[name]) == 1)
+    return {name: 1 for name in flat if name in vectors or len(given[name]) not in lengths}
 
 
 def _axes_of(value: Any) -> int:

@@ -15,7 +15,7 @@ from symgd.errors import listing
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.values import dense_rows
 
-_NEARLY_ALL, _FEW_ROWS = 0.9, 8  # a share of the rows; and so few that no share tells anything
+_NEARLY_ALL, _FEW_ROWS = 0.9, 4  # a share of the rows; and so few that no share tells anything
 _SAMPLED_ROWS = 100_000
 
 

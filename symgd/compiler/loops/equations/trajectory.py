@@ -187,7 +187,8 @@ class Trajectory:
         stage, time = partial(load, steps.stage), steps.time + share * steps.size
         code.set({below: 0, above: math.inf, share: 1 / _SAMPLES})
         code.set({self._number: self._count - 1})
-        with code.repeating(both(le(share, 1), lt(ROUNDING, above - below))):
+        resolution = ROUNDING * (call("abs", steps.time) / steps.size + below + ROUNDING)
+        with code.repeating(both(le(share, 1), lt(resolution, above - below))):
             code.run(*self._interpolate)
             code.compute([(first, self._bound([events.first_crossed()], time, stage)[0])])
             crossed = lt(first, math.inf)
@@ -195,7 +196,7 @@ class Trajectory:
             code.set({events.fired: select(crossed, first, events.fired)})
             code.set({share: smaller(below + 1 / _SAMPLES, (below + above) / 2)})
         with code.only_if(le(above, 1)):
-            code.set({share: above, events.is_live: 0})
+            code.set({share: above, events.is_live: 0, self._wish: smaller(self._wish, steps.size)})
             code.run(*self._interpolate)
             code.each({steps.state(): stage(steps.entry)})
             code.set({self._end: smaller(time, self._end)})
