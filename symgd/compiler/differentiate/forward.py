@@ -88,7 +88,10 @@ class Sweep:
         result: Derivative = {}
         inner = Inner(node, self.active, self.level)
         for source, slope in node.operation.linearised(node, inner).items():  # type: ignore[attr-defined]
-            tangent = self.seed(source) if source.op == "load" else self.tangents[source]
+            is_entry = source.op in ("load", "linked")  # whose indices may have been renamed
+            tangent = (
+                source.operation.push_forward(source, self) if is_entry else self.tangents[source]
+            )
             for entry, value in tangent.items():
                 value = times(slope, value)
                 for index in in_order(source.axes - node.axes):
@@ -112,8 +115,8 @@ class Sweep:
 class Inner:
     """Derivatives inside a node that binds a variable, in the inputs that move it.
 
-    The inputs are entries of parameters, the variables of nodes around it, and the results of sums
-    and the like, which are so not differentiated again for each value of the variable.
+    The inputs are entries of parameters and of links, the variables of nodes around it, and the
+    results of sums and the like, which are so not differentiated again at each of its values.
     """
 
     def __init__(self, node: Node, active: Collection[Node], level: int) -> None:
@@ -124,7 +127,7 @@ class Inner:
 
         def is_input(part: Node) -> bool:
             is_result = part.operation.binds and part.type == REAL and bound.isdisjoint(part.axes)
-            return part in active and (is_result or part.op in ("load", "variable"))
+            return part in active and (is_result or part.op in ("load", "variable", "linked"))
 
         self.inputs = set(filter(is_input, topological(node.args, is_input)))
         self.names = {part.attr.name for part in self.inputs if part.op == "load"}

@@ -75,7 +75,10 @@ class Sweep:
         inner = forward.Inner(node, self.active, forward.free_level([node, *self.kept]))
         for source, slope in node.operation.linearised(node, inner).items():  # type: ignore[attr-defined]
             share = total(times(adjoint, slope), node.axes - source.axes - self.kept)
-            (self.reach if source.op == "load" else self.give)(source, share)
+            if source.op in ("load", "linked"):  # whose indices may have been renamed
+                source.operation.pull_back(source, share, self)
+            else:
+                self.give(source, share)
 
     def chain(self, node: Node, adjoint: Node) -> None:
         """The chain rule: each operand's share is summed over the axes that it lacks."""

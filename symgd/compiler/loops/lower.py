@@ -203,10 +203,10 @@ class _Lowering:
     @contextmanager
     def row_by_row(self, backwards: bool) -> Iterator[None]:
         """Run the statements made meanwhile for one row after another, as scalar code does all."""
-        self.in_blocks = False
+        self.in_blocks, delegates, self.delegates = False, self.delegates, False
         with self._inside(Scan([], backwards)) if self.target.vectors else nullcontext():
             yield
-        self.in_blocks = self.target.vectors
+        self.in_blocks, self.delegates = self.target.vectors, delegates
 
     def for_each_row(self, value: Node) -> Node:
         """Inside that, keep what a buffer holds, to be read after the loop."""
