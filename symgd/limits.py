@@ -13,5 +13,6 @@ STATES = 1_000  # of differential equations, each with its own name
 SOLVER_STEPS = 1_000_000  # of one solve by the explicit method
 ARRAY_ENTRIES = 2**31 - 1
 DENSE_ENTRIES = 2**30
+KEPT_ENTRIES = 2**29  # that one kernel keeps from one pass over the rows for the next
 PRECISE_ROWS = 100  # that one call computes again in high precision
 PRECISE_OPERATIONS = 20_000  # in one evaluation of all those rows

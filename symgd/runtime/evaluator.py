@@ -4,11 +4,13 @@ import copy
 import math
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from symgd import limits
+from symgd.compiler.graph.build import ROW_COUNT
 from symgd.compiler.graph.node import ZERO
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graphs import Graphs
@@ -16,12 +18,13 @@ from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.rolling import rolled
 from symgd.errors import SymgdError
 from symgd.runtime.data.dataset import Dataset
-from symgd.runtime.data.groups import Dependence, dependence_of
+from symgd.runtime.data.groups import dependence_of
 from symgd.runtime.data.index_check import IndexWatch
 from symgd.runtime.data.sizes import Sizes, shapes_at, size_value
 from symgd.runtime.data.values import is_sparse
 from symgd.runtime.frame import Frame, address_of
 from symgd.runtime.kernel import NO_MEMORY, Kernel
+from symgd.runtime.parts import Parts
 from symgd.runtime.program import program_for
 from symgd.runtime.threads import run_tasks, thread_count
 
@@ -131,17 +134,20 @@ class Evaluator:
             fixed = float(size_value(kernel.fixed_cost, sizes))
             own = 0 if mode in _DISJOINT_MODES else length
             bounds = self._chunks(cost, fixed, own)
-            if self.program.signature.groups and len(bounds) > 2:
-                bounds = self._between_groups(bounds, mode)
+            if self.program.signature.groups:
+                is_whole = len(bounds) == 2 or mode in _DISJOINT_MODES
+                bounds = [0, self.rows] if is_whole else self._parts.nearest(bounds)
+                self._check_memory(kernel, mode, is_cut=len(bounds) > 2)
             elif len(bounds) == 2 and self._order_by_solve(mode) is not None:
                 bounds = [0, self.rows // 2, self.rows]  # only chunks can follow an order
             self.plans[mode] = Plan(kernel, length, cost + fixed, bounds)
         return self.plans[mode]
 
     @cached_property
-    def dependence(self) -> Dependence | None:
-        """How the rows depend on each other, if they do."""
-        return dependence_of(self.graphs.roots, self.dataset, self.sizes)
+    def _parts(self) -> Parts:
+        dependence = dependence_of(self.graphs.roots, self.dataset, self.sizes)
+        assert dependence is not None, "only rows that see each other have parts"
+        return Parts(dependence, self.program.signature, self.dataset, self.sizes)
 
     def _order_by_solve(self, mode: str) -> np.ndarray | None:
         """Where the order of rows is free, one that spares solves of differential equations."""
@@ -154,13 +160,17 @@ class Evaluator:
 
         return order_by_solve(self.graphs.roots, self.dataset)
 
-    def _between_groups(self, bounds: list[int], mode: str) -> list[int]:
-        """Move each cut to the start of a group. They then count in the order of the groups."""
-        assert self.dependence is not None
-        starts = self.dependence.starts
-        if mode in _DISJOINT_MODES and self.dependence.order is not None:
-            return [0, self.rows]
-        return list(map(int, np.unique(starts[np.searchsorted(starts, bounds)])))
+    def _check_memory(self, kernel: Kernel, mode: str, is_cut: bool) -> None:
+        """What later passes need is kept for all of a call's rows. Many fits each have few."""
+        frame, rows = self.frame, self.rows
+        if is_cut:
+            frame, rows = self._parts.frame, int(np.diff(self._parts.cuts).max())
+        kept = size_value(kernel.memory, {**frame.sizes, ROW_COUNT.attr: rows})
+        if self.dataset.problems is None and kept > limits.KEPT_ENTRIES:
+            raise SymgdError(
+                f"As rows see other rows, the {mode} kernel would keep {kept:,} numbers; the limit "
+                f"is {limits.KEPT_ENTRIES:,}. Use fewer rows, or method='lbfgs' and no errors."
+            )
 
     def _kernel(self, mode: str) -> tuple[Any, Sizes]:
         return self.program.kernel(mode), self.frame.sizes
@@ -228,16 +238,18 @@ class Evaluator:
         kernel, length, _, bounds = self.plans[mode]
         shared = mode in _DISJOINT_MODES
         parts = np.zeros((1 if shared else len(bounds) - 1, length))
-        leading = self.frame.address, address_of(x), address_of(x if v is None else v)
+        groups = self._parts if self.program.signature.groups else None
+        leading = (groups or self).frame.address, address_of(x), address_of(x if v is None else v)
         first, step = address_of(parts), 0 if shared else parts.strides[0]
 
-        order = self.dependence.order if self.program.signature.groups and self.dependence else None
-        order = self._order_by_solve(mode) if order is None else order
+        order = groups.order if groups else self._order_by_solve(mode)
         rest = 0 if order is None else address_of(order), 0
 
         def task(k: int, _held: Any = (self, x, v, parts)) -> None:
-            if kernel.on_addresses(*leading, first + k * step, bounds[k], bounds[k + 1], *rest):
-                raise out_of_memory()
+            ends = bounds[k : k + 2]
+            for start, stop in pairwise(groups.between(*ends) if groups else ends):
+                if kernel.on_addresses(*leading, first + k * step, start, stop, *rest):
+                    raise out_of_memory()
 
         run_tasks(task, len(bounds) - 1, thread_count(self.threads))
         with np.errstate(all="ignore"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symgd.compiler.graph.node import ZERO
-from symgd.compiler.loops.cost import fixed_cost, row_cost
+from symgd.compiler.loops.cost import fixed_cost, memory, row_cost
 from symgd.compiler.loops.outputs import Result
 from symgd.compiler.loops.signature import Signature
 from symgd.compiler.pipeline import kernel_code
@@ -40,6 +40,7 @@ class Kernel:
     ----------
     length : the length of the result, in the sizes.
     row_cost, fixed_cost : about how many instructions each row takes, and the rest.
+    memory : where rows see each other, the numbers that it keeps besides those of one block.
     address, on_addresses : the entry that `Signature` describes.
     on_arrays : an entry for all rows, which takes (frame, x, v, out) as contiguous arrays. It
         returns 0, `NO_MEMORY` or `NOT_FINITE`.
@@ -61,6 +62,7 @@ class Kernel:
             self._jit(code)
         else:  # without rows, it would take thousands of calls to repay optimising such a kernel
             self._load(code, hasty=result.is_crowded and self.row_cost is ZERO)
+        self.memory = memory(loops) if signature.groups else ZERO
         self.on_addresses = _ON_ADDRESSES(self.address)
 
     def _load(self, code: Any, hasty: bool) -> None:

@@ -7,6 +7,7 @@ from symgd.compiler.graph.families.functions import is_routine
 from symgd.compiler.graph.node import ONE, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.form import (
+    BLOCK,
     Delegated,
     For,
     If,
@@ -49,6 +50,11 @@ def fixed_cost(loops: Loops) -> Node:
 def row_cost(loops: Loops) -> Node:
     """What each row takes."""
     return add_all(_cost(each.body) for each in loops.body if isinstance(each, Pass))
+
+
+def memory(loops: Loops) -> Node:
+    """The entries of all buffers but those for a block of rows."""
+    return add_all(mul_all(each.shape) for each in loops.buffers if BLOCK not in each.shape)
 
 
 def _cost(body: Sequence[Statement]) -> Node:

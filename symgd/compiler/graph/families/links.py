@@ -23,6 +23,7 @@ from symgd.compiler.graph.operations import TRUTH, Operation, Statements, regist
 from symgd.compiler.graph.walk import rewrite, substitute, topological
 
 _ACROSS_ROWS = "across rows"  # the type of what is no number at any one row
+_LONGEST_DOUBLED = 200  # operations of a step that is written twice, for first rows and for others
 
 
 class Groups(Operation):
@@ -115,7 +116,10 @@ def _scan(code: Statements, node: Node, *operands: Node) -> list[Entry]:
         ]
         entries = dict(zip(state_names(node), map(_entries, states, links), strict=True))
         terms = filled([link.term for link in links], entries)
-        terms = rewrite(terms, lambda part: inputs.get(part) or _as_rare(part))
+        is_short = len(_body(node)) <= _LONGEST_DOUBLED
+        terms = rewrite(
+            terms, lambda part: inputs.get(part) or (is_short and _as_rare(part)) or None
+        )
         for place, term in zip(places, code.compute(terms), strict=True):
             code.assign({place: term})
     return list(map(_entries, kept, links))

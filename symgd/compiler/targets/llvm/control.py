@@ -29,6 +29,8 @@ def write_statements(
     code, memory = values.code, values.memory
     for statement in body:
         match statement:
+            case Fill(array, value) if not array.shape:
+                code.store(real(value), _start_of(array, values))
             case Fill(array, value):
                 base, length = _start_of(array, values), values.whole(mul_all(array.shape), Point())
                 with code.loop(integer(0), length, integer(1)) as index:

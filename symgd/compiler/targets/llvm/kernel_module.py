@@ -196,22 +196,26 @@ class KernelModule:
     def _allocate(self) -> tuple[Value, dict[Array, Value]]:
         """Lay all buffers out in one piece of memory: the stack if they fit, else the heap."""
         code = self.code
-        lengths: dict[str | Array, Node] = {"scalars": const(len(self.memory.variables))}
-        lengths |= {array: mul_all(array.shape) for array in self.arrays}
-        lengths |= {column: BLOCK * mul_all(column.shape) for column in self.columns}
-        starts, total = {}, integer(0)
-        for key, length in lengths.items():
-            starts[key] = total
-            padded = code.binary(
-                "and", code.binary("add", self._whole(length), integer(7)), integer(-8)
+        runs = [(const(len(self.memory.variables)), 1)]
+        runs += [(length, len(arrays)) for length, arrays in self.memory.alike.items()]
+        runs += [(BLOCK * mul_all(column.shape), 1) for column in self.columns]
+        starts, steps = [integer(0)], []
+        for length, count in runs:
+            padded = code.binary("add", self._whole(length), integer(7))
+            steps.append(code.binary("and", padded, integer(-8)))
+            starts.append(
+                code.binary("add", starts[-1], code.binary("mul", steps[-1], integer(count)))
             )
-            total = code.binary("add", total, padded)
-        heap, base = self._reserve(total)
-        places = {key: code.offset(base, start) for key, start in starts.items()}
-        code.do(f"%scalars = getelementptr i8, {places['scalars']}, i64 0")
-        for array in self.arrays:
-            self._set_address(array, places[array])
-        return heap, {column: places[column] for column in self.columns}
+        heap, base = self._reserve(starts.pop())
+        places = [code.offset(base, start) for start in starts]
+        code.do(f"%scalars = getelementptr i8, {places[0]}, i64 0")
+        for arrays, place, step in zip(
+            self.memory.alike.values(), places[1:], steps[1:], strict=False
+        ):
+            slots = code.offset(Value("%buffers", "ptr"), integer(self.memory.table[arrays[0]]))
+            with code.loop(integer(0), integer(len(arrays)), integer(1)) as k:
+                code.store(code.offset(place, code.binary("mul", step, k)), code.offset(slots, k))
+        return heap, dict(zip(self.columns, places[1 + len(self.memory.alike) :], strict=True))
 
     def _reserve(self, doubles: Value) -> tuple[Value, Value]:
         code = self.code

@@ -1,8 +1,10 @@
 """Where each symbol and buffer lies: a base address and an offset that is itself a graph."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
+from symgd.compiler.graph.build import mul_all
 from symgd.compiler.graph.node import Array, Node, const
 from symgd.compiler.loops.form import OUT, Buffer, offset
 from symgd.compiler.loops.signature import DIRECTION, Signature
@@ -24,13 +26,17 @@ class Memory:
     Attributes
     ----------
     variables : the slot of each buffer that is one number.
+    alike : the other buffers by their length. Those of one length have neighbouring slots.
     table : for each other buffer, and each column's block, its slot in the table of addresses.
     """
 
     def __init__(self, signature: Signature, buffers: Sequence[Buffer]) -> None:
         self.signature = signature
         self.variables = {b: slot for slot, b in enumerate(b for b in buffers if not b.shape)}
-        self.table: dict[Array, int] = {b: k for k, b in enumerate(b for b in buffers if b.shape)}
+        self.alike: dict[Node, list[Array]] = {}
+        for buffer in (buffer for buffer in buffers if buffer.shape):
+            self.alike.setdefault(mul_all(buffer.shape), []).append(buffer)
+        self.table = {array: slot for slot, array in enumerate(chain(*self.alike.values()))}
 
     def of(self, entry: Node) -> Location:
         """Where a load's entry lies."""
