@@ -148,6 +148,13 @@ def test_many_fits_and_dropped_rows_are_numbered_by_themselves():
         close(fits.x[s], sm.PHReg(T[rows], X[rows]).fit().params, 1e-6)
 
 
+def test_a_large_fit_goes_by_parts_of_whole_groups():
+    data = columns(60_000) | {"g": np.random.default_rng(1).integers(9000, size=60_000)}
+    table = pd.DataFrame(np.column_stack([data["x"], data["y"]]))
+    centred = (table - table.groupby(data["g"]).transform("mean")).to_numpy()
+    close(WITHIN.fit(data).x, np.linalg.lstsq(centred[:, :2], centred[:, 2])[0])
+
+
 def test_keys_may_be_dates_and_long_identifiers():
     days = pd.Series(pd.to_datetime(["2024-03-01", "2024-01-01", "2024-02-01"]))
     data = {"x": [1.0, 2, 4], "t": days, "g": 2**60 + np.array([0, 0, 1])}

@@ -4,6 +4,7 @@ import json
 import pickle
 
 import dask.array as da
+import dask.dataframe as dd
 import exported
 import numpy as np
 import pandas as pd
@@ -122,6 +123,12 @@ def test_many_fits_start_afresh_in_each_problem():
         close(fits.x[c], SMOOTH.fit({"y": Y[rows], "g": G[rows]}, {"a": 0.1}).x, 1e-6)
 
 
+def test_many_fits_in_dask_keep_the_order_of_the_rows():
+    table = pd.DataFrame({name: DATA[name] for name in "cgy"})
+    fits = SMOOTH.fit_many(dd.from_pandas(table, npartitions=9), {"a": 0.1}, by="c")
+    close(fits.x, SMOOTH.fit_many(table, {"a": 0.1}, by="c").x)
+
+
 def test_a_state_advances_at_weight_zero():
     weights, at = DATA["c"] * Z, np.array([0.3, 0.1])
     close(SMOOTH.bind(DATA, weights).value_and_gradient(at)[0], weights @ smoothing(at) ** 2)
@@ -139,6 +146,22 @@ def test_a_function_has_a_value_for_each_row():
     close(f([0.5], {"x": Y}), filtered([0.5]))
     close(f.jacobian([0.5], {"x": Y}), jacobian(filtered, np.array([0.5])))
     close(f.vjp([0.5], Z, {"x": Y}), Z @ jacobian(filtered, np.array([0.5])))
+    module = exported.python_module(f.source("numba"), jit=False)
+    close(module.value([0.5], Y), filtered([0.5]))
+    close(module.jacobian([0.5], Y), f.jacobian([0.5], {"x": Y}))
+
+
+def test_a_link_inside_an_integral_and_a_root_inside_a_recurrence():
+    formula = "h = prev(find_root(u**3 - h - a*z, u, 0, 9), 1); integral(exp(-h*u), u, 0, a)"
+
+    def loop(p):
+        h = 1
+        for z in Z:
+            yield (1 - np.exp(-h * p[0])) / h
+            h = (h + p[0] * z) ** (1 / 3)
+
+    bound = sg.Loss(formula, "a", reduction="sum", accuracy=1e-13).bind(DATA)
+    assert_derivatives(bound, lambda p: list(loop(p)), [0.4])
 
 
 def test_check_runs_on_several_rows():

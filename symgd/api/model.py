@@ -8,6 +8,7 @@ from symgd.compiler.pipeline import columns_of, graphs_of, loops_of, source, sta
 from symgd.compiler.read.declarations import Declaration
 from symgd.compiler.read.formula import Formula, Statement
 from symgd.compiler.read.tensor import ShapeError
+from symgd.compiler.structure import sees_rows
 from symgd.errors import SymgdError
 
 
@@ -96,7 +97,9 @@ class Model:
         formula, summed = self._formula(), self.reduction is not None
         columns = columns_of(formula, self.kind, self._columns())
         modes = graphs_of(formula, self.kind).over_rows(columns, frozenset(), summed)
-        result = modes.gradient() if summed or formula.is_scalar else modes.jacobian()
+        result = (
+            modes.gradient() if summed or (formula.is_scalar and not columns) else modes.jacobian()
+        )
         return list_loops(loops_of(result, self.statement.backend))
 
     def __repr__(self) -> str:
@@ -111,5 +114,7 @@ class Model:
         try:
             formula = self._formula()
         except SymgdError:
+            return None
+        if sees_rows(formula):  # its text then says more
             return None
         return f"$${latex_of(formula, stabilised(formula)[0])}$$"

@@ -29,6 +29,7 @@ from symgd.compiler.loops.signature import Signature
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.stabilise import stabilise
+from symgd.compiler.structure import sees_rows
 from symgd.compiler.targets.source.subject import Subject
 from symgd.errors import SymgdError, suggestion
 
@@ -81,7 +82,7 @@ def graphs_of(formula: Formula, kind: str = "function", as_typed: bool = False) 
 
 def columns_of(formula: Formula, kind: str, known: Columns) -> frozenset[str]:
     """The symbols that vary by row. Until data tells, a loss takes all but the penalty's."""
-    if known is None and kind != "function":
+    if known is None and (kind != "function" or sees_rows(formula)):
         return frozenset(formula.data).difference(arrays_in([formula.penalty]))
     return known or frozenset()
 
@@ -103,7 +104,8 @@ def subject_of(
     formula: Formula, kind: str, reduction: str | None, known: Columns, only: Any = None
 ) -> Subject:
     """What a stand-alone file computes: the value and its derivatives, or `only` some."""
-    columns, is_unbound = columns_of(formula, kind, known), kind != "function" and known is None
+    columns = columns_of(formula, kind, known)
+    is_unbound = known is None and (kind != "function" or bool(columns))
     graphs = graphs_of(formula, kind, as_typed=True)
     return Subject(formula, kind, reduction, graphs, columns, is_unbound, only)
 

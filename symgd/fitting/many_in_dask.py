@@ -11,7 +11,10 @@ from symgd.errors import SymgdError, suggestion
 from symgd.fitting.space import Start
 from symgd.runtime.cluster.chunks import lazy_levels, partition_lengths
 from symgd.runtime.data.dataset import by_name
+from symgd.runtime.data.groups import is_recurrent
 from symgd.runtime.data.values import is_dask
+
+_PLACE, _LONGEST_PARTITION = "#place", 2**36
 
 
 def fit_groups(
@@ -29,6 +32,8 @@ def fit_groups(
         raise SymgdError("On Dask data, fit_many needs one start for all groups.")
     wanted = {by, weights, *statement.open_names, *statement.symbol_names()}
     frame, layout = _as_frame(data, {name: lazy[name] for name in lazy if name in wanted})
+    if is_recurrent(statement.lower().roots):  # a shuffle does not keep the order of the rows
+        frame = frame.map_partitions(_with_places)
     constants = {name: value for name, value in given.items() if name not in lazy}
     task = dask.delayed(_fit_partition)
     shared = dask.delayed((fit, constants, layout), traverse=False)
@@ -81,10 +86,16 @@ def _plain(table: Any) -> Any:
     return table.astype(object) if table.ndim == 1 and table.dtype == "category" else table
 
 
+def _with_places(frame: Any, partition_info: Any = None) -> Any:
+    first = partition_info["number"] * _LONGEST_PARTITION if partition_info else 0
+    return frame.assign(**{_PLACE: first + np.arange(len(frame))})
+
+
 def _fit_partition(frame: Any, shared: Any) -> Any:
     fit, constants, layout = shared
     if not len(frame):
         return None
+    frame = frame.sort_values(_PLACE) if _PLACE in frame else frame
     columns = {
         n: frame[list(own)].rename(columns=own) if isinstance(own, dict) else frame[own]
         for n, own in layout.items()

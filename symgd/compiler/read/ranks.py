@@ -5,7 +5,7 @@ from itertools import chain, combinations, islice
 
 from symgd.compiler.read.array_functions import array_functions
 from symgd.compiler.read.syntax import Program, Syntax
-from symgd.compiler.read.text_rows import sees_rows
+from symgd.compiler.read.text_rows import is_prev, sees_rows
 
 _MOST_PIECES_TRIED = 50_000
 _SEVERAL = {"`", "``"}  # no names, and more than one: what holds these says nothing of any name
@@ -52,7 +52,7 @@ def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) 
             names = set()
         elif (names and _makes_an_array(piece)) or piece.kind == "at":
             names = _SEVERAL
-        elif piece.kind == "initial":
+        elif piece.kind == "initial" or (is_prev(piece) and piece.children[1:]):
             names = sole_names[piece.children[1]] or _SEVERAL
         sole_names[piece] = set(islice(names, 2))
         if piece.kind == "step":
@@ -73,8 +73,7 @@ def _gather(program: Program, ranks: dict[str, int], doubtful: dict[str, None]) 
 def _makes_an_array(piece: Syntax) -> bool:
     """Whether the piece is an array even if all the names in it are numbers."""
     of_a_length = piece.kind == "call" and array_functions().get(piece.text) == (0,)
-    is_state = piece.kind == "call" and piece.text == "prev"  # of a shape that no name in it has
-    return of_a_length or is_state or piece.kind in ("list", "comprehension")
+    return of_a_length or piece.kind in ("list", "comprehension")
 
 
 def array_operands(piece: Syntax) -> list[tuple[Syntax, int, bool]]:

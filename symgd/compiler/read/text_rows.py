@@ -43,7 +43,8 @@ def _is_all(piece: Syntax) -> bool:
     return piece.kind == "name" and piece.text == "all"
 
 
-def _is_prev(piece: Syntax) -> bool:
+def is_prev(piece: Syntax) -> bool:
+    """Whether a piece is a call of `prev`."""
     return piece.kind == "call" and piece.text == "prev"
 
 
@@ -60,7 +61,7 @@ class RowReader:
         self.reader, program = reader, reader.program
         self.open: dict[Syntax, Previous] = {}
         self.unread = set(filter(_is_all, key_pieces(program)))
-        self.waiting = _waiting(program) if any(map(_is_prev, program.pieces)) else {}
+        self.waiting = _waiting(program) if any(map(is_prev, program.pieces)) else {}
 
     def call(self, piece: Syntax) -> Tensor:
         """The value of one call."""
@@ -109,7 +110,7 @@ def _waiting(program: Program) -> dict[Syntax, None]:
     now = {program.pieces[-1], *(piece for piece in program.pieces if piece.kind == "step")}
     for piece in reversed(program.pieces):
         if piece in now:
-            now.update(piece.children[_is_prev(piece) :])
+            now.update(piece.children[is_prev(piece) :])
     left = Counter(piece.text for piece in program.pieces if piece.kind == "step")
     ended, early = set[str](), set[str]()
     waiting: dict[Syntax, None] = {}
@@ -122,7 +123,7 @@ def _waiting(program: Program) -> dict[Syntax, None]:
         elif piece.kind == "name" and left[piece.text]:
             _require_one_meaning(piece.text, piece.text in ended or left[piece.text] > 1)
             waiting[piece] = None
-        elif any(child in waiting for child in piece.children[_is_prev(piece) :]):
+        elif any(child in waiting for child in piece.children[is_prev(piece) :]):
             waiting[piece] = None
     for piece in waiting:
         if piece.kind == "name" and piece.text in early:

@@ -46,6 +46,8 @@ class Links(Operation):
         return in_order(axes.union([ROW], *(link.axes for link in node.attr[1])))
 
     def free_axes(self, node: Node) -> frozenset[Node]:
+        pairs = zip(node.args, node.attr[0], strict=True)
+        assert all(arg.axes - {ROW} <= own.axes for arg, own in pairs), "untie it to add an axis"
         return frozenset({ROW}.intersection(a for arg in node.args for a in arg.axes))
 
     def lengths(self, node: Node) -> list[Node]:

@@ -29,11 +29,8 @@ class File(Module):
                 f"The name {name!r} cannot begin a function's name. Use ASCII letters, digits and "
                 "underscores, with no digit first."
             )
-        if sees_rows(subject.formula) and not subject.is_loss:
-            raise SymgdError(
-                "This function's rows see each other, and a file gives a sum over rows. State it "
-                "with Loss to export it."
-            )
+        if sees_rows(subject.formula) and not subject.columns:
+            raise SymgdError("Rows see other rows here, but no data varies by row. Add a column.")
         self.subject, self.name = subject, name
         formula = subject.formula
         symbols = [*(param.name for param in formula.params), *sorted(formula.data)]

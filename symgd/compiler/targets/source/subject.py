@@ -86,6 +86,7 @@ class Subject:
     clipped : each index, with its length, that the sizes alone cannot vouch for.
     columns : the symbols that vary by row. Without data, all that the penalty does not use.
     is_unbound : whether that was assumed.
+    is_by_row : whether it is a function whose rows see each other, with a value for each.
     data : the arguments after the point: by name, with the weights last.
     wanted : the names of the functions to write.
     """
@@ -106,14 +107,18 @@ class Subject:
         arrays = [formula.data[name] for name in sorted(formula.data)]
         arrays += [Array(WEIGHT)] * (WEIGHT in columns)
         self.data = [replace(array, by_row=array.name in columns) for array in arrays]
-        self.modes = graphs.over_rows(columns, frozenset(), bool(columns)).guarded(products=False)
-        is_scalar = self.is_loss or formula.is_scalar
+        is_summed = bool(columns) and self.is_loss
+        self.modes = graphs.over_rows(columns, frozenset(), is_summed).guarded(products=False)
+        self.is_by_row = bool(columns) and not self.is_loss
+        is_scalar = self.is_loss or (formula.is_scalar and not self.is_by_row)
         self.wanted = _chosen(
             ["value", *(["gradient", "hessian"] if is_scalar else ["jacobian"])], only
         )
 
     def routines(self) -> list[Routine]:
         """The functions that are wanted."""
+        if self.is_by_row:
+            return [_unmarked(self._by_row(name)) for name in self.wanted]
         if self.is_loss or self.formula.is_scalar:
             return [_unmarked(self._of_scalar(name)) for name in self.wanted]
         makers = {"value": self._array_value, "jacobian": self._jacobian}
@@ -131,6 +136,17 @@ class Subject:
         terms, added = (m.slopes if order == 1 else m.curvatures for m in (main, penalty))
         terms = list(map(_without_idle_guard, terms))
         return Routine(name, summary, (main.inputs,) * order, terms, divisor, added)
+
+    def _by_row(self, name: str) -> Routine:
+        """Of a function whose rows see each other: each row's flat value, or its Jacobian."""
+        modes, results = self.modes, self.modes.results
+        terms = values(modes.outputs) if name == "value" else modes.entries("jacobian")
+        placed = [
+            Term((Place(0, (ROW, results.position(term.places[0]))), *term.places[1:]), term.value)
+            for term in terms
+        ]
+        layouts = Layout([(ROW_COUNT, results.size)]), *[modes.inputs] * (name == "jacobian")
+        return Routine(name, f"the {TITLES[name]}, one row after another", layouts, placed)
 
     def _jacobian(self) -> Routine:
         layouts = (self.modes.results, self.modes.inputs)
