@@ -14,7 +14,7 @@ POISSON = sg.Likelihood("y*a[g] - exp(a[g])", "a")
 
 
 def test_no_planted_problem_is_falsely_converged():
-    tally = collections.Counter(map(outcome, range(200)))
+    tally = collections.Counter(map(outcome, [*range(200), 491, 751, 949]))
     assert tally["false"] == 0
     assert tally["missed"] <= tally["found"] / 50
     assert min(tally["found"], tally["declined"]) > 60

@@ -5,6 +5,7 @@ Each probe is made of all the doubtful points at once, so thousands cost as few 
 
 import numpy as np
 
+from symgd.fitting.curvature import WEAK
 from symgd.fitting.objective import Objective
 from symgd.fitting.site import Site
 
@@ -15,7 +16,9 @@ GRADUAL = 1e-4  # of the loss: a first rise this small is a slope, and a greater
 # Of the leading entry's size. They are close where that entry nears 0, as e⁻ˣ is felt only there.
 _RUNGS = (1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1.5, 3, 10, 100)
 _HOMEWARD = (0.5, 0.9, 1 - 1e-3, 1 - 1e-5, 1)  # of the way back to the start
-_SCAN = np.outer(np.geomspace(1e-3, 100, 29), (1, -1)).ravel()  # each half as long again
+# Each is half as long again as the last; or a tenth, where the loss has few terms.
+_SCAN, _FINE_SCAN = (np.outer(np.geomspace(1e-3, 100, n), (1, -1)).ravel() for n in (29, 121))
+_FEW_TERMS = 10_000  # rows times parameters
 _SPOT_CHECKS = (0.37, -0.83, 7.1, -7.1)  # a loss that is level at these is level all along
 _FIRM_RISE, _AS_PREDICTED = 30, 1.5  # times the margin; and the factor by which it may be off
 _BENT = 1e-3  # of a move: a bound that takes off more has bent the line
@@ -67,12 +70,14 @@ def both_sides(objective: Objective, site: Site, direction: np.ndarray) -> np.nd
     """What the loss does along a direction, and against it."""
     move = direction / (abs(direction) / site.size).max(axis=1, keepdims=True)
     sides, going = np.full((2, len(site)), UNTRIED), np.isfinite(move).all(axis=1)
-    curvature = site.curvature.along(move)
+    curvature, weight = site.curvature.along(move), site.curvature.norm(move) ** 2
     length = np.sqrt(2 * _FIRM_RISE * site.margin / abs(curvature))[:, None]
     firm = _is_as_predicted(objective, site, length * move, np.sign(curvature), going)
     # An entry at 0 has no size to go by, but a curvature that the loss bears out gives it one.
     move = np.where(firm[:, None] & (length > 1), length * move, move)
-    firm &= curvature > 0
+    # So long a line along a weak direction rises only as it has strayed from the valley's floor.
+    strayed = (length[:, 0] > 1) & (curvature <= WEAK * weight)
+    firm &= (curvature > 0) & ~strayed
     level = going & ~firm
     for spot in (*_SPOT_CHECKS, _way_back(site, move)[:, None]):
         x = site.runs.x + spot * move
@@ -89,7 +94,8 @@ def scan(objective: Objective, site: Site, move: np.ndarray, wanted: np.ndarray)
     """Whether a line that seemed level meets a well, which is then noted as the escape."""
     move = move / (abs(move) / site.size).max(axis=1, keepdims=True)
     found = np.zeros(len(site), bool)
-    for length in _SCAN if wanted.any() else ():
+    is_cheap = objective.problem.dataset.rows * objective.space.size <= _FEW_TERMS
+    for length in (_FINE_SCAN if is_cheap else _SCAN) if wanted.any() else ():
         x = objective.space.clip(site.runs.x + length * move)
         change = sure_change(objective, site, x, wanted)
         note_escape(site, x, change)

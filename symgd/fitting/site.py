@@ -40,6 +40,7 @@ class Site(Stack):
     gradient, slope : that of the smooth part, and the subgradient of least length.
     loose : entries on a bound, or at an L1 term's 0, that no slope presses there. They count as
         free, since such a point may as well be a maximum.
+    concave : entries whose own curvature is negative.
     margin : the least change of the loss that is sure.
     """
 
@@ -48,6 +49,7 @@ class Site(Stack):
     gradient: np.ndarray
     slope: np.ndarray
     loose: np.ndarray
+    concave: np.ndarray
     margin: np.ndarray
     curvature: Curvature
 
@@ -80,7 +82,7 @@ class Site(Stack):
 
             way = x[0] - runs.start[0]
             curvature = krylov_curvature(product, diagonal[0], free[0], slope[0], way)
-        return cls(runs, loss, gradient, slope, loose, margin, curvature)
+        return cls(runs, loss, gradient, slope, loose, diagonal < 0, margin, curvature)
 
     @property
     def gained(self) -> np.ndarray:

@@ -113,6 +113,10 @@ class _Survey:
         inward = np.where(site.runs.x >= self.objective.space.upper, -1.0, 1.0) * site.size
         for group in (site.idle, site.loose):
             yield inward * group * (group.sum(axis=1, keepdims=True) > 1), False
+        # On bounds, a mixture of eigenvectors points outside in some entries, whatever its sign.
+        concave = site.loose & site.concave
+        for group in (concave, concave & (concave.cumsum(axis=1) == 1)):
+            yield np.sign(inward) * group / curvature.scales, False
         yield self.downhill, False
         yield self.step, False
 
@@ -160,7 +164,8 @@ class _Survey:
             weak = abs(part.curvature.values) <= WEAK
             share = (part.curvature.vectors**2 * weak[:, None, :]).sum(axis=2)
             # A valley along which one entry has no curvature, and leans on another that has none.
-            leaning = self.stiff[curved] & part.idle.any(axis=1, keepdims=True)
+            leaning = self.stiff[curved]
+            leaning &= (leaning | part.idle).sum(axis=1, keepdims=True) > 1
             share, count = np.maximum(share, leaning), weak.sum(axis=1) + leaning.sum(axis=1)
             # The entry that moves most against its size is the one that the valley runs along.
             pace = np.sqrt(share) / part.curvature.scales / part.size * (share > _INVOLVED**2)

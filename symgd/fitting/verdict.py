@@ -56,8 +56,8 @@ def _is_stationary(objective: Objective, site: Site) -> np.ndarray:
         return np.asarray(small)
     # A loss whose minimum is 0 never gains little against itself, so the step must tell. The
     # minimum may also lie at 0, so the start lends it a size.
-    length, size = norm(step), norm(site.runs.x)
-    reach = np.maximum(size, (site.negative == 0) * norm(site.runs.start) / 10)
+    length, size = norm(step), norm(site.runs.x * ~site.idle)
+    reach = np.maximum(size, (site.negative == 0) * norm(site.runs.start * ~site.idle) / 10)
     near = (length <= accuracy * reach) & (predicted <= accuracy * np.minimum(gained, 1))
     return np.asarray(small | near | (length <= ROUNDING / 10 * size))
 
