@@ -131,9 +131,9 @@ def test_an_ill_conditioned_minimum_is_converged_among_many():
 
 @pytest.mark.parametrize("method", ["lm", sg.Newton(matrix_free=False)])
 def test_a_matrix_too_large_to_factor_is_refused(method):
-    data = {"g": np.arange(20_000), "y": np.ones(20_000)}
+    data = {"x": np.ones((2, 20_000)), "y": np.ones(2)}
     with pytest.raises(sg.SymgdError, match="5,000 parameters, not 20,000"):
-        sg.LeastSquares("y - a[g]", "a").fit(data, method=method)
+        sg.LeastSquares("y - dot(w, x)", "w").fit(data, method=method)
 
 
 def test_wide_rounding_does_not_lead_a_broken_line_astray():

@@ -26,6 +26,7 @@ from symgd.compiler.graph.walk import arrays_in, substitute, topological
 from symgd.compiler.loops.form import Constants
 from symgd.compiler.loops.outputs import Result
 from symgd.compiler.loops.signature import DIRECTION, Signature, numbers_of
+from symgd.compiler.loops.triplets import triplets
 from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.structure import lengths_in, size_names
 
@@ -221,8 +222,7 @@ class Modes:
 
     def scores(self) -> Result:
         """The sum over rows of the outer product of each row's weighted gradient with itself."""
-        terms = self._gram(self.calculus.jacobian(self.outputs), self.outputs, self.weight)
-        return Result().dense(terms, self.inputs, self.inputs)
+        return Result().dense(self.square("scores"), self.inputs, self.inputs)
 
     def whitened_scores(self) -> Result:
         """As `scores`, with each gradient times the square matrix in `v`."""
@@ -272,6 +272,42 @@ class Modes:
         row, column = term.places
         is_own = build.eq(self.inputs.position(row), *column.indices)
         return Term((row,), total(when(is_own, term.value), column.axes))
+
+    def square(self, matrix: str) -> list[Term]:
+        """The terms of the matrix that the mode "hessian", "normal" or "scores" gives."""
+        tensors, factor = self._squared(matrix)
+        if not tensors:
+            return self.curvatures
+        return self._gram(self.calculus.jacobian(tensors), tensors, factor)
+
+    def triplet_values(self, matrix: str) -> Result:
+        """Values that add up to such a matrix, in its sparse form."""
+        return self._triplets(matrix)[0]
+
+    def triplet_places(self, matrix: str) -> Result:
+        """Where each of those goes."""
+        return self._triplets(matrix)[1]
+
+    def gram_product(self, matrix: str) -> Result:
+        """Such a matrix times `v`. As Jᵀ(J v), it keeps twice the digits of the matrix."""
+        tensors, factor = self._squared(matrix)
+        if not tensors:
+            return self.hvp()
+        changes, terms = self.calculus.along(values(tensors), self._direction(1)), []
+        for slope in self.calculus.jacobian(tensors):
+            block = slope.places[0].block
+            value = times(times(factor, changes[block].value), slope.value)
+            terms.append(self._over_outputs(Term(slope.places[1:], value), tensors[block]))
+        return Result().dense(self._over_rows(terms), self.inputs)
+
+    def _squared(self, matrix: str) -> tuple[tuple[Tensor, ...], Node]:
+        """What has the Jacobian J in a matrix's factor * JᵀJ, and that factor."""
+        by_name = {"normal": (self.residuals, TWO), "scores": (self.outputs, self.weight)}
+        return by_name.get(matrix, ((), ONE))
+
+    @lru_cache(maxsize=64)  # noqa: B019 (their length is asked for before they are compiled)
+    def _triplets(self, matrix: str) -> tuple[Result, Result]:
+        return triplets(self.square(matrix), self.inputs)
 
     def _direction(self, rank: int) -> Array:
         return Array(DIRECTION, (self.inputs.size,) * rank)

@@ -23,7 +23,8 @@ from symgd.fitting.runs import (
     UNJUDGED,
     Runs,
 )
-from symgd.fitting.smoothing import smoothed
+from symgd.fitting.smoothing import SMOOTHING, smoothed
+from symgd.fitting.sparsity import AT_ONCE, IF_SLOW
 from symgd.fitting.spreads import move_spreads
 from symgd.fitting.status import statuses
 from symgd.fitting.tightening import Tightening
@@ -34,6 +35,7 @@ from symgd.solvers.task import MOST_DENSE, MOST_FACTORED, Task
 
 _DEFAULT_ITERATIONS = {GD: 10_000, SGD: 200, Adam: 200, LBFGS: 10_000, Newton: 1_000, LM: 2_000}
 _RESCUE_ITERATIONS = 200  # of Newton after L-BFGS; each takes many Hessian products
+_SLOW_ITERATIONS, _SLOW_FACTORED = 300, 200  # steps that are slow: of L-BFGS, and by sparse factors
 _EXACT_FIT = 1e-20  # of the first loss: the residuals have lost ten digits, and are rounding
 _LEAST_WIDTH = 1e-10  # a norm under this says nothing of its scale: the search has sat on its kink
 _MOST_ESCAPES = 5  # saddles stepped off in a row; a loss with more seldom has a minimum beyond them
@@ -81,17 +83,53 @@ def first_plan(objective: Objective) -> Plan:
             f"{type(method).__name__} takes batches of rows, which would cut the groups of the "
             "random effects. Use another method, or batch_size=None."
         )
+    plan = Plan(_task(objective, method), reason)
+    if space.size <= MOST_DENSE:
+        return plan
+    if options.method is None:
+        return _sparse_plan(objective, AT_ONCE, "the Hessian is sparse enough to factor") or plan
+    return Plan(_factored_as_asked(objective, plan.task), reason)
+
+
+def _task(objective: Objective, method: Method) -> Task:
+    options, space = objective.options, objective.space
     limit = _DEFAULT_ITERATIONS[type(method)] if options.max_iter is None else options.max_iter
     box = space.lower, space.upper, objective.l1
     radius = np.inf if is_linear(objective.graphs) else 1.0
-    task = Task(objective.evaluator, method, *box, limit, options.tol, options.seed, radius)
-    if space.size > MOST_FACTORED and task.curvature in (state.NORMAL, state.HESSIAN):
+    return Task(objective.evaluator, method, *box, limit, options.tol, options.seed, radius)
+
+
+def _is_sparse(objective: Objective, method: Method, gradients: float) -> bool:
+    """Whether a method's sparse factors cost no more. Rounded kinks add to the pattern."""
+    if objective.has_switches and (graphs := smoothed(objective.graphs)):
+        rounded = objective.with_graphs(graphs, {SMOOTHING: 1.0})
+        if not rounded.is_sparse_within("hessian", gradients):
+            return False
+    return objective.is_sparse_within("normal" if isinstance(method, LM) else "hessian", gradients)
+
+
+def _sparse_plan(objective: Objective, gradients: float, reason: str) -> Plan | None:
+    method = LM() if objective.graphs.residuals else Newton()
+    if not _is_sparse(objective, method, gradients):
+        return None
+    return Plan(replace(_task(objective, method), is_sparse=True), reason)
+
+
+def _factored_as_asked(objective: Objective, task: Task) -> Task:
+    """A large task, with a sparse matrix if its method can use one and that is better."""
+    method, size = task.method, objective.space.size
+    if not isinstance(method, Newton | LM) or getattr(method, "matrix_free", None):
+        return task
+    must_factor = task.curvature != state.DIAGONAL
+    if _is_sparse(objective, method, np.inf if must_factor else IF_SLOW):
+        return replace(task, is_sparse=True)
+    if must_factor and size > MOST_FACTORED:
         raise SymgdError(
-            f"{type(method).__name__} would factor a square matrix, which is limited to "
-            f"{MOST_FACTORED:,} parameters, not {space.size:,}. Use method='auto' or 'lbfgs', or "
-            "sg.Newton(matrix_free=True)."
+            f"{type(method).__name__} would factor a matrix that is not sparse enough, which is "
+            f"limited to {MOST_FACTORED:,} parameters, not {size:,}. Use method='auto' or "
+            "'lbfgs', or sg.Newton(matrix_free=True)."
         )
-    return Plan(task, reason)
+    return task
 
 
 class _Driver:
@@ -109,7 +147,11 @@ class _Driver:
             return
         if self.automatic and not (self.is_limited or self.task.is_linear):
             head_start(objective, self.task, runs)
-        self._attempt(self.plan, runs)
+        is_large = self.task.is_sparse or isinstance(self.task.method, LBFGS)
+        if self.automatic and is_large and not self.is_limited:
+            self._attempt_in_turns(runs)
+        else:
+            self._attempt(self.plan, runs)
         if (runs.point == MINIMUM).all():
             return
         if may_round and norms(objective.graphs):
@@ -138,7 +180,22 @@ class _Driver:
                 break
             for part in runs.parts(escaping):
                 part.x[:] = part.escape
-                self._settle(Plan(replace(self.task, method=plan.task.method), plan.reason), part)
+                task = replace(plan.task, radius=self.task.radius, relative=False)
+                self._settle(Plan(task, plan.reason), part)
+
+    def _attempt_in_turns(self, runs: Runs) -> None:
+        """L-BFGS and a sparse factor each take over where the other proves slow."""
+        plan, objective = self.plan, self.objective
+        steps = _SLOW_FACTORED if self.task.is_sparse else _SLOW_ITERATIONS
+        self._attempt(_limited(plan, steps), runs)
+        if not self.task.is_sparse:
+            for part in runs.parts(runs.stop == state.LIMIT):
+                reason = "L-BFGS was slow, and the Hessian is sparse enough to factor"
+                if factored := _sparse_plan(objective, IF_SLOW, reason):
+                    self._attempt(_limited(factored, _SLOW_FACTORED), part)
+        for part in runs.parts(runs.stop == state.LIMIT):
+            reason = "steps from a sparse factor were slow" if part.plan[0].task.is_sparse else None
+            self._attempt(Plan(_task(objective, LBFGS()), reason or plan.reason), part)
 
     def _settle(self, plan: Plan, runs: Runs) -> None:
         self._advance(plan, runs)
@@ -175,8 +232,8 @@ class _Driver:
 
     def _is_final(self, runs: Runs) -> np.ndarray:
         final, is_lm = runs.converged, isinstance(self.task.method, LM)
-        if is_lm and not self.task.is_linear:
-            # A flat end of a nonlinear least-squares fit is often a dead end, not its answer.
+        if is_lm and not (self.task.is_linear or self.task.is_sparse):
+            # A flat end of a small nonlinear least-squares fit is often a dead end, not its answer.
             final &= (runs.point == MINIMUM) | (runs.loss <= _EXACT_FIT * runs.first_loss)
         return np.asarray(
             final | self._is_ended(runs) | ((runs.stop == state.UNBOUNDED) & (not is_lm))
@@ -196,8 +253,9 @@ class _Driver:
         """Each comes with whether it goes on from the first try's end, or begins again."""
         task, failed = self.task, f"{self.plan.reason}; the first try stopped short, so "
         newton = replace(task, method=Newton(), radius=1.0)
-        if isinstance(task.method, LBFGS):
+        if isinstance(task.method, LBFGS) or task.is_sparse:
             newton = replace(task, method=Newton(), max_iter=min(task.max_iter, _RESCUE_ITERATIONS))
+            newton = _factored_as_asked(self.objective, newton)
         else:
             relative = replace(task, radius=0.1, relative=True)
             yield Plan(relative, failed + "steps were kept relative"), False
@@ -237,6 +295,10 @@ class _Driver:
             (driver._settle if judged else driver._advance)(driver.plan, part)
 
         Tightening(self.objective, graphs, search).run(task, runs, width)
+
+
+def _limited(plan: Plan, steps: int) -> Plan:
+    return Plan(replace(plan.task, max_iter=steps), plan.reason)
 
 
 def _keep_better(best: Runs, other: Runs) -> np.ndarray:

@@ -8,6 +8,7 @@ from symgd.fitting.curvature import NEGATIVE, ROUNDING, UNDERFLOW, Curvature
 
 _MOST_STEPS, _LEAST_STEPS, _BASIS_ENTRIES = 400, 40, 2**24  # the basis takes 128 MB at most
 _SLOPE_STEPS = 20  # from the gradient; they add the strong directions to Newton's step
+_INVERSE_STEPS = 10  # with an inverse, from each of those two vectors
 _CHECK_EVERY = 5
 _EXHAUSTED = 1e-11  # of a vector: what is left of it outside the basis is rounding
 _RESOLVED = 1e-9  # the residual of a flat direction that is known as well as a probe needs
@@ -17,11 +18,17 @@ Product = Callable[[np.ndarray], np.ndarray]
 
 
 def krylov_curvature(
-    product: Product, diagonal: np.ndarray, free: np.ndarray, slope: np.ndarray, way: np.ndarray
+    product: Product,
+    diagonal: np.ndarray,
+    free: np.ndarray,
+    slope: np.ndarray,
+    way: np.ndarray,
+    inverse: Product | None,
 ) -> Curvature:
     """A stack of one, on a subspace that holds Newton's step and the least curvature.
 
-    Of several flat directions it holds one, much like the `way` that the search has come.
+    Of several flat directions it holds one, much like the `way` that the search has come. An
+    `inverse` of the scaled matrix, suitably shifted, finds the least curvature in a few steps.
     """
     diagonal = np.where(free, abs(diagonal), 1.0)
     scales = np.sqrt(np.where(diagonal > UNDERFLOW, diagonal, 1.0))
@@ -31,8 +38,13 @@ def krylov_curvature(
     moving = diagonal > UNDERFLOW
     if not moving.all():
         moving |= (space.product(random) != 0) | (slope != 0)
-    space.extend(_unit(random * moving) + _unit(way * scales * free * moving) / 2, space.room, True)
-    space.extend(slope / scales, _SLOPE_STEPS, False)
+    first = _unit(random * moving) + _unit(way * scales * free * moving) / 2
+    if inverse is None:
+        space.extend(first, space.room, until_known=True)
+        space.extend(slope / scales, _SLOPE_STEPS)
+    else:
+        for vector in (first, slope / scales):
+            space.extend(vector, _INVERSE_STEPS, onward=lambda v: inverse(v) * moving)
     values, vectors = space.spectrum()
     flat = abs(values) <= ROUNDING * len(values)
     return Curvature(*(part[None] for part in (free, diagonal, scales, values, vectors, flat)))
@@ -47,8 +59,14 @@ class _Subspace:
         self.basis = np.empty((self.room + _SLOPE_STEPS, size))
         self.matrix = np.zeros((len(self.basis), len(self.basis)))
 
-    def extend(self, vector: np.ndarray, steps: int, until_known: bool) -> None:
-        """Add the Krylov space of a vector."""
+    def extend(
+        self,
+        vector: np.ndarray,
+        steps: int,
+        until_known: bool = False,
+        onward: Product | None = None,
+    ) -> None:
+        """Add the Krylov space of a vector: under the matrix, or under `onward`."""
         for step in range(steps):
             basis, whole = self.basis[: self.count], np.linalg.norm(vector)
             for _ in range(2):  # the second pass takes out the rounding of the first
@@ -60,6 +78,7 @@ class _Subspace:
             self.basis[self.count], self.count = vector / rest, self.count + 1
             vector = np.nan_to_num(self.product(vector / rest), posinf=0, neginf=0)
             self.matrix[self.count - 1, : self.count] = self.basis[: self.count] @ vector
+            vector = vector if onward is None else onward(self.basis[self.count - 1])
 
     def _is_known(self, rest: float) -> bool:
         """Whether the sign of the least eigenvalue is settled.

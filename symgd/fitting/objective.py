@@ -21,6 +21,7 @@ from symgd.fitting.options import Options
 from symgd.fitting.runs import Runs
 from symgd.fitting.sharpening import Weak
 from symgd.fitting.space import Space, Start, break_symmetry
+from symgd.fitting.sparsity import AT_ONCE, IF_SLOW, is_sparse_within
 from symgd.fitting.watcher import Watcher
 from symgd.progress import Progress
 from symgd.runtime.data.sizes import Sizes, size_value
@@ -113,9 +114,19 @@ class Objective:
         """The minima near these points, with some entries of each held as they are."""
         self.refuse_constraints()
         lower, upper = (np.where(held, x, side) for side in (self.space.lower, self.space.upper))
-        method = LM() if self.graphs.residuals and self.space.size <= MOST_DENSE else Newton()
+        is_sparse = self.is_sparse_within(self.step_matrix, IF_SLOW)
+        is_factored = is_sparse or self.space.size <= MOST_DENSE
+        method = LM() if self.graphs.residuals and is_factored else Newton()
         box = self.space.lower, self.space.upper, self.l1
-        task = Task(self.evaluator, method, *box, _REFIT_STEPS, _REFIT_TOL, is_rough=True)
+        task = Task(
+            self.evaluator,
+            method,
+            *box,
+            _REFIT_STEPS,
+            _REFIT_TOL,
+            is_rough=True,
+            is_sparse=is_sparse,
+        )
         return self._minimise_within(task, x, problems, np.stack([lower, upper], axis=1))
 
     def _minimise_within(
@@ -128,6 +139,28 @@ class Objective:
                 raise outcome.error
             point[:] = outcome.x
         return x
+
+    @property
+    def step_matrix(self) -> str:
+        """The curvature that second-order steps are best taken from."""
+        return "normal" if self.graphs.residuals else "hessian"
+
+    @property
+    def exact_matrix(self) -> str:
+        """The curvature that verdicts are taken from. Of linear residuals, 2 JᵀJ is the Hessian."""
+        return "normal" if self.is_convex_quadratic else "hessian"
+
+    def is_sparse_within(self, matrix: str, gradients: float) -> bool:
+        """Whether a large fit that factors this matrix costs no more than so many gradients."""
+        if self.space.size <= MOST_DENSE or self.is_shared or self.problem.is_linked:
+            return False
+        return is_sparse_within(self.evaluator, matrix, gradients)
+
+    def judges_by_factor(self, run: Runs) -> bool:
+        """Whether a sparse factor suits the verdict on a run. It may cost as much as the search."""
+        was_factored = run.plan[0] is not None and run.plan[0].task.is_sparse
+        budget = np.inf if was_factored else max(AT_ONCE, 10 * int(run.iterations[0]))
+        return len(run) == 1 and self.is_sparse_within(self.exact_matrix, budget)
 
     def with_graphs(self, graphs: Graphs, constants: dict[str, float]) -> Self:
         """A stand-in that is computed from other graphs, in the same parameters."""

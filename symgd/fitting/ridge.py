@@ -31,7 +31,7 @@ _MOST_UNPENALISED = 8  # each costs a Hessian product
 def is_held_by_ridge(objective: Objective, run: Runs) -> bool:
     """Whether a single run is proved to be at a minimum. False says nothing."""
     moduli = _ridge(objective, run.x[0])
-    if moduli is None:
+    if moduli is None or objective.problem.is_linked or objective.problem.formula.effects:
         return False
     bare = (moduli == 0) & ~objective.space.fixed
     if bare.sum() > _MOST_UNPENALISED or (guarded := _guarded(objective)) is None:

@@ -37,7 +37,7 @@ class Weak(Stack):
         wanted = abs(self.curvature.values[:, 0]) <= _WEAK[0]
         crowded = wanted & (self.curvature.flat.sum(axis=1) > _MOST_UNSCREENED)
         for part in self.parts(crowded):
-            wanted[crowded] = part._is_curved(product, part.curvature.flat * 1.0)
+            wanted[crowded] = part.is_curved(product, part.curvature.flat * 1.0)
         for part in self.parts(wanted):
             for threshold in _WEAK:
                 counts = (part.curvature.values <= threshold).sum(axis=1)
@@ -69,9 +69,9 @@ class Weak(Stack):
         for k in np.flatnonzero(flat.any(axis=0)).tolist():
             suspect = flat[:, k] & (values[:, k] > ROUNDING**2)
             for part in self.parts(suspect):
-                part.curvature.flat[:, k] = ~part._is_curved(product, np.eye(1, flat.shape[1], k))
+                part.curvature.flat[:, k] = ~part.is_curved(product, np.eye(1, flat.shape[1], k))
 
-    def _is_curved(self, product: Product, weights: np.ndarray) -> np.ndarray:
+    def is_curved(self, product: Product, weights: np.ndarray) -> np.ndarray:
         """Whether the curvature along a sum of eigenvectors holds over a short move each way.
 
         Rounding does not, and nor does the distance from a curved valley or a vanishing tail.

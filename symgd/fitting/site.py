@@ -80,8 +80,14 @@ class Site(Stack):
             def product(v: np.ndarray) -> np.ndarray:
                 return np.asarray(objective.run("hvp", x, runs.problem, v[None])[0])
 
-            way = x[0] - runs.start[0]
-            curvature = krylov_curvature(product, diagonal[0], free[0], slope[0], way)
+            way, inverse = x[0] - runs.start[0], None
+            if objective.judges_by_factor(runs):
+                from symgd.solvers.sparse.model import model_of
+
+                inverse = model_of(objective.evaluator).inverse(
+                    objective.exact_matrix, x[0], free[0]
+                )
+            curvature = krylov_curvature(product, diagonal[0], free[0], slope[0], way, inverse)
         return cls(runs, loss, gradient, slope, loose, diagonal < 0, margin, curvature)
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from symgd.fitting.curvature import ROUNDING, UNDERFLOW, WEAK
 from symgd.fitting.objective import Objective
 from symgd.fitting.ridge import is_held_by_ridge
-from symgd.fitting.runs import DEGENERATE, MINIMUM, RUNAWAY, SLOPING, Runs
+from symgd.fitting.runs import DEGENERATE, MINIMUM, RUNAWAY, SLOPING, UNJUDGED, Runs
 from symgd.fitting.site import STEADY, Site, negligible_gain
 from symgd.fitting.survey import survey
 from symgd.solvers import state
@@ -21,18 +21,30 @@ def judge(objective: Objective, runs: Runs, second_order: bool) -> None:
     """Give each run its verdict. The search was by Newton or LM if `second_order`."""
     with np.errstate(all="ignore"):
         is_large = objective.space.size > MOST_DENSE and not objective.is_shared
-        if is_large and len(runs) == 1 and is_held_by_ridge(objective, runs):
-            runs.point[:] = MINIMUM
-            return
-        site = Site.about(objective, runs)
         # Such a solver has tested its own step, with more digits than the spectrum keeps.
         at_rest = (runs.stop == state.CONVERGED) & second_order
+        if is_large and len(runs) == 1:
+            runs.point[:] = _proved(objective, runs, bool(at_rest[0]))
+            if runs.point[0] != UNJUDGED:
+                return
+        site = Site.about(objective, runs)
         if not at_rest.all():
             at_rest |= _is_stationary(objective, site)
         runs.point[:] = MINIMUM
         clear = site.passing(at_rest, lambda part: _model_holds(objective, part))
         for part in site.parts(~clear):
             _judge_doubtful(objective, part, at_rest[~clear], second_order)
+
+
+def _proved(objective: Objective, run: Runs, at_rest: bool) -> int:
+    """The verdict on a large fit, if its ridge or its sparse factor proves one; else UNJUDGED."""
+    if is_held_by_ridge(objective, run):
+        return MINIMUM
+    if not objective.judges_by_factor(run):
+        return UNJUDGED
+    from symgd.fitting.factored import judge_by_factor
+
+    return judge_by_factor(objective, run, at_rest)
 
 
 def falls_outward(objective: Objective, runs: Runs) -> np.ndarray:

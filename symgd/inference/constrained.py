@@ -40,6 +40,9 @@ class Constrained(Computed):
         ]
         return found._replace(notes=notes)
 
+    def _lone_errors(self, kind: str) -> None:
+        """The sparse inverse knows nothing of the constraints."""
+
     def _curvature(
         self, objective: Objective, runs: Runs, mode: str, matrices: np.ndarray
     ) -> Curvature:

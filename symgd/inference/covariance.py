@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,23 @@ _NO_HESSIAN = (
     "so its Hessian does not give standard errors. Use a bootstrap: "
     "confidence_intervals(method='bootstrap')."
 )
+ON_KINK = f"The loss has kinks, and the fit ended on one, {_NO_HESSIAN}"
+
+
+class Errors(NamedTuple):
+    """One fit's standard errors without their covariance. The fields are as in `Covariance`."""
+
+    kind: str
+    errors: np.ndarray
+    notes: list[str]
+    freedom: int | None
+    rank: int | None = None
+
+    @property
+    def t_freedom(self) -> float:
+        """Infinite for the normal distribution."""
+        return math.inf if self.freedom is None else float(self.freedom)
+
 
 Spectrum = Callable[["Objective", "Runs", str, np.ndarray], Curvature]
 
@@ -126,23 +143,30 @@ def covariance_of(
 
     `spectrum` gives the curvature of a fit that is not free to move in every direction.
     """
-    _refuse_if_meaningless(objective, run, kind)
+    refuse_if_meaningless(objective, run, kind)
     if (size := objective.space.size) > MOST_COVARIED:
         raise SymgdError(
-            f"A covariance is limited to {MOST_COVARIED:,} parameters, not {size:,}. "
-            "Use a bootstrap, or solve with the sparse Hessian for the entries that matter."
+            f"A covariance is limited to {MOST_COVARIED:,} parameters, not {size:,}. Past "
+            "that, there are only standard errors, where the Hessian is sparse and can be "
+            "factored, and without clusters. Use a bootstrap."
         )
     found = _covariances(objective, run, kind, spectrum)[0]
     if found.on_kink:
-        raise SymgdError(f"The loss has kinks, and the fit ended on one, {_NO_HESSIAN}")
+        raise SymgdError(ON_KINK)
     fixed, free, undetermined = objective.space.fixed, found.free, found.undetermined
-    notes = np.select([fixed, ~free, undetermined], ["fixed", "on a bound", "not identifiable"], "")
+    notes = notes_on(fixed, free, undetermined)
     known = fixed | (free & ~undetermined & usable)
     matrix = np.where(outer(known), found.root @ found.root.T, np.nan)
     freedom = None if found.freedom < 0 else int(found.freedom)
     root, flat = found.root * (1 if usable else np.nan), found.flat[:, found.flat.any(axis=0)]
     flat_or_none = flat if flat.size else None
-    return Covariance(kind, matrix, notes.tolist(), freedom, root, flat_or_none, int(found.rank))
+    return Covariance(kind, matrix, notes, freedom, root, flat_or_none, int(found.rank))
+
+
+def notes_on(fixed: np.ndarray, free: np.ndarray, undetermined: np.ndarray) -> list[str]:
+    """Why each entry has no error, if it has none."""
+    notes = np.array(["", "fixed", "on a bound", "not identifiable"], object)
+    return list(notes[np.select([fixed, ~free, undetermined], [1, 2, 3])])
 
 
 def uncertainty_of_many(
@@ -154,7 +178,7 @@ def uncertainty_of_many(
         objective.space,
         len(objective.usable),
     )
-    _refuse_if_meaningless(objective, runs, kind)
+    refuse_if_meaningless(objective, runs, kind)
     errors, is_kept = np.full((count, space.size), np.nan), count * space.size**2 <= _MOST_KEPT
     roots = np.full((count, space.size, space.size * is_kept), np.nan)
     masks = np.zeros((2, count, space.size), bool)
@@ -184,7 +208,8 @@ def check_kind(objective: "Objective", kind: str) -> None:
         raise SymgdError("This fit has no clusters. Give their labels to fit, as cluster=.")
 
 
-def _refuse_if_meaningless(objective: "Objective", runs: "Runs", kind: str) -> None:
+def refuse_if_meaningless(objective: "Objective", runs: "Runs", kind: str) -> None:
+    """Refuse that, and a loss whose Hessian says nothing of its errors."""
     check_kind(objective, kind)
     if objective.l1.any() or (objective.has_switches and has_own_kinks(objective, runs.x[0])):
         raise SymgdError(f"The loss has kinks (an L1 penalty is one), {_NO_HESSIAN}")
@@ -199,16 +224,13 @@ def _covariances(
     require_same_data(objective, runs, loss)
     free, at, on_kink = objective.space.inside(runs.x), runs, np.zeros(len(runs), bool)
     if objective.has_switches:
-        nudge = Nudge(objective, runs, mode, matrices)
-        x, matrices = nudge.untied()
+        nudge = Nudge(objective, runs, matrices.diagonal(0, 1, 2))
+        x, matrices = nudge.untied(mode, matrices)
         at = replace(runs, x=x)
         on_kink = nudge.finds_kink() if objective.kink_scale(runs.x[0]) else on_kink
     curvature = (spectrum or _curvature)(objective, at, mode, matrices)
-    scales, rows = objective.counts(runs.problem)
-    root, freedom = (
-        curvature.inverse_root() * np.sqrt(scales)[:, None, None],
-        np.full(len(runs), -1),
-    )
+    factors, freedom = noise_of(objective, runs, kind, loss, curvature.rank)
+    root = curvature.inverse_root() * np.sqrt(factors)[:, None, None]
     if kind == "sandwich" and (objective.problem.is_linked or objective.problem.formula.effects):
         root = root @ _root(unit_scores(objective, runs.x[0], root[0])[np.newaxis])
     elif kind == "sandwich":
@@ -216,20 +238,27 @@ def _covariances(
     elif kind == "cluster":
         scores = cluster_scores(objective, runs.x[0], root[0], curvature.rank[0])
         root = root @ _root(scores[np.newaxis])
-    elif SIGMA in objective.problem.formula.data:  # the inverse is that of 2 JᵀJ
-        root *= math.sqrt(2)
-    elif objective.problem.kind == "least squares":
-        observed = rows.astype(int) * objective.residuals_in_a_row
-        observed -= unobserved(objective, runs.problem) + means_taken_out(objective, runs.problem)
-        freedom = np.maximum(observed - curvature.rank, 0)
-        squares = loss / scales
-        if not objective.is_sum_of_squares:
-            squares = objective.run(mode, runs.x, runs.problem, bare=True)[:, 0]
-        root *= np.sqrt(np.where(freedom > 0, 2 * squares / freedom, np.nan))[:, None, None]
     involved, idle = curvature.undetermined, free & ~curvature.free
     flat = curvature.vectors * curvature.flat[:, None, :] * (involved / curvature.scales)[..., None]
     undetermined = involved | idle | runs.named
     return Covariances(root, flat, free, undetermined, curvature.rank, freedom, on_kink)
+
+
+def noise_of(
+    objective: "Objective", runs: "Runs", kind: str, loss: np.ndarray, rank: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The factor on the inverse curvature; and the noise's degrees of freedom, or else -1."""
+    (scales, rows), none = objective.counts(runs.problem), np.full(len(runs), -1)
+    if kind in ("sandwich", "cluster") or objective.problem.kind != "least squares":
+        return scales, none
+    if SIGMA in objective.problem.formula.data:  # the inverse is that of 2 JᵀJ
+        return 2 * scales, none
+    observed = rows.astype(int) * objective.residuals_in_a_row
+    observed -= unobserved(objective, runs.problem) + means_taken_out(objective, runs.problem)
+    freedom = np.maximum(observed - rank, 0)
+    if not objective.is_sum_of_squares:
+        loss = scales * objective.run("gradient", runs.x, runs.problem, bare=True)[:, 0]
+    return np.where(freedom > 0, 2 * loss / freedom, np.nan), freedom
 
 
 def _curvature(objective: "Objective", runs: "Runs", mode: str, matrices: np.ndarray) -> Curvature:

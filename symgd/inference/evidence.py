@@ -8,11 +8,17 @@ import numpy as np
 
 from symgd.compiler.read.noise import CLUSTER, SIGMA
 from symgd.errors import SymgdError
-from symgd.fitting.objective import Objective
+from symgd.fitting.objective import MOST_SPECTRAL, Objective
 from symgd.fitting.runs import CRITICAL_POINTS, UNJUDGED, Runs
 from symgd.fitting.verdict import judge
 from symgd.inference.clusters import count_clusters
-from symgd.inference.covariance import MOST_COVARIED, Covariance, covariance_of
+from symgd.inference.covariance import (
+    MOST_COVARIED,
+    Covariance,
+    Errors,
+    covariance_of,
+    refuse_if_meaningless,
+)
 from symgd.inference.effects import Extras, Posterior, effects_of
 from symgd.inference.fit import Evidence
 from symgd.inference.response import residuals
@@ -47,6 +53,7 @@ class Computed(Evidence):
     def __init__(self, objective: Objective, run: Runs) -> None:
         self.objective, self.run, self.problem = objective, run, objective.problem
         self.kind, self.status, self.covariances = self.problem.kind, run.status[0], {}
+        self.lone_errors = {}
         self.labels, self.backend = self.problem.dataset.labels, self.problem.statement.backend
         self.accuracy = self.problem.statement.accuracy
         self.is_clustered = CLUSTER in self.problem.dataset.columns
@@ -104,7 +111,7 @@ class Computed(Evidence):
         """How many parameters the data settled. Without a Hessian, all that are free count."""
         space = self.objective.space
         try:
-            covariance = self.covariance(None)
+            covariance = self.errors(None)
         except SymgdError:
             return math.nan if space.size > MOST_COVARIED else float(np.sum(~space.fixed))
         return (covariance.rank or 0) + covariance.notes.count("on a bound")
@@ -132,3 +139,15 @@ class Computed(Evidence):
 
     def _covariance(self, kind: str) -> Covariance:
         return covariance_of(self.objective, self.run, kind, self.status not in _NO_ESTIMATE)
+
+    def _lone_errors(self, kind: str) -> Errors | None:
+        objective, matrix = self.objective, "normal" if kind == "least squares" else "hessian"
+        if objective.space.size <= MOST_SPECTRAL or kind == "cluster":
+            return None
+        refuse_if_meaningless(objective, self.run, kind)
+        needed = [matrix, "scores"] if kind == "sandwich" else [matrix]
+        if not all(objective.is_sparse_within(each, math.inf) for each in needed):
+            return None
+        from symgd.inference.selected import selected_errors
+
+        return selected_errors(objective, self.run, kind, self.status not in _NO_ESTIMATE)

@@ -13,7 +13,7 @@ from symgd import pickles
 from symgd.compiler.read.scope import ACCURACY
 from symgd.errors import SymgdError, import_extra
 from symgd.inference import delta
-from symgd.inference.covariance import DEFAULT_KIND, Covariance, read_kind
+from symgd.inference.covariance import DEFAULT_KIND, Covariance, Errors, read_kind
 from symgd.inference.digits import to_precision
 from symgd.inference.effects import Extras, Posterior, of_present_levels
 from symgd.inference.estimate import Estimate, estimates
@@ -55,6 +55,7 @@ class Evidence:
     kind: str
     is_clustered: bool
     covariances: dict[str, Covariance]  # those that are at hand
+    lone_errors: dict[str, Errors]  # and errors that were found without their covariance
     description: Any
     labels: Any
     names: Any
@@ -82,8 +83,18 @@ class Evidence:
             self.covariances[kind] = self._covariance(kind)
         return self.covariances[kind]
 
+    def errors(self, kind: str | None) -> Covariance | Errors:
+        """Standard errors, with their covariance unless they are far cheaper alone."""
+        kind = self.covariance_kind(kind)
+        if kind not in self.covariances | self.lone_errors and (found := self._lone_errors(kind)):
+            self.lone_errors[kind] = found
+        return self.lone_errors.get(kind) or self.covariance(kind)
+
     def _covariance(self, kind: str) -> Covariance:
         raise NotImplementedError
+
+    def _lone_errors(self, kind: str) -> Errors | None:
+        return None
 
     def residuals(self) -> np.ndarray:
         """Each row's, at the estimate."""
@@ -174,7 +185,7 @@ class Fit(pickles.Pickled):
     @property
     def stderr(self) -> dict[str, Any]:
         """Standard errors by name: NaN for one that is not identifiable or is on a bound."""
-        return split(self.evidence.covariance(None).errors, self.shapes)
+        return split(self.evidence.errors(None).errors.copy(), self.shapes)
 
     @property
     def pvalues(self) -> dict[str, Any]:
@@ -182,7 +193,7 @@ class Fit(pickles.Pickled):
         return split(self._pvalues(None), self.shapes)
 
     def _pvalues(self, kind: str | None) -> np.ndarray:
-        found = self.evidence.covariance(kind)
+        found = self.evidence.errors(kind)
         errors = np.where(np.array(found.notes) == "", found.errors, np.nan)
         return delta.pvalues(self.x, errors, found.t_freedom)
 
@@ -290,7 +301,7 @@ class Fit(pickles.Pickled):
         return {name: (lower[name], upper[name]) for name in lower}
 
     def _interval(self, level: float, kind: str | None) -> tuple[np.ndarray, np.ndarray]:
-        found = self.evidence.covariance(kind)
+        found = self.evidence.errors(kind)
         width = delta.quantile(level, found.t_freedom) * found.errors
         return self.x - width, self.x + width
 

@@ -58,25 +58,29 @@ def _bend_alike(losses: list[Node], known: dict[str, Any], dataset: Dataset) -> 
 class Nudge:
     """A move from each estimate in no special direction, just long enough to leave any switch."""
 
-    def __init__(self, objective: "Objective", runs: "Runs", mode: str, matrices: np.ndarray):
-        self.objective, self.runs, self.mode, self.matrices = objective, runs, mode, matrices
-        diagonal, self.free = abs(matrices.diagonal(0, 1, 2)), objective.space.inside(runs.x)
-        self.scales = np.sqrt(np.where(diagonal > UNDERFLOW, diagonal, 1.0))
+    def __init__(self, objective: "Objective", runs: "Runs", diagonal: np.ndarray):
+        self.objective, self.runs, self.free = objective, runs, objective.space.inside(runs.x)
+        self.scales = np.sqrt(np.where(abs(diagonal) > UNDERFLOW, abs(diagonal), 1.0))
         lengths = _NUDGE * np.sqrt(abs(runs.loss))[:, None] / self.scales + _LAST_BITS * abs(runs.x)
         # The fractions of the multiples of the golden ratio are as good as random here.
         direction = 0.5 + np.arange(1, runs.x.shape[1] + 1) * (1 + 5**0.5) / 2 % 1
         self.move = self.free * direction * np.where(lengths > 0, lengths, _LAST_BITS)
 
-    def untied(self) -> tuple[np.ndarray, np.ndarray]:
+    def untied(self, mode: str, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The points and their matrices, moved where a row lies just on a switch.
 
         There abs has the slope 0, which takes the row out of the Hessian of abs(r)**2.
         """
         x = self.runs.x
-        beside = self.objective.expand(self.mode, x + self.move, self.runs.problem)[2]
-        change = abs(beside - self.matrices) * outer(self.free / self.scales)
+        beside = self.objective.expand(mode, x + self.move, self.runs.problem)[2]
+        change = abs(beside - matrices) * outer(self.free / self.scales)
         tied = (change > _OTHER_HESSIAN).any(axis=(1, 2))
-        return x + tied[:, None] * self.move, np.where(tied[:, None, None], beside, self.matrices)
+        return x + tied[:, None] * self.move, np.where(tied[:, None, None], beside, matrices)
+
+    def is_tied(self, change: Any) -> bool:
+        """The same test for one run, given the change of its sparse matrix over the move."""
+        weights = self.free[0] / self.scales[0]
+        return bool((abs(change) * weights * weights[:, None]).max() > _OTHER_HESSIAN)
 
     def finds_kink(self) -> np.ndarray:
         """Whether the gradient fails to vanish on either side."""

@@ -15,7 +15,7 @@ import numpy as np
 
 from symgd import limits
 from symgd.errors import SymgdError
-from symgd.inference.covariance import DEFAULT_KIND, KINDS, Covariance
+from symgd.inference.covariance import DEFAULT_KIND, KINDS, Covariance, Errors
 from symgd.inference.effects import Extras, check_saved, to_save
 from symgd.inference.fit import Evidence, Fit, History, Optimum
 from symgd.inference.sample import Sample
@@ -67,13 +67,11 @@ def to_document(fit: Fit) -> dict[str, Any]:
         "critical_point": evidence.critical_point,
         "history": fit.history._asdict(),
         "optima": [{"x": o.x, "loss": o.loss, "starts": o.starts} for o in fit.optima],
-        "covariances": [
-            {key: value for key, value in covariance._asdict().items() if key != "rank"}
-            for covariance in evidence.covariances.values()
-        ],
+        "covariances": _without_ranks(evidence.covariances),
+        "errors": _without_ranks(evidence.lone_errors),
         "no_covariance": refusal,
         "extras": to_save(evidence.extras),
-        **_statistics(evidence, is_affordable or bool(evidence.covariances)),
+        **_statistics(evidence, is_affordable or bool(evidence.covariances | evidence.lone_errors)),
     }
     if evidence.constraints:
         document["constraints"] = [
@@ -81,6 +79,10 @@ def to_document(fit: Fit) -> dict[str, Any]:
             for text, value in zip(evidence.constraints, evidence.multipliers, strict=True)
         ]
     return dict(_plain(document))
+
+
+def _without_ranks(by_kind: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{k: v for k, v in each._asdict().items() if k != "rank"} for each in by_kind.values()]
 
 
 def _statistics(evidence: Evidence, is_affordable: bool) -> dict[str, Any]:
@@ -242,8 +244,9 @@ def _multipliers(value: Any) -> Any:
 def _form(size: int) -> dict[str, Any]:
     """The form of a fit with so many parameters."""
     words, chosen = (_TEXT,) * size, {str: _tuned}
-    covariance = {"covariance": _numbers(size, size), "notes": words, "freedom": _freedom}
-    covariance |= {
+    common = {"kind": set(KINDS), "notes": words, "freedom": _freedom}
+    covariance = common | {
+        "covariance": _numbers(size, size),
         "root": _numbers(size, size, optional=True),
         "flat": _numbers(size, None, optional=True),
     }
@@ -281,7 +284,8 @@ def _form(size: int) -> dict[str, Any]:
             "path": _numbers(None, size, optional=True),
         },
         "optima": [{"x": _numbers(size), "loss": _numbers(), "starts": _COUNT}],
-        "covariances": [{"kind": set(KINDS), **covariance}],
+        "covariances": [covariance],
+        "errors": _or_none([common | {"errors": _numbers(size)}], "errors"),
         "statistics": _or_none(_named_statistics, "statistics"),
         "sample": _or_none(sample, "sample"),
         "constraints": [{"text": _TEXT, "multipliers": _multipliers}],
@@ -311,6 +315,7 @@ class Stored(Evidence):
         self.labels, self.names = Labels(fields["columns"], fields["levels"]), fields["names"]
         self.critical_point, self._refusal = fields["critical_point"], fields["no_covariance"]
         self.covariances = {each["kind"]: Covariance(**each) for each in fields["covariances"]}
+        self.lone_errors = {each["kind"]: Errors(**each) for each in fields["errors"] or ()}
         self._statistics, self._sample = fields["statistics"], fields["sample"]
         self.constraints = [each["text"] for each in fields["constraints"]]
         self.multipliers = [each["multipliers"] for each in fields["constraints"]]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from symgd.errors import SymgdError
-from symgd.inference.covariance import read_kind
+from symgd.inference.covariance import Errors, read_kind
 from symgd.inference.digits import to_precision
 from symgd.inference.fit import Fit
 from symgd.inference.tables import html_table, text_table
@@ -95,7 +95,7 @@ def columns_of(fit: Fit, kind: str | None) -> tuple[dict[str, Any], str]:
     """Columns with a row for each entry, and a word on the errors or on why there are none."""
     kind = kind and read_kind(kind, "")
     try:
-        covariance = fit.evidence.covariance(kind)
+        covariance = fit.evidence.errors(kind)
     except SymgdError as error:
         return {"estimate": fit.x}, f"No standard errors. {error}"
     lower, upper = fit._interval(0.95, kind)
@@ -123,6 +123,8 @@ def _statistics(fit: Fit) -> list[str]:
 
 
 def _correlations(fit: Fit, kind: str | None) -> list[str]:
+    if isinstance(fit.evidence.errors(kind), Errors):  # too many parameters to pair
+        return []
     matrix, names = np.triu(np.nan_to_num(fit.correlation(kind)), 1), fit.names
     pairs = np.argwhere(abs(matrix) >= _STRONG)
     strongest = pairs[np.argsort(-abs(matrix[tuple(pairs.T)]).round(9), kind="stable")]

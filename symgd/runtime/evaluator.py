@@ -62,11 +62,13 @@ class Evaluator:
     size, shapes : the length of a flat point, and each parameter's shape by name.
     is_local : whether the rows are in this process, so that there is a `frame` for the kernels.
     takes_limits : whether rows that are not finite are computed again, in high precision.
+    sparse_model : where solvers keep their analysis of the sparse curvature, once there is one.
     stated : the graphs before any part of them was computed ahead.
     place : where the rows are, for a message.
     """
 
     is_local = True
+    sparse_model: Any = None
     place = "in this process"
 
     def __new__(cls, *args: Any, **_: Any) -> "Evaluator":
@@ -265,6 +267,16 @@ class Evaluator:
         if kernel.on_addresses(self.frame.address, *arrays, start, stop, 0, 0):
             raise out_of_memory()
         return out
+
+    def parts_of(self, matrix: str) -> list["Evaluator"]:
+        """Those whose triplets make up a matrix of `Modes.square`. A penalty has no scores."""
+        return [self] if self.penalty is None or matrix == "scores" else [self, self.penalty]
+
+    def count_triplets(self, matrix: str) -> int:
+        """How many values such a matrix is added up from. This compiles nothing."""
+        parts = self.parts_of(matrix)
+        lengths = (part.program.modes.triplet_values(matrix).length for part in parts)
+        return sum(size_value(n, part.frame.sizes) for n, part in zip(lengths, parts, strict=True))
 
     def sparse(self, matrix: str, x: np.ndarray, shape: tuple[int, int]) -> Any:
         """The "jacobian" or the "hessian" as a SciPy sparse array."""

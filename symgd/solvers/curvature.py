@@ -1,7 +1,7 @@
 """The curvature B of a quadratic model: all that a trust region may ask of it.
 
 Every form answers `multiply` and `quadratic_form`. One that `can_solve` also answers `factorise`,
-and then `solve` and `inverse_form`.
+and then `solve` and `inverse_form`. A sparse one lies in Python, which is asked for each of them.
 """
 
 import math
@@ -11,16 +11,16 @@ import numpy as np
 
 from symgd.solvers import factors, state
 from symgd.solvers import primitives as p
-from symgd.solvers.objective import evaluate
+from symgd.solvers.objective import ask, evaluate
 from symgd.solvers.primitives import address, dot, entries, routine, view
 
-# B is the Hessian or JᵀJ as a matrix, or RᵀR for a triangle R, or known by its products alone.
-DENSE, FACTORED, PRODUCTS = range(3)
+# B is the Hessian or JᵀJ: a dense matrix, RᵀR for a triangle R, products alone, or a sparse matrix.
+DENSE, FACTORED, PRODUCTS, SPARSE = range(4)
 WELL_CONDITIONED = 1e-7  # the least relative pivot > this: the normal equations keep enough digits
 _SHIFT = 1e-13  # of the diagonal, for each row: enough that rounding leaves JᵀJ positive definite
 # What a singular system leaves of an equation is rounding if it is at most the first of these times
 # the size of its terms, plus the second times √(curvature * loss).
-_UNSOLVED, _UNSOLVED_FLOOR = 1e-7, 1e-13
+UNSOLVED, UNSOLVED_FLOOR = 1e-7, 1e-13
 FACTOR, _UPPER, _SPARE, _WHITENED = range(4)
 SQUARES = 4
 
@@ -41,10 +41,20 @@ def can_solve(curvature: Curvature) -> bool:
 
 
 @routine
+def _answer(run: Any, curvature: Curvature, request: int, x: Any, v: int) -> Any:
+    """The first number of a sparse curvature's answer, which lies in place of the squares."""
+    ask(run, request, address(x), v, address(curvature.squares))
+    return view(address(curvature.squares), (1,))[0]
+
+
+@routine
 def multiply(run: Any, curvature: Curvature, vector: Any, into: Any) -> None:
     """into <- B vector."""
     if curvature.form == PRODUCTS:
         evaluate(run, state.HVP, view(run.x, (run.size,)), address(vector), into)
+        return
+    if curvature.form == SPARSE:
+        ask(run, state.MULTIPLY, address(vector), 0, address(into))
         return
     matrix = curvature.matrix
     p.fill(into, 0.0)
@@ -67,11 +77,13 @@ def quadratic_form(run: Any, curvature: Curvature, vector: Any, spare: Any) -> A
 
 
 @routine
-def factorise(curvature: Curvature, shift: Any, spare: Any) -> Any:
+def factorise(run: Any, curvature: Curvature, shift: Any, spare: Any) -> Any:
     """Factor B + diag(shift), where an infinite shift holds its variable.
 
     Returns the least relative pivot: 0 if the sum is singular, and negative if it is indefinite.
     """
+    if curvature.form == SPARSE:
+        return _answer(run, curvature, state.FACTORISE, shift, 0)
     upper = curvature.squares[_UPPER]
     if curvature.form == DENSE:
         return factors.cholesky(curvature.lapack, curvature.matrix, shift, upper, spare)
@@ -85,36 +97,47 @@ def pivot(curvature: Curvature, k: int) -> Any:
 
 
 @routine
-def solve(curvature: Curvature, vector: Any) -> None:
+def solve(run: Any, curvature: Curvature, vector: Any) -> None:
     """vector <- (B + diag(shift))⁻¹ vector, with 0 for held and dependent variables."""
+    if curvature.form == SPARSE:
+        ask(run, state.SUBSTITUTE, address(vector), 0, address(vector))
+        return
     factors.solve_lower(curvature.squares[_UPPER], vector)
     factors.solve_upper(curvature.squares[_UPPER], vector)
 
 
 @routine
-def inverse_form(curvature: Curvature, vector: Any) -> Any:
+def inverse_form(run: Any, curvature: Curvature, vector: Any) -> Any:
     """vectorᵀ (B + diag(shift))⁻¹ vector. The vector is overwritten."""
+    if curvature.form == SPARSE:
+        _answer(run, curvature, state.SUBSTITUTE, vector, 0)
+        return dot(vector, view(address(curvature.squares), (run.size,)))
     factors.solve_lower(curvature.squares[_UPPER], vector)
     return dot(vector, vector)
 
 
 @routine
-def is_solved(curvature: Curvature, held: Any, slope: Any, step: Any, loss: float) -> bool:
+def is_solved(run: Any, curvature: Curvature, held: Any, slope: Any, step: Any) -> bool:
     """Whether B step = -slope holds even in the rows that a singular factor passed over."""
-    matrix, upper = curvature.matrix, curvature.squares[_UPPER]
+    matrix, upper, loss = curvature.matrix, curvature.squares[_UPPER], run.loss
+    if curvature.form == SPARSE:
+        view(address(curvature.squares), (1,))[0] = loss
+        return bool(_answer(run, curvature, state.CHECK_SOLVED, slope, address(step)) == 1)
     for i in range(len(step) if curvature.form == DENSE else 0):
         if upper[i, i] == math.inf and held[i] == 0:
             left, terms = slope[i] + dot(matrix[i], step), abs(slope[i])
             for j in entries(0, len(step)):
                 terms = p.plus(terms, abs(matrix[i, j] * step[j]))
-            if abs(left) > _UNSOLVED * terms + _UNSOLVED_FLOOR * np.sqrt(abs(matrix[i, i] * loss)):
+            if abs(left) > UNSOLVED * terms + UNSOLVED_FLOOR * np.sqrt(abs(matrix[i, i] * loss)):
                 return False
     return True
 
 
 @routine
-def negative_bound(curvature: Curvature, scales: Any) -> Any:
+def negative_bound(run: Any, curvature: Curvature, scales: Any) -> Any:
     """Gershgorin's bound on how far below 0 an eigenvalue of the scaled B can be."""
+    if curvature.form == SPARSE:
+        return _answer(run, curvature, state.GERSHGORIN, scales, 0)
     bound = 0.0
     for i in range(len(scales) if curvature.form == DENSE else 0):
         row = 0.0

@@ -73,7 +73,8 @@ class _Launch:
     def __init__(
         self, task: Task, x: np.ndarray, watch: Watcher | None, progress: Progress
     ) -> None:
-        self.evaluator, self.watch, self.progress = task.evaluator, watch, progress
+        self.task, self.evaluator, self.watch, self.progress = task, task.evaluator, watch, progress
+        self.sparse = _sparse_answers(task)
         self.x, self.history = x.copy(), list[np.ndarray]()
         self.buffer = np.empty(state.HISTORY_LENGTH)
         self.interrupts = Interrupts()
@@ -112,7 +113,7 @@ class _Launch:
     def _link_if_small(self, mode: int) -> None:
         evaluator = self.evaluator
         is_plain = evaluator.is_local and not evaluator.takes_limits
-        if is_plain and (plan := evaluator.plan(state.MODES[mode])).is_one_call:
+        if is_plain and (plan := evaluator.plan(self.task.kernel(mode))).is_one_call:
             self.run.link(mode)
             factoring = len(self.x) ** 3 if mode in (state.HESSIAN, state.NORMAL) else 1
             affordable = int(_PAUSE_COST // (plan.cost + factoring))
@@ -130,6 +131,9 @@ class _Launch:
                 self._pause()
             elif request < len(state.MODES):
                 self._evaluate(request, x, v, out)
+            elif request in self.sparse:
+                with np.errstate(all="ignore"):
+                    self.sparse[request](*(_view(at or x, len(self.x)) for at in (x, v, out)))
             self.interrupts.may_raise = False
         except BaseException as error:
             self.interrupts.keep(error)
@@ -139,7 +143,7 @@ class _Launch:
     def _evaluate(self, mode: int, x: int, v: int, out: int) -> None:
         size = len(self.x)
         direction = _view(v, size * size if mode == state.WHITENED else size) if v else None
-        result = self.evaluator.run(state.MODES[mode], _view(x, size), direction)
+        result = self.evaluator.run(self.task.kernel(mode), _view(x, size), direction)
         _view(out, len(result))[:] = result
         self._link_if_small(mode)
         self._show()
@@ -159,6 +163,14 @@ class _Launch:
         self.fields.recorded = 0
 
 
+def _sparse_answers(task: Task) -> dict[int, Callable[..., None]]:
+    if not task.is_sparse or task.curvature not in (state.HESSIAN, state.NORMAL):
+        return {}
+    from symgd.solvers.sparse.model import Answers
+
+    return Answers(task.evaluator, state.MODES[task.curvature]).by_request
+
+
 def _view(address: int, length: int) -> Any:
     return view(address, (length,))
 
@@ -168,6 +180,6 @@ def launch(task: Task, x: np.ndarray, watch: Watcher | None, progress: Progress)
     outcome = _Launch(task, x, watch, progress).outcome()
     is_doubtful = watch is None and (outcome.status == state.STALLED or outcome.singular)
     is_stuck = outcome.error is None and (outcome.status == state.BAD_START or is_doubtful)
-    if is_stuck and task.evaluator.adapt(state.MODES[task.curvature], x):
+    if is_stuck and task.evaluator.adapt(task.kernel(task.curvature), x):
         return _Launch(task, x, watch, progress).outcome()
     return outcome

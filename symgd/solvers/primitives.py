@@ -90,6 +90,12 @@ def entries(start: int, stop: int) -> Any:
     return (slice(start, stop),)
 
 
+@compiled_as(lambda k: np.int64(k))
+def number(k: Any) -> Any:
+    """The index as a number, within a loop over `entries`."""
+    return np.arange(k.start, k.stop)
+
+
 @compiled_as(lambda condition, yes, no: yes if condition else no)
 def where(condition: Any, yes: Any, no: Any) -> Any:
     """A choice, within a loop over `entries`."""

@@ -7,6 +7,7 @@ SETTINGS = layout(
     last_mode=int,  # that gives the exact Hessian, to end with
     first_radius=float,  # against the length of the start
     relative=int,  # whether the region's shape follows the parameters' magnitudes
+    sparse=int,  # whether Python keeps the matrix, and the kernels give only a gradient
     lapack=int,  # the address of its Cholesky factorisation, or 0
     # The progress.
     model=int,  # the mode of the current point's result

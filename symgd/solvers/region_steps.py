@@ -138,8 +138,8 @@ def _rounding_noise(run: Any, own: Any, x: Any, point: Any, found: Any) -> float
     """How much the loss changes when only the last bits of the parameters do, with a margin."""
     noise = 0.0
     for trial in range(_NOISE_TRIALS):
-        for k in range(len(x)):
-            point[k] = x[k] * (1 + 2.0**-52 * ((k * (trial + 2) + trial) % 5 - 2))
+        for k in entries(0, len(x)):
+            point[k] = x[k] * (1 + 2.0**-52 * ((p.number(k) * (trial + 2) + trial) % 5 - 2))
         evaluate(run, own.trial, point, 0, found)
         noise = max(noise, abs(found[0] - run.loss)) if math.isfinite(found[0]) else noise
     return _NOISE_MARGIN * noise if noise < _JUMP * abs(run.first_loss) else 0.0

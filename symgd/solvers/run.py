@@ -88,7 +88,7 @@ class Run:
         """Let the solver call a mode's kernels itself."""
         for row, part in enumerate((self.task.evaluator, self.task.evaluator.penalty)):
             if part is not None:
-                self.kernels[row, mode] = part.program.kernel(state.MODES[mode]).address
+                self.kernels[row, mode] = part.program.kernel(self.task.kernel(mode)).address
 
     @property
     def foreseen_evaluations(self) -> int:
@@ -124,8 +124,8 @@ class Run:
         if not isinstance(method, Newton | LM):
             return self._configure_descent(method, rows)
         own.mode, own.first_radius, own.relative = task.curvature, task.radius, task.relative
-        own.last_mode = task.last_curvature
-        if own.mode == state.DIAGONAL:
+        own.last_mode, own.sparse = task.last_curvature, task.is_sparse
+        if own.mode == state.DIAGONAL or own.sparse:
             return 0
         own.lapack = factors.lapack_cholesky() if size >= factors.LEAST_FOR_LAPACK else 0
         self.cost += _PER_FACTOR_ROW * size

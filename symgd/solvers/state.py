@@ -7,6 +7,8 @@ _FOR_SOLVERS = ("value", "gradient", "hessian", "normal", "whitened", "hvp", "di
 MODES = (*_FOR_SOLVERS, "scores", "whitened_scores")
 VALUE, GRADIENT, HESSIAN, NORMAL, WHITENED, HVP, DIAGONAL = range(len(_FOR_SOLVERS))
 PAUSE, FLUSH_HISTORY, WATCH = range(len(MODES), len(MODES) + 3)
+# Those of a sparse curvature, which Python keeps.
+ASSEMBLE, MULTIPLY, FACTORISE, SUBSTITUTE, CHECK_SOLVED, GERSHGORIN = range(WATCH + 1, WATCH + 7)
 
 RUNNING, CONVERGED, LIMIT, STALLED, DIVERGED, UNBOUNDED, BAD_START, STOPPED, NO_MEMORY = range(9)
 

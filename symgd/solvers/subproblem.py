@@ -28,14 +28,14 @@ def predicted_reduction(run: Any, curvature: Curvature, vectors: Any, step: Any)
 
 
 @routine
-def _damped_step(curvature: Curvature, damping: float, vectors: Any, step: Any) -> Any:
+def _damped_step(run: Any, curvature: Curvature, damping: float, vectors: Any, step: Any) -> Any:
     """Solve (B + damping D²) step = -slope. Returns the least pivot, negative for no solution."""
     for k in entries(0, len(step)):
         vectors[SPARE, k] = vectors[HELD, k] + damping * square(vectors[SCALES, k])
         step[k] = -vectors[SLOPE, k]
-    least = b.factorise(curvature, vectors[SPARE], vectors[SPARE + 1])
+    least = b.factorise(run, curvature, vectors[SPARE], vectors[SPARE + 1])
     if least >= 0:
-        b.solve(curvature, step)
+        b.solve(run, curvature, step)
     return least
 
 
@@ -44,11 +44,11 @@ def newton_step(run: Any, curvature: Curvature, radius: float, vectors: Any, ste
     """The step to the model's own minimum, and whether there is one."""
     if not b.can_solve(curvature):
         return _conjugate_gradients(run, curvature, radius, vectors, step)
-    least = _damped_step(curvature, 0.0, vectors, step)
+    least = _damped_step(run, curvature, 0.0, vectors, step)
     if least > 0:
         return REGULAR if least > b.WELL_CONDITIONED else ILL_CONDITIONED
     # A direction without curvature is harmless only if it has no slope either.
-    harmless = least == 0 and b.is_solved(curvature, vectors[HELD], vectors[SLOPE], step, run.loss)
+    harmless = least == 0 and b.is_solved(run, curvature, vectors[HELD], vectors[SLOPE], step)
     return SINGULAR if harmless else NO_MINIMUM
 
 
@@ -61,11 +61,14 @@ def edge_step(run: Any, curvature: Curvature, radius: float, vectors: Any, step:
     scales, spare, steepness = vectors[SCALES], vectors[SPARE], 0.0
     for k in entries(0, len(step)):
         steepness = plus(steepness, square(vectors[SLOPE, k] / scales[k]))
-    low, high = 0.0, np.sqrt(steepness) / radius + _SAFETY * b.negative_bound(curvature, scales)
+    low, high = (
+        0.0,
+        np.sqrt(steepness) / radius + _SAFETY * b.negative_bound(run, curvature, scales),
+    )
     damping = min(high, _NARROW * np.sqrt(steepness) / radius)
     for _ in range(_MOST_DAMPINGS):
         guess = -1.0
-        if _damped_step(curvature, damping, vectors, step) <= 0:
+        if _damped_step(run, curvature, damping, vectors, step) <= 0:
             low = damping
         else:
             length = scaled_norm(scales, step)
@@ -74,11 +77,11 @@ def edge_step(run: Any, curvature: Curvature, radius: float, vectors: Any, step:
             low, high = (damping, high) if length > radius else (low, damping)
             for k in entries(0, len(step)):
                 spare[k] = square(scales[k]) * step[k] / length
-            guess = damping + (length - radius) / radius / b.inverse_form(curvature, spare)
+            guess = damping + (length - radius) / radius / b.inverse_form(run, curvature, spare)
         damping = guess if low < guess < high else max(np.sqrt(low * high), _NARROW * high)
         if high - low <= _NARROW * high:
             break
-    if _damped_step(curvature, high, vectors, step) < 0:
+    if _damped_step(run, curvature, high, vectors, step) < 0:
         p.fill(step, 0.0)
 
 

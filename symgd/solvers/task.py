@@ -23,6 +23,7 @@ class Task:
     slope_scale : if given, it takes changes of the loss from gradients, as rounding hides them,
         and goes on as if the first loss were this.
     is_rough : whether the end is only a start for more, so that it needs no proof.
+    is_sparse : whether Newton or LM factors a sparse matrix.
     """
 
     evaluator: Evaluator
@@ -37,6 +38,7 @@ class Task:
     relative: bool = False
     slope_scale: float | None = None
     is_rough: bool = False
+    is_sparse: bool = False
 
     @property
     def is_linear(self) -> bool:
@@ -51,14 +53,16 @@ class Task:
         if isinstance(self.method, LM):
             return state.NORMAL
         free = self.method.matrix_free
-        return (
-            state.DIAGONAL
-            if free or (free is None and len(self.l1) > MOST_DENSE)
-            else state.HESSIAN
-        )
+        is_large = len(self.l1) > MOST_DENSE and not self.is_sparse
+        return state.DIAGONAL if free or (free is None and is_large) else state.HESSIAN
 
     @property
     def last_curvature(self) -> int:
         """The mode that the last step evaluates. Of linear residuals, 2 JᵀJ is the Hessian."""
         inexact = isinstance(self.method, LM) and not (self.is_linear or self.is_rough)
-        return state.HESSIAN if inexact and self.tol > 0 else self.curvature
+        return state.HESSIAN if inexact and self.tol > 0 and not self.is_sparse else self.curvature
+
+    def kernel(self, mode: int) -> str:
+        """The kernel that answers for a mode. A sparse matrix is assembled apart."""
+        is_apart = self.is_sparse and mode in (state.HESSIAN, state.NORMAL)
+        return state.MODES[state.GRADIENT if is_apart else mode]

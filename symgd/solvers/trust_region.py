@@ -13,7 +13,7 @@ import numpy as np
 from symgd.solvers import certificate, objective, state
 from symgd.solvers import primitives as p
 from symgd.solvers import region_stopping as stopping
-from symgd.solvers.curvature import DENSE, FACTORED, PRODUCTS, SQUARES, Curvature, refined
+from symgd.solvers.curvature import DENSE, FACTORED, PRODUCTS, SPARSE, SQUARES, Curvature, refined
 from symgd.solvers.many import each_problem
 from symgd.solvers.objective import end, take
 from symgd.solvers.primitives import dot, entries, larger, routine, view, where
@@ -55,7 +55,8 @@ def entry(run_address: int) -> int:
 def _minimise(run: Any) -> None:
     """Minimise the model within a region, which grows or shrinks as the model proves right."""
     own, n, x = p.record(run.settings, SETTINGS), run.size, view(run.x, (run.size,))
-    form, side = (PRODUCTS, 0) if own.mode == state.DIAGONAL else (DENSE, n)
+    form = PRODUCTS if own.mode == state.DIAGONAL else SPARSE if own.sparse else DENSE
+    side = n if form == DENSE else 0
     length = 1 + n + max(n, side * side)
     vectors = view(take(run, VECTORS * n), (VECTORS, n))
     outs = view(take(run, 2 * length), (2, length))
@@ -65,7 +66,9 @@ def _minimise(run: Any) -> None:
         objective.begin(run, own.mode, x, outs[0])
     while objective.goes_on(run):
         out = outs[own.current]
-        _prepare(run, own, x, out, vectors)
+        if form == SPARSE:
+            objective.ask(run, state.ASSEMBLE, run.x, 0, p.address(out) + 8 * (1 + n))
+        _prepare(run, own, side, out, vectors)
         matrix = view(p.address(out) + 8 * (1 + n), (side, side))
         curvature = Curvature(form, matrix, squares, own.lapack)
         kind = newton_step_in_box(run, own, curvature, vectors)
@@ -73,12 +76,15 @@ def _minimise(run: Any) -> None:
             own.model = own.trial = own.mode
             objective.evaluate(run, own.mode, x, 0, out)
             continue
-        if kind != REGULAR and own.mode == state.NORMAL:
+        if kind != REGULAR and form == DENSE and own.mode == state.NORMAL:
             curvature = refined(run, curvature, vectors[SPARE], vectors[SPARE + 1])
-        elif kind != REGULAR and own.mode == state.HESSIAN:
+        elif kind != REGULAR and form == DENSE:
             curvature = remeasured(run, own, curvature, vectors)
             run.singular |= own.blurred  # its factor may hide a saddle
-        if curvature.form == FACTORED:
+        elif kind == NO_MINIMUM and form == SPARSE and own.mode == state.HESSIAN:
+            # One damping for all would hold thousands of parameters back for the worst of them.
+            curvature = Curvature(PRODUCTS, matrix, squares, own.lapack)
+        if curvature.form != form:
             kind = newton_step_in_box(run, own, curvature, vectors)
         own.steady = kind == REGULAR and certificate.note_pivots(curvature, vectors)
         _note_curvature(run, kind, vectors[SLOPE])
@@ -133,7 +139,7 @@ def _iterate(run: Any, own: Any, curvature: Curvature, kind: int, vectors: Any, 
 
 @routine
 def _finish(run: Any, own: Any, curvature: Curvature, predicted: float, vectors: Any) -> None:
-    exact = curvature.form != PRODUCTS and own.model == own.last_mode
+    exact = curvature.form in (DENSE, FACTORED) and own.model == own.last_mode
     if exact and own.steady and own.last_predicted < math.inf and not run.singular:
         run.certified = certificate.is_resolved(run, own.noise, vectors)
     stopping.finish(run, view(run.x, (run.size,)), predicted, vectors)
@@ -150,18 +156,16 @@ def _accept(run: Any, own: Any, x: Any, loss: float, vectors: Any) -> None:
 
 
 @routine
-def _prepare(run: Any, own: Any, x: Any, out: Any, vectors: Any) -> None:
+def _prepare(run: Any, own: Any, side: int, out: Any, vectors: Any) -> None:
     """Find the slope, the box, the scales and the first radius at a new point."""
-    n, flattened = len(x), False
+    n, x, flattened = run.size, view(run.x, (run.size,)), False
     gradient, root = out[1:], np.sqrt(abs(out[0])) if out[0] != 0 else 1.0
     objective.project_gradient(run, x, gradient, vectors[SLOPE], vectors[LEAST:])
     for k in entries(1 + n, len(out)):
         out[k] = where(abs(out[k]) < math.inf, out[k], 0.0)  # as at the cusp of |r|^1.5
-    diagonal = vectors[SPARE]
-    for k in range(n if own.mode != state.DIAGONAL else 0):
+    diagonal = vectors[SPARE] if side else out[1 + n :]
+    for k in range(side):
         diagonal[k] = out[1 + n + k * (n + 1)]
-    if own.mode == state.DIAGONAL:
-        diagonal = out[1 + n :]
     for k in entries(0, n):
         peak = vectors[PEAKS, k] = larger(vectors[PEAKS, k], np.sqrt(abs(diagonal[k])))
         reach = vectors[REACH, k] = larger(vectors[REACH, k], abs(x[k]))

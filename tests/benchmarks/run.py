@@ -24,6 +24,7 @@ if __name__ == "__main__":
         import recurrences
         import resources
         import series
+        import sparse_fits
         from timing import afresh, row
 
         benchmarks = [
@@ -41,6 +42,7 @@ if __name__ == "__main__":
             series.series_branch,
             *(constraints.hanging_chain, constraints.optimal_control),
             *(recurrences.garch, recurrences.kalman, groups.cox, groups.more_choices),
+            *(sparse_fits.pose_graph, sparse_fits.group_errors, sparse_fits.sparse_growth),
             resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]

@@ -71,6 +71,18 @@ class SparseFactor:
         """Whether no pivot is 0, within rounding. Their signs are then the matrix's inertia."""
         return bool((abs(self.relative_pivots) > ROUNDING_PIVOT).all())
 
+    @property
+    def work(self) -> float:
+        """About how many operations the factor takes."""
+        return float(np.square(np.diff(self._lower.indptr), dtype=float).sum())
+
+    def root_times(self, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
+        """R or Rᵀ times a vector, where R Rᵀ is the matrix, which must be positive definite."""
+        roots, result = np.sqrt(self.pivots), np.empty(len(vector))
+        ordered = (vector if transposed else roots * vector)[self._order]
+        result[self._order] = ordered + (self._lower.T if transposed else self._lower) @ ordered
+        return np.where(self._held, 0.0, roots * result if transposed else result)
+
     def solve(self, right: np.ndarray) -> np.ndarray:
         """The inverse times a vector, or times each column of a dense matrix."""
         right = np.asarray(right, float)
