@@ -128,7 +128,7 @@ class Newton(Pickled):
     ----------
     matrix_free : bool, optional
         Whether to use Hessian-vector products in place of the Hessian. By default, that is done
-        for more than 500 parameters.
+        for more than 500 parameters, unless the Hessian is sparse enough to factor.
     """
 
     matrix_free: bool | None = None
