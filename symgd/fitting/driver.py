@@ -194,8 +194,9 @@ class _Driver:
                 if factored := _sparse_plan(objective, IF_SLOW, reason):
                     self._attempt(_limited(factored, _SLOW_FACTORED), part)
         for part in runs.parts(runs.stop == state.LIMIT):
-            reason = "steps from a sparse factor were slow" if part.plan[0].task.is_sparse else None
-            self._attempt(Plan(_task(objective, LBFGS()), reason or plan.reason), part)
+            was_factored = part.plan[0].task.is_sparse
+            reason = "steps from a sparse factor were slow" if was_factored else plan.reason
+            self._attempt(Plan(_task(objective, LBFGS()), reason), part)
 
     def _settle(self, plan: Plan, runs: Runs) -> None:
         self._advance(plan, runs)
