@@ -15,7 +15,7 @@ from symgd.compiler.graph.links.equations import groupings_in
 from symgd.compiler.graph.node import Array
 from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.read.formula import Formula
-from symgd.compiler.read.parser import NAME, unquoted
+from symgd.compiler.read.tokens import NAME, unquoted
 from symgd.compiler.structure import index_symbols, key_symbols, optional_symbols
 from symgd.errors import SymgdError, import_extra, listing, suggestion
 from symgd.runtime.data.groups import is_recurrent

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from symgd.compiler.read.parser import NAME, unquoted
+from symgd.compiler.read.tokens import NAME, unquoted
 
 _PAIR = re.compile(rf"\s*({NAME})(\[[^\]]+\])?\s*=\s*(\[[^\]]*\]|[^\s,;=]+)[\s,;]*")
 _NAMED_DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
-from symgd.compiler.read.parser import NAME, unquoted
+from symgd.compiler.read.tokens import NAME, unquoted
 from symgd.errors import SymgdError
 from symgd.libraries import libraries_of
 

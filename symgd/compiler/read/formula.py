@@ -4,29 +4,26 @@ import functools
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import Any
 
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import as_number, mul_all
 from symgd.compiler.graph.collector import uncollected
-from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, const
 from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.read.across_rows import check_groupings, without_symbols
 from symgd.compiler.read.complex_numbers import holds_complex, in_real_parts
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
-from symgd.compiler.read.effects import Effects, with_effects
-from symgd.compiler.read.inline import inlined
-from symgd.compiler.read.parser import check_operations, parse
+from symgd.compiler.read.effects import Effects
+from symgd.compiler.read.parser import check_operations
 from symgd.compiler.read.ranks import array_operands, rank_candidates
 from symgd.compiler.read.relations import Demands, relation_of
 from symgd.compiler.read.scope import ACCURACY, Scope, open_size_names
+from symgd.compiler.read.sources import items_of, names_under, source_of, text_of
 from symgd.compiler.read.spreads import note_effects
-from symgd.compiler.read.syntax import Program, Syntax
+from symgd.compiler.read.syntax import Program
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.compiler.read.text import TextReader
-from symgd.compiler.read.variables import with_variables
 from symgd.errors import SymgdError, listing, suggestion
 
 BACKENDS = ("auto", "numba", "cuda")
@@ -153,10 +150,10 @@ class Statement:
         self.per_row, self.scalar, self.kind = per_row, scalar, kind
         self.accuracy = _checked_accuracy(accuracy)
         self.declared = [] if params is None else declarations(params)
-        items = _items(formula)
+        items = items_of(formula)
         self._listed = items is not None
-        self._sources = [_source(item) for item in ([formula] if items is None else items)]
-        self._sources.append(_source(0 if penalty is None else penalty))
+        self._sources = [source_of(item) for item in ([formula] if items is None else items)]
+        self._sources.append(source_of(0 if penalty is None else penalty))
         self._lowered: dict[tuple[frozenset[tuple[str, int]], frozenset[str]], Formula] = {}
         self._programs = [source for source in self._sources if isinstance(source, Program)]
         self.has_effects = any(program.effects for program in self._programs)
@@ -180,7 +177,7 @@ class Statement:
             array_operands(p) or p.kind in ("transpose", "jump") for p in pieces
         )
         self.has_equations = any(piece.kind == "rate" for piece in pieces)
-        self.dose_names = self.open_names & _names_under(p for p in pieces if p.kind == "jump")
+        self.dose_names = self.open_names & names_under(p for p in pieces if p.kind == "jump")
 
     def _check_effects(self) -> None:
         in_penalty = isinstance(self._sources[-1], Program) and self._sources[-1].effects
@@ -205,7 +202,7 @@ class Statement:
     def text(self, penalty: bool = False) -> str:
         """The formula, or the penalty, as the user would recognise it."""
         sources = self._sources[-1:] if penalty else self._sources[:-1]
-        texts = ", ".join(map(_text_of, sources))
+        texts = ", ".join(map(text_of, sources))
         return f"[{texts}]" if self._listed and not penalty else texts
 
     def symbol_names(self) -> set[str]:
@@ -349,58 +346,6 @@ def _checked_accuracy(accuracy: Any) -> float:
     if not (isinstance(accuracy, numbers.Real) and least <= float(accuracy) <= most):
         raise SymgdError(f"accuracy must be a number from {least:g} to {most:g}, not {accuracy!r}.")
     return float(accuracy)
-
-
-def _items(formula: Any) -> list[Any] | None:
-    """The entries of a formula given as a list or as an explicit matrix."""
-    explicit = is_sympy(formula) and (
-        hasattr(formula, "tolist") or type(formula).__name__ == "Tuple"
-    )
-    if not (explicit or isinstance(formula, list | tuple)):
-        return None
-    items = list(formula)
-    if not items:
-        raise SymgdError("The formula is an empty list. Give at least one expression.")
-    return items
-
-
-def _source(item: Any) -> Any:
-    if isinstance(item, str):
-        return _with_equations(with_effects(inlined(with_variables(parse(item)))))
-    if is_sympy(item) and hasattr(item, "args"):
-        return item
-    if isinstance(item, numbers.Real):
-        return const(Fraction(item) if isinstance(item, numbers.Rational) else float(item))
-    raise SymgdError(
-        f"A formula is text, a SymPy expression or a list of them, not a {type(item).__name__}."
-    )
-
-
-def _names_under(roots: Iterable[Syntax]) -> set[str]:
-    stack, seen = list(roots), set[Syntax]()
-    while stack:
-        if (piece := stack.pop()) not in seen and piece.kind != "initial":
-            seen.add(piece)
-            stack += piece.children
-    return {piece.text for piece in seen if piece.kind == "name"}
-
-
-def _with_equations(program: Program) -> Program:
-    if not any(piece.kind == "rate" for piece in program.pieces):
-        return program
-    from symgd.compiler.read.text_equations import with_equations
-
-    return with_equations(program)
-
-
-def _text_of(source: Any) -> str:
-    if isinstance(source, Program):
-        return source.text.strip()
-    if isinstance(source, Node):
-        return describe(source)
-    from symgd.compiler.read.symbolic import brief
-
-    return brief(source, most=50_000)
 
 
 def _declare_from_text(scope: Scope, declaration: Declaration) -> None:

@@ -13,8 +13,8 @@ from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.read.densities import DENSITIES, REAL, Density, Domain
 from symgd.compiler.read.functions import is_function
-from symgd.compiler.read.parser import Program, Syntax
 from symgd.compiler.read.scope import Table
+from symgd.compiler.read.syntax import Program, Syntax
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
 from symgd.errors import SymgdError, suggestion
 
