@@ -8,7 +8,18 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from symgd.compiler.graph.build import ROW, extent, in_order, indicator, load, mul_all
+from symgd.compiler.graph.build import (
+    ROW,
+    call,
+    eq,
+    extent,
+    in_order,
+    indicator,
+    load,
+    lt,
+    mul_all,
+    negate,
+)
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import Array, Node, const, make
 from symgd.compiler.graph.operations import OPERATIONS
@@ -36,7 +47,7 @@ from symgd.compiler.loops.order import contiguous_axis, loop_order
 from symgd.compiler.loops.outputs import Output
 from symgd.compiler.loops.passes import Stage, passes
 from symgd.compiler.loops.procedures import with_procedures
-from symgd.compiler.loops.products import delegated
+from symgd.compiler.loops.products import delegated, guard_on_factor
 from symgd.compiler.loops.schedule import Group, Job, lowers_itself, schedule
 
 _MOST_REPEATED = 3  # products and sums that scalar code computes again, to spare an array
@@ -284,8 +295,25 @@ class _Lowering:
                 items[job] = _Item(value, job.axes)
             else:
                 self._homes[job] = value
+        for job, item in list(items.items()):
+            may_tile = self.in_blocks and item.fold is SUM and isinstance(job, Node)
+            if may_tile and (factors := guard_on_factor(item.value)):
+                self._homes[job] = self._guarded_product(items.pop(job), *factors)
         places = self._nest(group.axes, list(items.values())) if items else []
         self._homes |= {j: at for j, at in zip(items, places, strict=True) if isinstance(j, Node)}
+
+    def _guarded_product(self, item: _Item, guarded: Node, other: Node) -> Node:
+        """A plain product; but as stated in a block where the guard's 0s might meet inf or NaN."""
+        axes, broken, sound = item.value.axes, self.buffer(()), self.buffer(())
+        plain = item._replace(value=self.keep(guarded) * other)
+        self._raise_flag(broken, negate(lt(call("abs", other), math.inf)))
+        self._raise_flag(sound, eq(load(broken), 0))
+        with self._inside(If(sound, [])):
+            (place,) = self._nest(axes, [plain])
+        with self._inside(If(broken, [])):
+            self.body += [Fill(place.attr, 0.0)] if ROW in item.kept else []
+            self._nest(axes, [item._replace(place=place)])
+        return place
 
     def _reading(self, roots: Sequence[Node]) -> dict[Node, Any]:
         """The nodes under some roots, as expressions that load what was computed earlier."""

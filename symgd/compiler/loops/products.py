@@ -1,10 +1,11 @@
-"""Find the nests that are plain products of two matrices, which BLAS can take."""
+"""Find the products of two matrices: plain ones, which BLAS can take, and those under a guard."""
 
-from symgd.compiler.graph.build import ROW, extent, mul_all
+from symgd.compiler.graph.build import ROW, extent, mul_all, when
 from symgd.compiler.graph.node import Node
-from symgd.compiler.loops.form import Delegated, Nest, Operand, Statement
+from symgd.compiler.loops.form import Delegated, Nest, Operand, Statement, is_ragged
 
 _LEAST_WORK = 200**3  # multiplications; under this all fits the cache, and tiles are as fast
+_LEAST_SIDE = 8  # a product with a shorter axis would not repay the passes that move its guard
 
 
 def delegated(nest: Nest) -> Statement:
@@ -26,3 +27,20 @@ def delegated(nest: Nest) -> Statement:
 
 def _is_whole_matrix(entry: Node) -> bool:
     return len(entry.axes) == 2 and Operand.can_be(entry)
+
+
+def guard_on_factor(value: Node) -> tuple[Node, Node] | None:
+    """`when(c, a*b)` in a matrix product as `when(c, a)` and `b`, if c varies only as a does.
+
+    Their product is the same wherever b is finite, and can be tiled.
+    """
+    if value.op != "when" or value.args[1].op != "mul" or len(value.axes) != 3:
+        return None
+    (guard, product), lengths = value.args, map(extent, value.axes)
+    is_small = any(n.op == "const" and n.attr < _LEAST_SIDE for n in lengths)
+    if is_small or ROW not in guard.axes or any(map(is_ragged, value.axes)):
+        return None
+    for a, b in (product.args, product.args[::-1]):
+        if len(a.axes | guard.axes) == len(b.axes) == 2 and b.op == "load":
+            return when(guard, a), b
+    return None
