@@ -39,6 +39,13 @@ def lasso(method, columns=43):
     return lambda: LASSO.fit(table(columns), method=method, bounds={"w": (-0.5, 2)}, max_iter=60)
 
 
+def effects(method, penalty=None, **options):
+    """Each batch reads few of the parameters, and some of them twice."""
+    data = {"g": np.arange(150) ** 2 % 40 * 30, "y": np.cos(np.arange(150))}
+    loss = sg.Loss("(y - a[g])**2", "a[1200]", penalty)
+    return lambda: loss.fit(data, np.ones(1200), method=method, max_iter=3, **options)
+
+
 def function(formula, start, method, **options):
     return lambda: sg.compile(formula, "a b").minimize(start, method=method, **options)
 
@@ -54,6 +61,9 @@ CASES = {
     "gd, searched": lasso(sg.GD(momentum=0.5)),
     "gd, scheduled": lasso(sg.GD("0.1/(1 + t/9)", 0.9, nesterov=True)),
     "sgd": lasso(sg.SGD(momentum=0.5)),
+    "sgd, lazy": effects(sg.SGD(2), bounds={"a": (0, 1)}),
+    "sgd, lazy momentum": effects(sg.SGD(0.5, 0.9), "dot(a, a)/50"),
+    "sgd, lazy L1": effects(sg.SGD(0.5), "norm1(a)/50"),
     "adam": lasso(sg.Adam(0.01)),
     "many": lambda: DECAY.fit_many(decays(9, 30), [1, 0.5]),
     "many, adam": lambda: DECAY.fit_many(decays(3, 30), [1, 1], method=sg.Adam(batch_size=7)),

@@ -233,6 +233,13 @@ class Modes:
         """Each output for every row, one output after the other."""
         return Result().per_row([(output.node, (ROW, *output.axes)) for output in self.outputs])
 
+    def entries_read(self) -> Result:
+        """The flat positions of the parameters that the given rows read."""
+        from symgd.compiler.reads import entries_read
+
+        data = {array.name for array in self.signature.data}
+        return entries_read(self.totals[0].node, self.calculus, data)
+
     def each_jacobian(self) -> Result:
         """The flat value for every row, and then its Jacobian for every row."""
         result = Result().dense_by_row(values(self.outputs), self.results)

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from symgd.solvers import objective, state
+from symgd.solvers import lazy, objective, state
 from symgd.solvers import primitives as p
 from symgd.solvers.line_search import Iterate, Ray, search
 from symgd.solvers.many import each_problem
 from symgd.solvers.objective import end, evaluate, take
-from symgd.solvers.primitives import address, copy, dot, entries, routine, view, where
+from symgd.solvers.primitives import address, copy, dot, entries, flushed, routine, view
 
 SETTINGS = p.layout(
     rate=float,  # NaN for a line search
@@ -22,6 +22,7 @@ SETTINGS = p.layout(
     epsilon=float,
     batch=int,  # 0 for all rows
     seed=int,
+    lazy=int,  # a record of `lazy.SETTINGS`, or 0 for dense steps
     # The progress.
     updates=int,
     random=int,  # the state of the shuffle's generator
@@ -36,7 +37,6 @@ _PATIENCE = 20  # idle >= this: the descent has come to rest
 _ROUNDING = 1e-15  # |change| <= this * |loss|: the loss has not changed
 _WOLFE = 0.7  # the line search's curvature condition
 _DOWNHILL = 0.1  # -step.slope <= this * slope.slope: momentum leads astray, and is dropped
-_TINY = 1e-300  # a running mean under this becomes 0, as subnormal numbers are slow
 # loss - first loss > this * its range so far: the run has diverged. The first holds at any step,
 # the second at the end, and the third at the end of a set count of steps.
 _SOARED, _ENDED_HIGH, _COUNTED_HIGH = 1e12, 1e-2, 1e3
@@ -153,38 +153,24 @@ def _update(run: Any, own: Any, x: Any, gradient: Any, memory: Any) -> None:
     own.updates += 1
     if own.adaptive:
         decay, epsilon, mean_square, rates = own.decay, own.epsilon, memory[1], memory[2]
-        own.momentum_power = _flushed(own.momentum_power * momentum)
-        own.decay_power = _flushed(own.decay_power * decay)
+        own.momentum_power = flushed(own.momentum_power * momentum)
+        own.decay_power = flushed(own.decay_power * decay)
         rate, unbias = rate / (1 - own.momentum_power), 1 / np.sqrt(1 - own.decay_power)
         for k in entries(0, len(x)):
-            velocity[k] = _flushed(momentum * velocity[k] + (1 - momentum) * gradient[k])
-            mean_square[k] = _flushed(decay * mean_square[k] + (1 - decay) * p.square(gradient[k]))
+            velocity[k] = flushed(momentum * velocity[k] + (1 - momentum) * gradient[k])
+            mean_square[k] = flushed(decay * mean_square[k] + (1 - decay) * p.square(gradient[k]))
             rates[k] = rate / (np.sqrt(mean_square[k]) * unbias + epsilon)
             x[k] -= rates[k] * velocity[k]
     else:
         ahead = own.nesterov
         for k in entries(0, len(x)):
-            velocity[k] = _flushed(momentum * velocity[k] - rate * gradient[k])
+            velocity[k] = flushed(momentum * velocity[k] - rate * gradient[k])
             x[k] += momentum * velocity[k] - rate * gradient[k] if ahead else velocity[k]
     if run.constrained:
         if not own.adaptive:
             p.fill(memory[2], rate / (1 - momentum))
-        _proximal_step(run, x, memory[2])
-
-
-@routine
-def _flushed(value: Any) -> Any:
-    return where(abs(value) < _TINY, 0.0, value)
-
-
-@routine
-def _proximal_step(run: Any, x: Any, rates: Any) -> None:
-    """Shrink toward 0 by the L1 term's share of the step, then move into the bounds."""
-    shape = (run.size,)
-    lower, upper, l1 = view(run.lower, shape), view(run.upper, shape), view(run.l1, shape)
-    for k in entries(0, len(x)):
-        shrunk = p.larger(abs(x[k]) - l1[k] * rates[k], 0.0)
-        x[k] = p.smaller(p.larger(where(x[k] < 0, 0.0 - shrunk, shrunk), lower[k]), upper[k])
+        for k in entries(0, len(x)):
+            x[k] = objective.proximal(run, k, x[k], memory[2, k])
 
 
 @routine
@@ -196,7 +182,7 @@ def _searched_update(run: Any, own: Any, here: Iterate, ray: Ray, trial: Iterate
     if -dot(step, slope) <= _DOWNHILL * dot(slope, slope):
         for k in entries(0, len(step)):
             step[k] = -slope[k]
-    guess = own.length if own.length > 0 else 1 / max(np.sqrt(dot(step, step)), _TINY)
+    guess = own.length if own.length > 0 else 1 / max(np.sqrt(dot(step, step)), p.TINY)
     own.length = search(run, here, ray, guess, _WOLFE, trial)
     if own.length == 0:
         end(run, state.STALLED)
@@ -215,12 +201,21 @@ def _epoch(run: Any, own: Any, x: Any, memory: Any, out: Any) -> None:
             rows[k] = view(kept, (stop,), np.int64)[start + k] if kept else start + k
     _shuffle(own, rows)
     run.order, run.start = address(rows), 0
+    p.fill(out, 0.0)
+    # Momentum against a bound has no closed form, and a problem may bring bounds of its own.
+    is_lazy = own.lazy != 0 and not (own.momentum > 0 and run.constrained)
     while run.start < len(rows) and run.status == state.RUNNING:
         run.stop = min(run.start + own.batch, len(rows))
         run.scale = scale * len(rows) / (run.stop - run.start)
-        evaluate(run, state.GRADIENT, x, 0, out)
-        _update(run, own, x, out[1:], memory)
+        if is_lazy:
+            lazy.step(run, own, _rate(run, own), x, memory[0], out[1:])
+            own.updates += 1
+        else:
+            evaluate(run, state.GRADIENT, x, 0, out)
+            _update(run, own, x, out[1:], memory)
         run.start = run.stop
+    if is_lazy:
+        lazy.settle(run, p.record(own.lazy, lazy.SETTINGS), x, memory[0])
     run.start, run.stop, run.scale, run.order = start, stop, scale, kept
 
 

@@ -65,13 +65,19 @@ def evaluate(run: Any, mode: int, x: Any, v: int, out: Any) -> None:
         l1 = view(run.l1, (run.size,))
         for k in entries(0, len(x)):
             out[0] = plus(out[0], l1[k] * abs(x[k]))
+    count_evaluation(run)
+    if run.status != state.RUNNING:
+        out[0] = math.nan
+
+
+@routine
+def count_evaluation(run: Any) -> None:
+    """Use up some of the allowance, and now and then let Python in."""
     run.allowance -= 1
     run.since_pause += 1
     if run.since_pause >= run.pause_every:
         run.since_pause = 0
         ask(run, state.PAUSE, 0, 0, 0)
-    if run.status != state.RUNNING:
-        out[0] = math.nan
 
 
 @routine
@@ -186,6 +192,15 @@ def move(x: Any, step: Any, length: float, box: Any, into: Any) -> None:
     """x + length * step, kept in the box."""
     for k in entries(0, len(x)):
         into[k] = smaller(larger(x[k] + length * step[k], box[0, k]), box[1, k])
+
+
+@routine
+def proximal(run: Any, k: Any, value: Any, rate: Any) -> Any:
+    """Shrink entry k's value toward 0 by the L1 term's share of a step, then into its bounds."""
+    shape = (run.size,)
+    shrunk = larger(abs(value) - view(run.l1, shape)[k] * rate, 0.0)
+    signed = where(value < 0, 0.0 - shrunk, shrunk)
+    return smaller(larger(signed, view(run.lower, shape)[k]), view(run.upper, shape)[k])
 
 
 @routine

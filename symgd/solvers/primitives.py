@@ -20,6 +20,7 @@ COMPILED_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {}
 # Read at import, as compiled code must agree with the records and routines that this process has.
 _FILES = sorted(Path(__file__).parent.glob("*.py"))
 SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
+TINY = 1e-300
 _LANES = 8  # a long dot product has this many running sums, so that its additions overlap
 _LONG = 4 * _LANES
 _MEMORY: Any = ctypes.c_char * 2**46  # a buffer that any array fits in
@@ -130,6 +131,12 @@ def larger(a: Any, b: Any) -> Any:
 def smaller(a: Any, b: Any) -> Any:
     """`min`, within a loop over `entries`."""
     return where(b < a, b, a)
+
+
+@routine
+def flushed(value: Any) -> Any:
+    """0 in place of a tiny running mean, as subnormal numbers are slow."""
+    return where(abs(value) < TINY, 0.0, value)
 
 
 def _dot_in_lanes_by_loop(a: Any, b: Any, length: int) -> Any:

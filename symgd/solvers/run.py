@@ -160,7 +160,17 @@ class Run:
         self._evaluations = -(-rows // own.batch)
         self.cost += _PER_SHUFFLED_ROW * own.batch
         self.link(state.GRADIENT)
+        if isinstance(method, SGD):
+            self._configure_lazy_steps()
         return rows
+
+    def _configure_lazy_steps(self) -> None:
+        from symgd.solvers.lazy_plan import lazy_settings
+
+        task = self.task
+        if record := lazy_settings(task.evaluator, self.settings, task.l1.any(), self.hold):
+            self._held.append(record)
+            self.settings.lazy = ctypes.addressof(record)
 
 
 def _module_of(task: Task) -> ModuleType:

@@ -296,8 +296,8 @@ class _Lowering:
             else:
                 self._homes[job] = value
         for job, item in list(items.items()):
-            may_tile = self.in_blocks and item.fold is SUM and isinstance(job, Node)
-            if may_tile and (factors := guard_on_factor(item.value)):
+            may_tile = self.in_blocks and item.fold is SUM
+            if may_tile and isinstance(job, Node) and (factors := guard_on_factor(item.value)):
                 self._homes[job] = self._guarded_product(items.pop(job), *factors)
         places = self._nest(group.axes, list(items.values())) if items else []
         self._homes |= {j: at for j, at in zip(items, places, strict=True) if isinstance(j, Node)}

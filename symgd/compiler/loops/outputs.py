@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symgd.compiler.differentiate.terms import FLAT, Layout, Place, Term
-from symgd.compiler.graph.build import ROW, in_order, load, mul_all
+from symgd.compiler.graph.build import ROW, ROW_COUNT, in_order, load, mul_all
 from symgd.compiler.graph.families.reductions import SUM, Reduction
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node
-from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, OUT, capacity, flatten
+from symgd.compiler.loops.form import ALL_ROWS, FIRST_ROW, OUT, ROWS_BEFORE, capacity, flatten
 
 _FLAT = Array(OUT, (ZERO,))  # no offset depends on a first length
 
@@ -49,12 +49,18 @@ class Result:
         placed = [Term((row, *term.places), term.value) for term in terms]
         return self.dense(placed, Layout([(ALL_ROWS,)]), *layouts)
 
-    def per_row(self, values: Sequence[tuple[Node, tuple[Node, ...]]]) -> "Result":
-        """Add, one after the other, each value at every point of its axes, which may hold `ROW`."""
+    def per_row(
+        self, values: Sequence[tuple[Node, tuple[Node, ...]]], of_batch: bool = False
+    ) -> "Result":
+        """Add, one after the other, each value at every point of its axes, which may hold `ROW`.
+
+        There is room for all rows; or, `of_batch`, for just those that the kernel is given.
+        """
+        rows = (ROW_COUNT, ROWS_BEFORE + ROW) if of_batch else (ALL_ROWS, FIRST_ROW + ROW)
         for value, axes in values:
             position, entries = ZERO, ONE
             for axis in axes:
-                room, index = (ALL_ROWS, FIRST_ROW + ROW) if axis is ROW else (capacity(axis), axis)
+                room, index = rows if axis is ROW else (capacity(axis), axis)
                 position, entries = position * room + index, entries * room
             self._add(position, value, frozenset(axes))
             self.length = self.length + entries
