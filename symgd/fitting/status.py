@@ -65,7 +65,7 @@ def statuses(objective: Objective, runs: Runs) -> np.ndarray:
     status, failed = np.empty(len(runs), object), ~runs.converged
     status.fill("plateau" if objective.immovable else "converged")
     if failed.any():
-        runs, tested = runs[failed], objective.options.tol > 0
+        runs, tested = runs if failed.all() else runs[failed], objective.options.tol > 0
         short = (runs.stop == state.STALLED) | ((runs.stop == state.LIMIT) & tested)
         unjudged = short & (runs.point == UNJUDGED)
         point = runs.point * runs.at_rest

@@ -54,6 +54,7 @@ def _descend(run: Any) -> None:
     """w <- w - rate * gradient. With batches, an iteration is one pass over all rows."""
     own, n, best = p.record(run.settings, SETTINGS), run.size, view(run.x, (run.size,))
     vectors = view(take(run, 7 * n), (7, n))
+    take(run, (-run.used - 1) % state.LINE)  # so that the gradient starts on a line, as x does
     outs = view(take(run, 2 * n + 2), (2, n + 1))
     x, out, memory = vectors[0], outs[0], vectors[2:5]
     here, ray = Iterate(x, out), Ray(memory[0], vectors[1], vectors[5:])
@@ -65,7 +66,7 @@ def _descend(run: Any) -> None:
     while objective.goes_on(run) and objective.may_step(run):
         previous = out[0]
         if own.batch:
-            _epoch(run, own, x, memory, outs[1])
+            _epoch(run, own, x, memory, out)
             evaluate(run, state.VALUE, x, 0, out[:1])
         elif own.rate == own.rate:
             _update(run, own, x, out[1:], memory)
@@ -73,7 +74,9 @@ def _descend(run: Any) -> None:
         else:
             _searched_update(run, own, here, ray, Iterate(memory[1], outs[1]))
         objective.end_if_unbounded(run, out[0])
-        if not p.is_finite(out, len(out)) or _has_risen(run, own, out[0], _SOARED):
+        if not p.is_finite(out, 1 if own.batch else len(out)) or _has_risen(
+            run, own, out[0], _SOARED
+        ):
             end(run, state.DIVERGED)
         if run.status == state.RUNNING:
             objective.count_step(run, x, out[0])
@@ -84,7 +87,9 @@ def _descend(run: Any) -> None:
 
 
 @routine
-def _slope_length(run: Any, here: Iterate, ray: Ray) -> Any:
+def _slope_length(run: Any, own: Any, here: Iterate, ray: Ray) -> Any:
+    if own.batch and not run.constrained:  # nothing will read the ray
+        return np.sqrt(dot(here.out[1:], here.out[1:]))
     objective.project_gradient(run, here.x, here.out[1:], ray.slope, ray.box)
     return np.sqrt(dot(ray.slope, ray.slope))
 
@@ -93,7 +98,7 @@ def _slope_length(run: Any, here: Iterate, ray: Ray) -> Any:
 def _reset(run: Any, own: Any, here: Iterate, ray: Ray) -> None:
     own.updates, own.idle, own.random, own.length = 0, 0, own.seed, 0.0
     own.momentum_power = own.decay_power = 1.0
-    own.least, own.first_slope = here.out[0], _slope_length(run, here, ray)
+    own.least, own.first_slope = here.out[0], _slope_length(run, own, here, ray)
     if own.first_slope == 0:
         end(run, state.CONVERGED)
 
@@ -111,7 +116,7 @@ def _keep_best(run: Any, own: Any, here: Iterate, best: Any) -> None:
 @routine
 def _end_if_at_rest(run: Any, own: Any, here: Iterate, ray: Ray, change: float) -> None:
     if not own.batch:
-        flat = _slope_length(run, here, ray) <= run.tol * own.first_slope
+        flat = _slope_length(run, own, here, ray) <= run.tol * own.first_slope
         if flat and change <= run.tol * max(abs(here.out[0]), abs(run.first_loss)):
             end(run, state.CONVERGED)
     if own.idle >= _PATIENCE and (own.batch > 0 or change <= _ROUNDING * abs(own.least)):

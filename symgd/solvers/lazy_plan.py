@@ -39,7 +39,8 @@ def lazy_settings(
         if descent.schedule or len(ridges) > lazy.RIDGES or not is_steady:
             return None
         own.window = min(_ROUNDS * size // count, _WIDEST_WINDOW)
-        own.marks, own.every = hold(kinds.astype(np.int64)), hold(np.arange(size, dtype=np.uint64))
+        own.marks = hold(np.broadcast_to(kinds, size).astype(np.int64))
+        own.every = hold(np.arange(size, dtype=np.uint64))
         own.ridges = hold(ridges)
         own.drifts = hold(np.array([_drifts(descent, ridge, own.window) for ridge in ridges]))
     own.kernel = evaluator.program.kernel("entries_read").address
@@ -48,9 +49,9 @@ def lazy_settings(
 
 
 def _curvatures(evaluator: Evaluator) -> np.ndarray | None:
-    """The penalty's curvature in each entry, or None unless it is a ridge."""
+    """The penalty's curvature, by entry or one for all; or None unless it is a ridge."""
     if (penalty := evaluator.penalty) is None:
-        return np.zeros(evaluator.size)
+        return np.zeros(1)
     if not is_ridge(penalty.program.modes.slopes, penalty.program.modes.calculus):
         return None
     return penalty.run("gradient", np.ones(evaluator.size))[1:]

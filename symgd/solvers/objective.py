@@ -31,7 +31,7 @@ def take(run: Any, length: int) -> Any:
     """The address of some working memory, which is 0 when the run begins."""
     start = run.work + 8 * run.used
     run.used += length
-    if not run.begun:
+    if run.many and not run.begun:  # a single problem's is new, and costs nothing until touched
         fill(view(start, (length,)), 0.0)
     return start
 

@@ -77,7 +77,8 @@ class Run:
             slope_scale=task.slope_scale or 0.0,
         )
         extra = self._configure(size, rows)
-        self.fields.work = self.hold(np.empty(state.WORK_VECTORS * (size + 1) + extra))
+        work = self.hold(np.zeros(state.WORK_VECTORS * (size + 1) + extra + state.LINE))
+        self.fields.work = work + -work % (8 * state.LINE)
 
     def hold(self, array: np.ndarray | None) -> int:
         """The address of an array, which is kept alive; or 0."""
@@ -168,7 +169,7 @@ class Run:
         from symgd.solvers.lazy_plan import lazy_settings
 
         task = self.task
-        if record := lazy_settings(task.evaluator, self.settings, task.l1.any(), self.hold):
+        if record := lazy_settings(task.evaluator, self.settings, bool(task.l1.any()), self.hold):
             self._held.append(record)
             self.settings.lazy = ctypes.addressof(record)
 

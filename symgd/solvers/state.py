@@ -14,6 +14,7 @@ RUNNING, CONVERGED, LIMIT, STALLED, DIVERGED, UNBOUNDED, BAD_START, STOPPED, NO_
 
 # Working memory, in vectors and square matrices of the number of parameters.
 WORK_VECTORS, WORK_SQUARES = 32, 6
+LINE = 8  # doubles in a cache line, on one of which the working memory starts
 HISTORY_LENGTH = 4096
 NEVER = 2**62  # a count that is not reached
 
