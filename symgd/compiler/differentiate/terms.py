@@ -122,9 +122,11 @@ class Calculus:
             for entry, value in tangent.items()
         ]
 
-    def jacobian(self, outputs: Sequence[Tensor]) -> list[Term]:
-        """The Jacobian, outputs by inputs: in reverse where there are fewer outputs."""
-        if len(outputs) > len(self.params) + 1 or any(output.rank for output in outputs):
+    def jacobian(self, outputs: Sequence[Tensor], inputs: int = 0) -> list[Term]:
+        """The Jacobian: in reverse where there are fewer outputs than `inputs` or parameters."""
+        if len(outputs) > max(inputs, len(self.params)) + 1 or any(
+            output.rank for output in outputs
+        ):
             return self.derivatives_of(values(outputs))
         return [
             Term((Place(block, ()), *term.places), term.value)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from itertools import starmap
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 from symgd.compiler.graph.build import (
@@ -21,7 +21,7 @@ from symgd.compiler.graph.build import (
     negate,
 )
 from symgd.compiler.graph.families.reductions import SUM, Reduction
-from symgd.compiler.graph.node import Array, Node, const, make
+from symgd.compiler.graph.node import ZERO, Array, Node, const, make
 from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.bounds import bounded
@@ -121,7 +121,13 @@ def _as_assignments(outputs: Sequence[Output], result: Array) -> tuple[list[Outp
     if all(not o.axes and all(i.op == "const" for i in o.place.args) for o in outputs):
         counts = Counter(output.place for output in outputs)
         changed = [replace(output, replaces=counts[output.place] == 1) for output in outputs]
-        return changed, mul_all(result.shape) is const(sum(o.replaces for o in changed))
+        size = mul_all(result.shape)
+        if size.op == "const" and len(counts) == len(outputs) > size.attr / 2:
+            # The few zeros cost less to write than the whole array does to clear.
+            indices = product(*(range(int(length.attr)) for length in result.shape))
+            entries = (load(result, *map(const, index)) for index in indices)
+            changed += [Output(at, ZERO, at.axes, True) for at in entries if at not in counts]
+        return changed, size is const(sum(o.replaces for o in changed))
     indices = outputs[0].place.args
     visits_each_once = len(set(indices)) == len(indices) and set(indices) == outputs[0].axes
     if len(outputs) == 1 and visits_each_once and tuple(map(extent, indices)) == result.shape:

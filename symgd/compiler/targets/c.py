@@ -6,7 +6,7 @@ from functools import cached_property
 
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import add_all, axis, extent, mul_all
-from symgd.compiler.graph.node import TWO, ZERO, Node
+from symgd.compiler.graph.node import TWO, ZERO, Node, make
 from symgd.compiler.graph.operations import OPERATIONS, Operation
 from symgd.compiler.loops.expand import expand
 from symgd.compiler.loops.form import flatten
@@ -31,6 +31,7 @@ from symgd.compiler.targets.source.names import Names, is_safe_in_c, words_in
 from symgd.compiler.targets.source.sizes import Sizes
 from symgd.compiler.targets.source.statements import LoopPrinter
 from symgd.compiler.targets.source.subject import Routine, Subject, full_shape
+from symgd.compiler.targets.source.usual import usual_path
 
 _TYPES = {"real": "double", "whole": "ptrdiff_t", "truth": "int"}
 _MOST_STACK_DOUBLES = 2048
@@ -47,6 +48,12 @@ class CPrinter(LoopPrinter):
 
     def mentions(self, node: Node) -> Sequence[Node]:
         return node.args[:1] * 2 if node.op == "pow" and node.args[1] is TWO else node.args
+
+    def is_cheap(self, node: Node, code: Code) -> bool:
+        """An angle is read once: `out` might alias it, and sin and cos would not be one call."""
+        if node.op == "load" and node.args:
+            return not all(make(name, (node,)) in self.uses for name in ("sin", "cos"))
+        return super().is_cheap(node, code)
 
     def define(self, name: str, code: Code) -> str:
         return f"const {_TYPES[code.kind]} {name} = {code.text};"
@@ -176,6 +183,7 @@ class CFile(File, CModule):
     """A C file whose public functions all have the same arguments."""
 
     language = "C"
+    longest_function = 4000
 
     def __init__(self, subject: Subject, name: str) -> None:
         super().__init__(subject, name, is_safe_in_c)
@@ -209,7 +217,7 @@ class CFile(File, CModule):
         return self.names.fresh(f"{self.name}_{stem}")
 
     def text(self) -> str:
-        routines = self.subject.routines()
+        routines = self.subject.routines(in_scalars=True)
         test = self._write_test()
         functions = [self._public(routine, test) for routine in routines]
         used = words_in([*self.helpers, *functions])
@@ -243,30 +251,36 @@ class CFile(File, CModule):
         faults = [f for f in faults if not (f.args[0].op == "size" and f.args[1] is ZERO)]
         conditions = [printer.code(fault).text for fault in faults]
         if self.index_test:
-            printer = CPrinter(self)
-            printer.returns = True
-            body = needed(
-                self.definitions,
-                printer.with_memory(
-                    printer.body(self.loops(self.index_test), self.index_test.name, True), ()
-                ),
-            )
-            used = words_in(body)
-            arguments = {key: text for key, text in self.arguments.items() if key in used}
-            name = self.private_name(self.index_test.name)
-            function = _function(f"static double {name}", list(arguments.values()), body)
-            self.helpers.append(f"/* Returns {self.index_test.summary}. */\n{function}")
-            conditions.append(f"{name}({', '.join(arguments)}) != 0.0")
+            conditions.append(f"{self._private(self.index_test, returns=True)} != 0.0")
         return " || ".join(conditions)
+
+    def _private(self, routine: Routine, returns: bool = False) -> str:
+        """Write a static function, which returns its number or writes `out`; and give its call."""
+        printer = CPrinter(self)
+        printer.returns = returns
+        body = printer.body(self.loops(routine), routine.name, returns)
+        body = needed(self.definitions, printer.with_memory(body, routine.shape))
+        used, name = words_in(body), self.private_name(routine.name)
+        arguments = {key: text for key, text in self._with_out.items() if key in used}
+        head, verb = ("static double", "Returns") if returns else ("static void", "Writes")
+        function = _function(f"{head} {name}", list(arguments.values()), body)
+        self.helpers.append(f"/* {verb} {routine.summary}. */\n{function}")
+        return f"{name}({', '.join(arguments)})"
+
+    @property
+    def _with_out(self) -> dict[str, str]:
+        return {"at": "", "out": "double *out"} | self.arguments
 
     def _public(self, routine: Routine, test: str) -> str:
         printer = CPrinter(self)
-        body = printer.with_memory(printer.body(self.loops(routine), routine.name), routine.shape)
-        body = needed(
-            self.definitions, (printer.refusal(test, routine.shape) if test else []) + body
-        )
-        arguments = {"at": "", "out": "double *out"} | self.arguments
-        return _with_unused(f"void {self.name}_{routine.name}", arguments, body)
+        body = printer.refusal(test, routine.shape) if test else []
+        if usual := usual_path(routine):
+            leave = [f"{self._private(usual.rare)};", "return;"]
+            body += printer.block("if", f"{self._private(usual.test, returns=True)} != 0.0", leave)
+            routine = usual.routine
+        body += printer.with_memory(printer.body(self.loops(routine), routine.name), routine.shape)
+        body = needed(self.definitions, body)
+        return _with_unused(f"void {self.name}_{routine.name}", self._with_out, body)
 
 
 def _function(head: str, arguments: list[str], body: list[str]) -> str:

@@ -8,6 +8,8 @@ from symgd.compiler.targets.source.subject import Routine
 class NumbaFile(PythonFile, NumbaModule):
     """A module of functions that other jitted functions can call."""
 
+    in_scalars = True
+
     def imports(self, used: set[str]) -> list[str]:
         standard = ["import math", ""] * ("math" in used)
         return [*standard, "import numpy as np", "from numba import njit"]

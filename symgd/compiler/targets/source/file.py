@@ -23,6 +23,8 @@ class File(Module):
     index_test : a function that looks for indices out of range, if any could be.
     """
 
+    longest_function = Target.longest_function
+
     def __init__(self, subject: Subject, name: str, is_safe: Callable[[str], bool]) -> None:
         if not (isinstance(name, str) and name.isidentifier() and name.isascii()):
             raise SymgdError(
@@ -44,9 +46,8 @@ class File(Module):
 
     def loops(self, routine: Routine) -> Loops:
         """A function in the loop form."""
-        return lower(
-            routine.stages(), Target(self._portable, is_file=True), Array(OUT, routine.shape)
-        )
+        target = Target(self._portable, longest_function=self.longest_function, is_file=True)
+        return lower(routine.stages(), target, Array(OUT, routine.shape))
 
     def _portable(self, roots: Sequence[Node]) -> list[Node]:
         """A file of loops does without SciPy."""

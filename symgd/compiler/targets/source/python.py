@@ -46,6 +46,8 @@ class PythonFile(PythonModule, File):
     checked : the same, and the sizes that follow from their shapes.
     """
 
+    in_scalars = False
+
     def __init__(self, subject: Subject, name: str) -> None:
         super().__init__(subject, name, is_safe_in_python)
         self._measured = self._measure()
@@ -81,7 +83,7 @@ class PythonFile(PythonModule, File):
         return found
 
     def text(self) -> str:
-        routines, self.definitions = self.subject.routines(), self._definitions()
+        routines, self.definitions = self.subject.routines(self.in_scalars), self._definitions()
         check = self._write_check()
         functions = [self._public(routine, check) for routine in routines]
         imports = "\n".join(self.imports(words_in([*self.helpers, *functions])))

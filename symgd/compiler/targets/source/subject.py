@@ -1,6 +1,6 @@
 """What an exported file computes, and from which arguments, in any language."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from symgd.compiler.loops.outputs import Output
 from symgd.compiler.modes import Modes
 from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.tensor import Tensor
+from symgd.compiler.targets.source.unrolling import places, unrolled, with_signs_outside
 from symgd.errors import SymgdError, listing, suggestion
 
 TITLES = {"value": "value", "gradient": "gradient", "hessian": "Hessian", "jacobian": "Jacobian"}
@@ -73,6 +74,11 @@ class Routine:
             outputs(self.penalty),
         ]
 
+    def rewritten(self, rewrite: Callable[[list[Node]], list[Node]]) -> "Routine":
+        """The same function, with its terms' values in another form."""
+        values = rewrite([term.value for term in self.terms])
+        return replace(self, terms=list(map(Term, (term.places for term in self.terms), values)))
+
     def indices(self, term: Term) -> list[Node]:
         """Where in the result a term goes."""
         return [a.position(place) for a, place in zip(self.layouts, term.places, strict=True)]
@@ -115,17 +121,21 @@ class Subject:
             ["value", *(["gradient", "hessian"] if is_scalar else ["jacobian"])], only
         )
 
-    def routines(self) -> list[Routine]:
-        """The functions that are wanted."""
+    def routines(self, in_scalars: bool = False) -> list[Routine]:
+        """The functions that are wanted. Code `in_scalars` has its small arrays written out."""
         if self.is_by_row:
-            return [_unmarked(self._by_row(name)) for name in self.wanted]
+            return [self._by_row(name).rewritten(unmarked) for name in self.wanted]
+        modes = unrolled(self._plain).guarded(products=False) if in_scalars else self.modes
         if self.is_loss or self.formula.is_scalar:
-            return [_unmarked(self._of_scalar(name)) for name in self.wanted]
-        makers = {"value": self._array_value, "jacobian": self._jacobian}
-        return [_unmarked(makers[name]()) for name in self.wanted]
+            # A Hessian that is written out grows as the square of its parameters.
+            each = ((name, self.modes if name == "hessian" else modes) for name in self.wanted)
+            return [self._of_scalar(*pair).rewritten(unmarked) for pair in each]
+        makers = {"value": self._array_value, "jacobian": _jacobian}
+        found = [makers[name](modes).rewritten(unmarked) for name in self.wanted]
+        return [each.rewritten(with_signs_outside) for each in found] if in_scalars else found
 
-    def _of_scalar(self, name: str) -> Routine:
-        main, penalty = self.modes, Modes(self.graphs.params, (Tensor(self.graphs.penalty),))
+    def _of_scalar(self, name: str, main: Modes) -> Routine:
+        penalty = Modes(self.graphs.params, (Tensor(self.graphs.penalty),))
         divisor, summary = ONE, f"the {TITLES[name]}"
         if self.columns and self.reduction == "mean":
             divisor = ROW_COUNT if main.weight is ONE else sum_over(main.weight, ROW)
@@ -148,18 +158,26 @@ class Subject:
         layouts = Layout([(ROW_COUNT, results.size)]), *[modes.inputs] * (name == "jacobian")
         return Routine(name, f"the {TITLES[name]}, one row after another", layouts, placed)
 
-    def _jacobian(self) -> Routine:
-        layouts = (self.modes.results, self.modes.inputs)
-        return Routine("jacobian", "the Jacobian", layouts, self.modes.entries("jacobian"))
-
-    def _array_value(self) -> Routine:
-        outputs = self.modes.outputs
+    def _array_value(self, modes: Modes) -> Routine:
         if self.formula.listed:
-            return Routine("value", "the value", (self.modes.results,), values(outputs))
-        (output,) = outputs
+            return Routine("value", "the value", (modes.results,), values(modes.outputs))
+        (output,) = self.modes.outputs
         layouts = tuple(Layout([(length,)]) for length in output.shape)
-        term = Term(tuple(Place(0, (index,)) for index in output.axes), output.node)
-        return Routine("value", "the value", layouts, [term])
+        parts = zip(places(output, modes.outputs[0].rank), modes.outputs, strict=True)
+        terms = [
+            Term(tuple(Place(0, (index,)) for index in (*place, *part.axes)), part.node)
+            for place, part in parts
+        ]
+        return Routine("value", "the value", layouts, terms)
+
+
+def _jacobian(modes: Modes) -> Routine:
+    """Of numbers, it is in reverse if there are fewer of them than of entries to vary."""
+    calculus, outputs = modes.calculus, modes.totals
+    loads = (node for node in topological(t.node for t in outputs) if node.op == "load")
+    entries = sum(node.attr.name in calculus.names for node in loads)
+    terms = calculus.jacobian(outputs, entries)
+    return Routine("jacobian", "the Jacobian", (modes.results, modes.inputs), terms)
 
 
 def _chosen(names: list[str], only: Any) -> list[str]:
@@ -195,12 +213,6 @@ def _output(place: Node, term: Term) -> Output:
     if not term.axes or total.op != "sum" or total.attr[0] in term.axes:
         return Output(place, term.value, term.axes)
     return Output(place, factor * total.args[0], term.axes.union(total.attr))
-
-
-def _unmarked(routine: Routine) -> Routine:
-    values = unmarked([term.value for term in routine.terms])
-    terms = [Term(term.places, value) for term, value in zip(routine.terms, values, strict=True)]
-    return replace(routine, terms=terms)
 
 
 def _without_idle_guard(term: Term) -> Term:
