@@ -173,7 +173,9 @@ def test_long_formulas_are_cut_into_short_functions():
 
 
 def test_cutting_changes_no_result(monkeypatch):
-    monkeypatch.setattr(file, "Target", lambda expand: Target(expand, False, 4, 4))
+    monkeypatch.setattr(
+        file, "Target", lambda expand, **_: Target(expand, False, 4, 4, is_file=True)
+    )
     monkeypatch.setattr(statements, "_LINES_IN_PART", 4)
     loss, at, data = recurrence(3), {"a": 0.1, "b": 0.9, "w": W}, {"x": X, "y": Y}
     assert "f_hessian_" in loss.source("c")
@@ -183,7 +185,7 @@ def test_cutting_changes_no_result(monkeypatch):
 def _calls_of_the_table():
     """Each operation that a language without SciPy must have, at operands in its domain."""
     for name, operation in OPERATIONS.items():
-        if (operation.formula or operation.libm) and name not in ("seldom", "clip"):
+        if (operation.formula or operation.libm) and name not in ("seldom", "clip", "pick"):
             operands = [load(Array(symbol)) for symbol in "abc"[: operation.arity]]
             if operation.formula and "order" in inspect.signature(operation.formula).parameters:
                 operands[0] = 2
@@ -195,7 +197,9 @@ def test_every_operation_of_the_table(language):
     nodes = list(_calls_of_the_table())
     terms = [Term((Place(k, ()),), node) for k, node in enumerate(nodes)]
     subject = subject_of(Statement("a + b + c", "a b c").lower(), "function", None, None)
-    subject.routines = lambda: [Routine("value", "all", (Layout([()] * len(nodes)),), terms)]
+    subject.routines = lambda in_scalars: [
+        Routine("value", "all", (Layout([()] * len(nodes)),), terms)
+    ]
     text = source(subject, language, "f")
     if language == "c":
         library = c_library(text)

@@ -19,7 +19,7 @@ link(q[0])@link(q[1])@B@link(q[2])
 def test_small_matrices_need_no_loop():
     f, data = sg.compile(f"B[4,4]; {CHAIN}", "q[3]"), {"B": np.cos(np.arange(16)).reshape(4, 4)}
     at = {"q": np.array([0.3, -1.2, 2.0])}
-    assert "for (" not in sg.compile(CHAIN.replace("@B", ""), "q[3]").source("c", only="value")
+    assert "for (" not in f.source("c", only="value")
     exported.assert_agree(f, at, data, exported.kernel_results(f, at, data), ("c", "numba"))
 
 

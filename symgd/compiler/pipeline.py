@@ -31,6 +31,7 @@ from symgd.compiler.read.tensor import Tensor
 from symgd.compiler.stabilise import stabilise
 from symgd.compiler.structure import sees_rows
 from symgd.compiler.targets.source.subject import Subject
+from symgd.compiler.targets.source.unrolling import in_entries
 from symgd.errors import SymgdError, suggestion
 
 Columns = frozenset[str] | None
@@ -107,7 +108,11 @@ def subject_of(
     columns = columns_of(formula, kind, known)
     is_unbound = known is None and (kind != "function" or bool(columns))
     graphs = graphs_of(formula, kind, as_typed=True)
-    return Subject(formula, kind, reduction, graphs, columns, is_unbound, only)
+
+    def of_entries() -> Graphs:
+        return graphs_of(in_entries(formula), kind, as_typed=True)
+
+    return Subject(formula, kind, reduction, graphs, columns, is_unbound, only, of_entries)
 
 
 def source(subject: Subject, language: str, name: str) -> str:

@@ -97,7 +97,7 @@ def race(title, f, name, model, at):
     )
     np.testing.assert_allclose(*results, atol=1e-12 * abs(results).max())
     ratio = f"CasADi's C {times['peer'] / times['symgd']:.2f}×"
-    row(f"Exported C: {title}", shown(times["symgd"] / CALLS), ratio, "", "")
+    row(f"Exported C: {title}", shown(times["symgd"] / CALLS), ratio)
 
 
 def exported_arm():

@@ -15,9 +15,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("SYMGD_CACHE_DIR", cache)  # empty, so that first calls compile
         import batches
+        import compiling
         import constraints
         import derivatives
         import effects
+        import exported_c
         import fits
         import groups
         import intervals
@@ -45,6 +47,10 @@ if __name__ == "__main__":
             *(constraints.hanging_chain, constraints.optimal_control),
             *(recurrences.garch, recurrences.kalman, groups.cox, groups.more_choices),
             *(sparse_fits.pose_graph, sparse_fits.group_errors, sparse_fits.sparse_growth),
+            *(compiling.pendulum, compiling.many_peaks, compiling.like_terms),
+            compiling.gaussian_process,
+            *(exported_c.exported_arm, exported_c.exported_reprojection),
+            exported_c.exported_cluster,
             resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]

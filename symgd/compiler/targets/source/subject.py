@@ -95,6 +95,7 @@ class Subject:
     is_by_row : whether it is a function whose rows see each other, with a value for each.
     data : the arguments after the point: by name, with the weights last.
     wanted : the names of the functions to write.
+    in_entries : gives the same graphs, with a small array as a list of its entries.
     """
 
     def __init__(
@@ -105,7 +106,8 @@ class Subject:
         graphs: Graphs,
         columns: frozenset[str],
         is_unbound: bool,
-        only: Any = None,
+        only: Any,
+        in_entries: Callable[[], Graphs],
     ) -> None:
         self.formula, self.kind, self.reduction, self.graphs = formula, kind, reduction, graphs
         self.columns, self.is_loss, self.is_unbound = columns, kind != "function", is_unbound
@@ -113,19 +115,23 @@ class Subject:
         arrays = [formula.data[name] for name in sorted(formula.data)]
         arrays += [Array(WEIGHT)] * (WEIGHT in columns)
         self.data = [replace(array, by_row=array.name in columns) for array in arrays]
-        is_summed = bool(columns) and self.is_loss
-        self.modes = graphs.over_rows(columns, frozenset(), is_summed).guarded(products=False)
+        self.modes, self._in_entries = self._over_rows(graphs).guarded(products=False), in_entries
         self.is_by_row = bool(columns) and not self.is_loss
         is_scalar = self.is_loss or (formula.is_scalar and not self.is_by_row)
         self.wanted = _chosen(
             ["value", *(["gradient", "hessian"] if is_scalar else ["jacobian"])], only
         )
 
+    def _over_rows(self, graphs: Graphs) -> Modes:
+        return graphs.over_rows(self.columns, frozenset(), bool(self.columns) and self.is_loss)
+
     def routines(self, in_scalars: bool = False) -> list[Routine]:
         """The functions that are wanted. Code `in_scalars` has its small arrays written out."""
         if self.is_by_row:
             return [self._by_row(name).rewritten(unmarked) for name in self.wanted]
-        modes = unrolled(self._plain).guarded(products=False) if in_scalars else self.modes
+        modes = self.modes
+        if in_scalars:
+            modes = unrolled(self._over_rows(self._in_entries())).guarded(products=False)
         if self.is_loss or self.formula.is_scalar:
             # A Hessian that is written out grows as the square of its parameters.
             each = ((name, self.modes if name == "hessian" else modes) for name in self.wanted)

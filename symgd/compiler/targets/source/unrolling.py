@@ -9,28 +9,47 @@ from symgd.compiler.graph.build import add_all, extent, with_args
 from symgd.compiler.graph.node import Node, const
 from symgd.compiler.graph.walk import Memo, rewrite, substitute, topological
 from symgd.compiler.modes import Modes
+from symgd.compiler.read.formula import Formula
 from symgd.compiler.read.tensor import Tensor
 
 _LONGEST_AXIS = 4  # as of points in space, quaternions and homogeneous matrices
 _MOST_NODES = 3000
+_SHARED = ("sum", "product", "maximum", "matrix")  # equal copies of these are computed once
+
+
+def in_entries(formula: Formula) -> Formula:
+    """The same flat value, with no short leading axis in an output.
+
+    This comes before stabilising, whose rules then see each entry of a literal for what it is.
+    """
+    has_short = any(_is_short(index) for t in formula.outputs for index in t.axes[:1])
+    if not (has_short and _stays_small(formula.nodes)):
+        return formula
+    memo: Memo = {}
+    return replace(formula, outputs=tuple(e for t in formula.outputs for e in _entries(t, memo)))
 
 
 def unrolled(modes: Modes) -> Modes:
-    """The same flat value, with no short axis in a sum or an output; if that stays small."""
-    nodes = topological(output.node for output in modes.outputs)
-    copies = (math.prod(extent(a).attr for a in node.axes if _is_short(a)) for node in nodes)
-    if sum(copies) > _MOST_NODES or any(node.operation.iterates for node in nodes):
+    """The same value, with no sum over a short axis."""
+    roots, memo = [output.node for output in modes.outputs], Memo()
+    if not _stays_small(topological(roots)):
         return modes
-    memo: Memo = {}
 
     def written_out(node: Node) -> Node | None:
         if node.op != "sum" or not _is_short(index := node.attr[0]):
             return None
         return add_all(substitute(node.args[0], {index: k}, memo) for k in _values(index))
 
-    roots = rewrite([output.node for output in modes.outputs], written_out)
-    tensors = (Tensor(root, t.axes) for root, t in zip(roots, modes.outputs, strict=True))
-    return replace(modes, outputs=tuple(e for tensor in tensors for e in _entries(tensor, memo)))
+    axes = (output.axes for output in modes.outputs)
+    return replace(modes, outputs=tuple(map(Tensor, rewrite(roots, written_out), axes)))
+
+
+def _stays_small(nodes: Sequence[Node]) -> bool:
+    """What has loops of its own would have them again for each entry."""
+    if any(n.operation.iterates or (n.operation.binds and n.op not in _SHARED) for n in nodes):
+        return False
+    copies = (math.prod(extent(a).attr for a in node.axes if _is_short(a)) for node in nodes)
+    return bool(sum(copies) <= _MOST_NODES)
 
 
 def _is_short(index: Node) -> bool:
