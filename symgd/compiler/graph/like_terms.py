@@ -55,7 +55,7 @@ class LikeTerms:
             if node.op in ("add", "neg"):
                 self._lengths[node] = sum(map(self._length, node.args))
         longest = max(self._lengths.values(), default=0)
-        if longest >= LEAST_TERMS and all(map(_is_plain, self.order)):
+        if longest >= LEAST_TERMS and all(map(is_plain, self.order)):
             self._shapes = _Shapes(self.order, params)
             self._search()
 
@@ -267,9 +267,9 @@ def _may_differ(constant: Node, user: Node) -> bool:
     return is_free and size < math.inf and not (user.op == "add" and size == 1)
 
 
-def _is_plain(node: Node) -> bool:
-    """An operation that writes loops of its own may rely on the form of its operands."""
+def is_plain(node: Node) -> bool:
+    """Whether its operands may be rearranged. One with loops of its own may rely on their form."""
     operation = node.operation
     if isinstance(operation, Reduction) or node.type == MATRIX or operation.rank == 2:
         return True
-    return not (operation.binds or operation.lower)
+    return not (operation.binds or operation.lower or operation.iterates)

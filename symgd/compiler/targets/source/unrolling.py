@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from symgd.compiler.graph.build import add_all, extent, with_args
+from symgd.compiler.graph.like_terms import is_plain
 from symgd.compiler.graph.node import Node, const
 from symgd.compiler.graph.walk import Memo, rewrite, substitute, topological
 from symgd.compiler.modes import Modes
@@ -14,7 +15,6 @@ from symgd.compiler.read.tensor import Tensor
 
 _LONGEST_AXIS = 4  # as of points in space, quaternions and homogeneous matrices
 _MOST_NODES = 3000
-_SHARED = ("sum", "product", "maximum", "matrix")  # equal copies of these are computed once
 
 
 def in_entries(formula: Formula) -> Formula:
@@ -45,11 +45,8 @@ def unrolled(modes: Modes) -> Modes:
 
 
 def _stays_small(nodes: Sequence[Node]) -> bool:
-    """What has loops of its own would have them again for each entry."""
-    if any(n.operation.iterates or (n.operation.binds and n.op not in _SHARED) for n in nodes):
-        return False
     copies = (math.prod(extent(a).attr for a in node.axes if _is_short(a)) for node in nodes)
-    return bool(sum(copies) <= _MOST_NODES)
+    return all(map(is_plain, nodes)) and sum(copies) <= _MOST_NODES
 
 
 def _is_short(index: Node) -> bool:
