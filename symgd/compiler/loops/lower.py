@@ -124,8 +124,8 @@ def _as_assignments(outputs: Sequence[Output], result: Array) -> tuple[list[Outp
         size = mul_all(result.shape)
         if size.op == "const" and len(counts) == len(outputs) > size.attr / 2:
             # The few zeros cost less to write than the whole array does to clear.
-            indices = product(*(range(int(length.attr)) for length in result.shape))
-            entries = (load(result, *map(const, index)) for index in indices)
+            grid = product(*(range(int(length.attr)) for length in result.shape))
+            entries = (load(result, *map(const, index)) for index in grid)
             changed += [Output(at, ZERO, at.axes, True) for at in entries if at not in counts]
         return changed, size is const(sum(o.replaces for o in changed))
     indices = outputs[0].place.args

@@ -63,6 +63,10 @@ class Formula:
     effects: tuple[Effects, ...] = ()
     has_equations: bool = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without `nodes`, each of which would be pickled with all that is under it."""
+        return {name: value for name, value in vars(self).items() if name != "nodes"}
+
     @property
     def is_scalar(self) -> bool:
         """Whether the value is one number."""
