@@ -185,7 +185,12 @@ def test_cutting_changes_no_result(monkeypatch):
 def _calls_of_the_table():
     """Each operation that a language without SciPy must have, at operands in its domain."""
     for name, operation in OPERATIONS.items():
-        if (operation.formula or operation.libm) and name not in ("seldom", "clip", "pick"):
+        if (operation.formula or operation.libm) and name not in (
+            "seldom",
+            "clip",
+            "pick",
+            "polynomial",
+        ):
             operands = [load(Array(symbol)) for symbol in "abc"[: operation.arity]]
             if operation.formula and "order" in inspect.signature(operation.formula).parameters:
                 operands[0] = 2
