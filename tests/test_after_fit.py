@@ -375,3 +375,23 @@ def test_data_that_was_changed_gives_no_statistics():
     for ask in (lambda: fit.statistics, fit.residuals):
         with pytest.raises(sg.SymgdError, match="changed in place"):
             ask()
+
+
+@pytest.mark.parametrize(
+    "residual", ["(y - a - b*x)/0.1", "y/1000 - a - b*x", "a + b*x - 100*y", "(y - a - b*x)/c"]
+)
+def test_r2_does_not_depend_on_the_units_of_a_residual(residual):
+    fit = sg.LeastSquares(residual, "a b").fit(DATA | {"c": 0.3})
+    assert fit.statistics["r2"] == pytest.approx(sm.OLS(Y, DESIGN).fit().rsquared)
+    with pytest.raises(sg.SymgdError, match="responses differ"):
+        sg.compare(fit, PLANE.fit(DATA))
+
+
+def test_residuals_over_a_column_are_compared_only_with_their_like():
+    small = sg.LeastSquares("(y - a - b*x)/s", "a b").fit(DATA | {"s": SD})
+    large = sg.LeastSquares("(y - a - b*x - c*z)/s", "a b c").fit(DATA | {"s": SD})
+    expected = sm.WLS(Y, np.c_[DESIGN, Z], SD**-2).fit().pvalues[-1]
+    assert sg.compare(small, large).pvalue == pytest.approx(expected)
+    assert "r2" not in small.statistics
+    with pytest.raises(sg.SymgdError, match="responses differ"):
+        sg.compare(small, PLANE.fit(DATA))

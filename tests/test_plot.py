@@ -225,3 +225,17 @@ def test_names_are_not_mathtext(fit):
 def test_refusals(fit, call, words):
     with pytest.raises(sg.SymgdError, match=words):
         call(fit)
+
+
+@pytest.mark.parametrize(
+    ("model", "names"),
+    [("z ~ a*exp(1j*k*t)", ["re(z)", "im(z)"]), ("[u, v] ~ [a*cos(k*t), a*sin(k*t)]", ["u", "v"])],
+)
+def test_each_response_has_a_curve(model, names):
+    z = 2 * np.exp(1j * T)
+    data = {"t": T, "z": z, "u": z.real, "v": z.imag}
+    top, _ = sg.LeastSquares(model, "a k").fit(data, [1, 0.9], sigma=0.1).plot()
+    assert [text.get_text() for text in top.get_legend().get_texts()] == names
+    curves = [line.get_data() for line in top.lines if len(line.get_xdata()) > len(T)]
+    for (t, heights), wave in zip(curves, (np.cos, np.sin), strict=True):
+        np.testing.assert_allclose(heights, 2 * wave(t), atol=1e-7)

@@ -80,8 +80,8 @@ def grid_over(values: np.ndarray) -> np.ndarray:
 
 
 def has_curves(problem: Problem | None) -> bool:
-    """Whether there are rows here, each with one response and a model of it."""
-    return problem is not None and problem.is_local and sides_of(problem) is not None
+    """Whether there are rows here, each with its responses and a model of them."""
+    return problem is not None and problem.is_local and bool(sides_of(problem))
 
 
 def curves_of(
@@ -94,22 +94,29 @@ def curves_of(
     """The curves at a point; with bands, if its uncertainty is known."""
     if not problem.is_local:
         raise SymgdError("A picture of the rows needs them in memory. Use plot.curve on a sample.")
-    if (sides := sides_of(problem)) is None:
+    if not (pairs := sides_of(problem)):
         raise SymgdError(
-            "A curve needs one response in each row, and a model of it. State them as in "
-            "'y ~ a*exp(-k*t)', or name them to symgd.plot.curve."
+            "A curve needs one response in each row, or a few, and a model of them. State them as "
+            "in 'y ~ a*exp(-k*t)', or name them to symgd.plot.curve."
         )
     dataset = problem.with_constants(effects.standard).dataset
-    drawing = _Drawing(dataset, sides, sizes, x, uncertainty, effects)
-    variable, groups = drawing.variable_and_groups()
-    series = [drawing.series(variable, *group) for group in drawing.labelled(groups)]
-    count = len(drawing.keys(groups)[0])
-    return Curves(variable or FITTED, describe(sides.response), series, count)
+    drawings = [_Drawing(dataset, sides, sizes, x, uncertainty, effects) for sides in pairs]
+    layouts = [drawing.variable_and_groups() for drawing in drawings]
+    if len({variable for variable, _ in layouts}) > 1:  # they must share an axis
+        layouts = [(None, [])] * len(drawings)
+    names = [describe(sides.response) for sides in pairs]
+    curves = Curves(layouts[0][0] or FITTED, ", ".join(names), groups=0)
+    for drawing, name, (variable, groups) in zip(drawings, names, layouts, strict=True):
+        curves.groups += len(drawing.keys(groups)[0])
+        for label, rows in drawing.labelled(groups):
+            words = filter(None, [name if len(pairs) > 1 else "", label])
+            curves.series.append(drawing.series(variable, ", ".join(words), rows))
+    return curves
 
 
 @functools.lru_cache(maxsize=64)
 def _with_output(formula: Formula, node: Node) -> Formula:
-    return replace(formula, outputs=(Tensor(node),), penalty=ZERO)
+    return replace(formula, outputs=(Tensor(node),), listed=False, penalty=ZERO)
 
 
 class _Drawing:

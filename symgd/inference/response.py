@@ -3,15 +3,16 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from symgd.compiler.graph.algebra import terms
-from symgd.compiler.graph.build import ROW
+from symgd.compiler.graph.algebra import factors, terms
+from symgd.compiler.graph.build import ROW, call, mul_all
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.indices import clip_indices
 from symgd.compiler.graph.links.equations import groupings_in
-from symgd.compiler.graph.node import ZERO, Node
+from symgd.compiler.graph.node import ZERO, Node, const
 from symgd.compiler.graph.rows import by_rows
 from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.read.formula import Formula
@@ -24,24 +25,48 @@ from symgd.runtime.problem import Problem
 _ENTRIES_AT_ONCE = 2**18
 
 
-def response_of(problem: Problem) -> Node | None:
+class Response(NamedTuple):
+    """What a row explains, in the units of its residual; and whether those differ by row."""
+
+    node: Node
+    is_weighted: bool = False
+
+
+def response_of(problem: Problem) -> Response | None:
     """The one number in each row that is explained, if that is plain.
 
     It is the left of `~`, or else the only term of a residual that is data alone.
     """
-    formula, columns = problem.formula, problem.dataset.columns
-    demands, params = formula.demands, {param.name for param in formula.params}
-    if not formula.is_scalar:
+    formula, demands = problem.formula, problem.formula.demands
+    if not (formula.is_scalar and (demands.responses or problem.kind == "least squares")):
         return None
-    if demands.responses:
-        candidates = [side.node for side in demands.responses if not side.rank]
-    elif problem.kind == "least squares":
-        candidates = list(terms((demands.residuals or formula.outputs)[0].node))
-    else:
+    side = (demands.responses or demands.residuals or formula.outputs)[0]
+    if side.rank:
         return None
-    uses = {node: arrays_in([node]).keys() for node in candidates}
-    found = [node for node, names in uses.items() if names & columns.keys() and not names & params]
-    return found[0] if len(found) == 1 and not groupings_in(found) else None
+    is_stated = demands.responses and is_data(side.node, problem)
+    found = Response(side.node) if is_stated else _data_term(side.node, problem)
+    return None if found is None or groupings_in([found.node]) else found
+
+
+def is_data(node: Node, problem: Problem) -> bool:
+    """Whether a node reads a column, and nothing that is fitted."""
+    names = arrays_in([node]).keys()
+    return names.isdisjoint(problem.formula.unknowns) and bool(
+        names & problem.dataset.columns.keys()
+    )
+
+
+def _data_term(residual: Node, problem: Problem) -> Response | None:
+    """With the factors that it has, as in y/1000 - model and (y - model)/s."""
+    powers, unknowns = factors(residual), problem.formula.unknowns
+    fitted = [factor for factor in powers if not unknowns.isdisjoint(arrays_in([factor]))]
+    if len(fitted) != 1 or powers.pop(fitted[0]) != 1:
+        return None
+    found = [(term, weight) for term, weight in terms(fitted[0]).items() if is_data(term, problem)]
+    if len(found) != 1:
+        return None
+    (term, weight), scale = found[0], mul_all(f ** const(power) for f, power in powers.items())
+    return Response(call("abs", const(weight) * scale) * term, is_data(scale, problem))
 
 
 def residuals(problem: Problem, sizes: Sizes, x: np.ndarray) -> np.ndarray:

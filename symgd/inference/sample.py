@@ -47,7 +47,8 @@ class Sample(NamedTuple):
 
 def sample_of(problem: Problem, sizes: Sizes) -> Sample:
     """The digests of a problem's rows."""
-    dataset, response = problem.dataset, response_of(problem)
+    dataset, found = problem.dataset, response_of(problem)
+    response = found.node if found else None
     weight = load(Array(WEIGHT)) if WEIGHT in dataset.columns else ONE
     sigma = load(Array(SIGMA)) if SIGMA in dataset.formula.data else None
     names = [

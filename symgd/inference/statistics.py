@@ -87,7 +87,8 @@ def _of_squares(
     objective: Objective, problems: np.ndarray, squares: np.ndarray, observed: np.ndarray
 ) -> Table:
     """The noise is normal, with the variance sigma², or one that is estimated over the weight."""
-    response = response_of(objective.problem)
+    found = response_of(objective.problem)
+    response = None if found is None or found.is_weighted else found.node
     weight, total, _, logs = _moments(objective, response or ZERO, problems)
     constant = (objective.residuals_in_a_row * logs - observed * _LOG_2PI) / 2
     if SIGMA in objective.problem.formula.data:

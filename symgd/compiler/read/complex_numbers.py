@@ -70,11 +70,17 @@ def in_real_parts(formula: "Formula", names: Collection[str], kind: str) -> "For
     split = Splitter(names)
     parts = [split.parts(output.node) for output in formula.outputs]
     pairs = [[replace(t, node=n) for n in p] for t, p in zip(formula.outputs, parts, strict=True)]
+    responses = formula.demands.responses
     is_complex = any(imaginary is not ZERO for _, imaginary in parts)
     if is_complex and kind == "prediction":
         outputs, formula = [p[k] for k in range(2) for p in pairs], replace(formula, in_parts=True)
     elif is_complex and kind == "least squares":
         outputs = [t for p in pairs for t in p[: 1 + (p[1].node is not ZERO)]]
+        responses = [
+            replace(response, node=part)
+            for response, (_, imaginary) in zip(responses, parts, strict=False)
+            for part in split.parts(response.node)[: 1 + (imaginary is not ZERO)]
+        ]
         formula = replace(formula, listed=True)
     else:
         outputs = [replace(t, node=split.real(t.node, "The result")) for t in formula.outputs]
@@ -89,7 +95,7 @@ def in_real_parts(formula: "Formula", names: Collection[str], kind: str) -> "For
         penalty=split.real(formula.penalty, "The penalty"),
         data={array.name: array for arrays in data for array in arrays},
         entries=tuple((split.real(index, "An index"), n) for index, n in formula.entries),
-        demands=replace(formula.demands, requirements=requirements),
+        demands=replace(formula.demands, requirements=requirements, responses=responses),
     )
 
 
