@@ -46,9 +46,7 @@ class Parts:
         return Frame(self.signature, replace(self.dataset, problems=numbers), self.sizes)
 
 
-def in_order_of_groups(dataset: Dataset, dependence: Dependence | None) -> Dataset:
-    """A copy in which each group's rows are together, where many evaluations would repay that."""
-    is_one_table = dataset.problems is None and not (dataset.stacked or dataset.is_on_disk)
-    if dependence and is_one_table and dataset.rows > _LEAST_ROWS and dependence.order is not None:
-        return dataset.take(dependence.order)
-    return dataset
+def is_worth_sorting(dataset: Dataset) -> bool:
+    """Whether many evaluations would repay a copy in which each group's rows are together."""
+    is_one_table = dataset.problems is None and not dataset.stacked
+    return dataset.rows > _LEAST_ROWS and is_one_table and not dataset.is_on_disk

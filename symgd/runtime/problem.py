@@ -23,7 +23,7 @@ from symgd.runtime.data.points import Shapes
 from symgd.runtime.data.sizes import Sizes, find_sizes
 from symgd.runtime.evaluator import Evaluator, scale_for, total_weight
 from symgd.runtime.hoist import hoisted
-from symgd.runtime.parts import in_order_of_groups
+from symgd.runtime.parts import is_worth_sorting
 
 Found = TypeVar("Found")
 
@@ -115,7 +115,8 @@ class Problem:
             self.scan()
             return Marginal(graphs, dataset, sizes, scale or 1.0, self.threads, copies=hoist)
         if hoist:
-            dataset = in_order_of_groups(dataset, self.dependence)
+            if is_worth_sorting(dataset) and self.dependence and self.dependence.order is not None:
+                dataset = dataset.take(self.dependence.order)
             graphs, dataset = hoisted(graphs, dataset, sizes, self.threads)
         evaluator = Evaluator(graphs, dataset, sizes, scale, self.threads)
         evaluator.stated = stated

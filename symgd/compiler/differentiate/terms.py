@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from symgd.compiler.differentiate import forward, reverse
-from symgd.compiler.differentiate.crowding import crowded_roots
+from symgd.compiler.differentiate.crowding import carries_many, crowded_roots
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import ROW, axis, eq, indicator, load, mul_all, sum_over
 from symgd.compiler.graph.linear import times
@@ -97,7 +97,10 @@ class Calculus:
 
     def derivatives_of(self, terms: Sequence[Term]) -> list[Term]:
         """Each term's derivative in every parameter, which becomes its last place."""
-        crowded = crowded_roots([t.value for t in terms], self.names) if self.compact else set()
+        roots = [term.value for term in terms]
+        if self.compact and carries_many(roots, self.names, self.layout.size):
+            return self._by_columns(terms)
+        crowded = crowded_roots(roots, self.names) if self.compact else set()
         by_columns = self._by_columns([term for term in terms if term.value in crowded])
         return self._by_entries([term for term in terms if term.value not in crowded]) + by_columns
 

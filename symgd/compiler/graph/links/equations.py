@@ -78,14 +78,15 @@ def groupings_in(roots: Iterable[Node]) -> list[Node]:
     return [node for node in topological(roots) if node.op == "groups"]
 
 
+def links_of(node: Node) -> list[Link]:
+    """The links of a closed node, each with its grouping, but with its term still closed."""
+    inputs, links = node.attr
+    return [link._replace(groups=node.args[inputs.index(link.groups)]) for link in links]
+
+
 def links_in(roots: Iterable[Node]) -> list[Link]:
-    """The links under some roots, each with its grouping, but with its term still closed."""
-    nodes = (node for node in topological(roots) if node.op == "links")
-    return [
-        link._replace(groups=node.args[node.attr[0].index(link.groups)])
-        for node in nodes
-        for link in node.attr[1]
-    ]
+    """The same, of all closed nodes under some roots."""
+    return [link for node in topological(roots) if node.op == "links" for link in links_of(node)]
 
 
 def indices_of(symbol: Node) -> tuple[Node, ...]:
@@ -120,8 +121,7 @@ def state_names(node: Node, stem: str = "#state") -> list[str]:
 def opened(node: Node, names: Sequence[str]) -> Links:
     """The equations of a closed node, under the given names."""
     inputs, links = dict(zip(node.attr[0], node.args, strict=True)), node.attr[1]
-    outer = [link._replace(groups=inputs[link.groups]) for link in links]
-    states = dict(zip(state_names(node), zip(names, outer, strict=True), strict=True))
+    states = dict(zip(state_names(node), zip(names, links_of(node), strict=True), strict=True))
 
     def fill(part: Node) -> Node | None:
         if part.op != "load" or part in inputs:

@@ -1,6 +1,6 @@
 """Both derivative rules of a closed node of links. Each gives more links."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from symgd.compiler.graph.build import (
@@ -32,11 +32,12 @@ from symgd.compiler.graph.links.equations import (
     filled,
     indices_of,
     keys_of,
+    links_of,
     opened,
     picks,
     state_names,
 )
-from symgd.compiler.graph.links.knots import tied
+from symgd.compiler.graph.links.knots import roots_of, tied, with_roots
 from symgd.compiler.graph.node import ONE, ZERO, Node, const, make
 from symgd.compiler.graph.walk import rewrite, substitute, topological
 
@@ -47,45 +48,37 @@ _MOST_CARRIED = 12  # states times parameters: up to here, tangents cost less th
 
 
 def tangents(node: Node, sweep: Any) -> list[Tangent]:
-    """Forward mode: each link's tangent, at its own axes."""
-    names = state_names(node)
-    links = opened(node, names)
+    """Forward mode: each link's tangent, at its own axes.
+
+    It is a link whose term is the slope of the term: through the operands, and through the states.
+    """
+    links = opened(node, names := state_names(node))
     terms = [link.term for link in links.values()]
     direct = [
         _carried(tangent, link, links, sweep.level)
         for tangent, link in zip(sweep.extended(terms), links.values(), strict=True)
     ]
     entries = list(dict.fromkeys(entry for tangent in direct for entry in tangent))
-    new = {
-        (name, number): links[name]._replace(axes=links[name].axes + extra)
-        for number, entry in enumerate(entries)
-        for extra in [_further_axes(entry, direct, links)]
-        for name in names
-    }
+    further = [_further_axes(entry, direct, links) for entry in entries]
 
-    def symbol(name: str, number: int, indices: Sequence[Node]) -> Node:
-        link = new[name, number]
-        return link.symbol(f"{name} {number}", (*indices, *link.axes[len(indices) :]))
+    def symbols(name: str, indices: Sequence[Node]) -> Tangent:
+        """One state's tangents, by the entry's number, so that sums do not take it for an entry."""
+        wide = (links[name]._replace(axes=links[name].axes + axes) for axes in further)
+        return {
+            const(k): w.symbol(f"{name} {k}", (*indices, *further[k])) for k, w in enumerate(wide)
+        }
 
-    def seed(state: Node) -> Tangent:
-        at = state.attr.name, indices_of(state)
-        return {const(k): symbol(at[0], k, at[1]) for k in range(len(entries))}
-
-    fed_back = sweep.in_symbols(terms, names, seed)
-    values = [
-        plus(direct[k].get(entries[number], ZERO), fed_back[k].get(const(number), ZERO))
-        for name, number in new
-        for k in [names.index(name)]
-    ]
-    equations = {
-        f"{name} {number}": _linearised(link, value, node)
-        for ((name, number), link), value in zip(
-            new.items(), filled(values, picks(node, names)), strict=True
-        )
-    }
-    roots = [symbol(name, number, links[name].axes) for name, number in new]
-    found = dict(zip(new, tied(roots, equations), strict=True))
-    return [{entry: found[name, k] for k, entry in enumerate(entries)} for name in names]
+    fed_back = sweep.in_symbols(terms, names, lambda s: symbols(s.attr.name, indices_of(s)))
+    equations: Links = {}
+    for (name, link), own, back in zip(links.items(), direct, fed_back, strict=True):
+        for k, entry in enumerate(entries):
+            slope = plus(own.get(entry, ZERO), back.get(const(k), ZERO))
+            wide = link._replace(axes=link.axes + further[k])
+            equations[f"{name} {k}"] = _linearised(wide, slope, node)
+    equations = with_roots(equations, filled(roots_of(equations), picks(node, names)))
+    roots = [root for name, link in links.items() for root in symbols(name, link.axes).values()]
+    found = iter(tied(roots, equations))
+    return [{entry: next(found) for entry in entries} for _ in names]
 
 
 def _linearised(link: Link, term: Node, node: Node) -> Link:
@@ -162,14 +155,19 @@ def goes_forward(node: Node, sweep: Any) -> bool:
         return True  # an adjoint mixes the rows, whose gradients are wanted apart
     if node.attr[1][0].kind not in STEPS:
         return False
-    steps = [n for n in sweep.active if n.op == "links" and n.attr[1][0].kind in STEPS]
-    entries = [n for n in topological(steps) if n.op == "load" and n in sweep.active]
-    if len(entries) * sum(len(each.attr[1]) for each in steps) > _MOST_CARRIED:
-        return False
-    keys = [keys_of(arg) for each in steps for arg in each.args if arg.op == "groups"]
-    return all(
+    steps, entries = recurrences_in(sweep.active)
+    keys = [keys_of(link.groups) for link in steps]
+    is_fixed = (
         _is_fixed_by(index, own) for entry in entries for index in entry.args for own in keys
     )
+    return len(steps) * len(entries) <= _MOST_CARRIED and all(is_fixed)
+
+
+def recurrences_in(active: Collection[Node]) -> tuple[list[Link], list[Node]]:
+    """The steps among the nodes that parameters move, and the entries that move them."""
+    nodes = [node for node in active if node.op == "links" and node.attr[1][0].kind in STEPS]
+    steps = [link for node in nodes for link in links_of(node)]
+    return steps, [part for part in topological(nodes) if part.op == "load" and part in active]
 
 
 def pull_back_entry(node: Node, adjoint: Node, sweep: Any) -> None:
