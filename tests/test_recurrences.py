@@ -221,6 +221,13 @@ def test_a_kink_inside_a_recurrence_is_seen():
     assert fit.converged and fit.loss <= min(values) + 1e-12
 
 
+def test_a_state_that_the_data_holds_at_zero_has_no_slope():
+    x, at = np.where(np.arange(len(Z)) < 3, 0, Z), np.array([0.6, 0.5])
+    bound = sg.Loss(f"{DECAY}; h**s", "b s", reduction="sum").bind({"x": x})
+    expected = jacobian(lambda p: np.sum(lfilter([1], [1, -p[0]], x[3:]) ** p[1]), at)
+    close(bound.gradient(at), expected)
+
+
 def test_trouble_is_traced_to_the_row_where_it_begins():
     with pytest.raises(sg.SymgdError, match=r"in row 2: log\(.*\) is nan"):
         sg.Loss("h = prev(h + log(x - b), 0); h", "b").fit({"x": [2, 2, -1, 2, 2]})

@@ -20,18 +20,30 @@ from symgd.compiler.graph.build import (
     call,
     either,
     eq,
+    indicator,
+    load,
     negate,
     select,
     with_args,
 )
 from symgd.compiler.graph.families.reductions import Reduction
-from symgd.compiler.graph.node import Node, const, is_integer
+from symgd.compiler.graph.links.equations import Links, groupings_in
+from symgd.compiler.graph.links.knots import (
+    moving_names,
+    roots_of,
+    through_links,
+    tied,
+    untied,
+    with_roots,
+)
+from symgd.compiler.graph.node import ZERO, Array, Node, const, is_integer
 from symgd.compiler.graph.operations import INTEGER, REAL
 from symgd.compiler.graph.walk import arrays_in, dependents, rewrite, topological
 
 # What lies between a node and the result: only arithmetic, which infinity passes through; a
 # function that may be finite at infinity; or one whose slope may also be infinite.
 _ARITHMETIC, _SATURATING, _STEEP = range(3)
+_FLAG = " moves"  # ends the name of the link that is 0 where another is held at 0
 
 
 class Held(NamedTuple):
@@ -51,7 +63,35 @@ def with_held(roots: Sequence[Node], names: Collection[str], products: bool = Tr
     Without `products`, matrix products of data and parameters are left whole, and what
     multiplies one is taken to be finite.
     """
-    analysis, active = _Analysis(roots, names, products), set(active_nodes(roots, names))
+    keys = (key for groups in groupings_in(roots) for key in groups.args)
+    if groupings_in(keys):  # untying would rename the columns that the runtime has numbered
+        return _marked(roots, names, _Analysis(roots, names, products))
+    roots, links = untied(roots)
+    every, names = [*roots, *roots_of(links)], moving_names(links, names)
+    analysis, flags = _with_flags(every, names, products, links)
+    marked = _marked(every, names, analysis)
+    return tied(marked[: len(roots)], with_roots(links, marked[len(roots) :]) | flags)
+
+
+def _with_flags(
+    roots: Sequence[Node], names: Collection[str], products: bool, links: Links
+) -> tuple["_Analysis", Links]:
+    """A link is held at 0 where all that reaches it is. A further link counts what is not."""
+    flagged = [name for name in links if name in names]
+    while True:
+        analysis = _Analysis(roots, names, products, flagged)
+        zeros = {name: analysis.of(links[name].term).zero for name in flagged}
+        if FALSE not in zeros.values():
+            break
+        flagged = [name for name in flagged if zeros[name] is not FALSE]
+    return analysis, {
+        name + _FLAG: links[name]._replace(term=indicator(negate(zero)), shift=ZERO)
+        for name, zero in zeros.items()
+    }
+
+
+def _marked(roots: Sequence[Node], names: Collection[str], analysis: "_Analysis") -> list[Node]:
+    active = set(active_nodes(roots, names))
     order = topological(roots, lambda node: node not in active)
     above = _levels(order)
     guards = {node: analysis.guard(node, above[node], active) for node in order}
@@ -69,7 +109,9 @@ def with_held(roots: Sequence[Node], names: Collection[str], products: bool = Tr
 
 def unmarked(roots: Sequence[Node]) -> list[Node]:
     """Derivatives without the marks, which have by then done their work."""
-    return rewrite(roots, lambda node: node.args[0] if node.op == "held" else None)
+    return through_links(
+        roots, lambda nodes: rewrite(nodes, lambda n: n.args[0] if n.op == "held" else None)
+    )
 
 
 def _levels(order: list[Node]) -> dict[Node, int]:
@@ -91,13 +133,22 @@ def _level(node: Node, position: int) -> int:
 
 
 class _Analysis:
-    def __init__(self, roots: Sequence[Node], names: Collection[str], products: bool) -> None:
+    def __init__(
+        self,
+        roots: Sequence[Node],
+        names: Collection[str],
+        products: bool,
+        flagged: Collection[str] = (),
+    ) -> None:
+        self.flagged = flagged
         self.products, self.moving = products, dependents(roots, names)
         self.given = dependents(roots, arrays_in(roots).keys() - set(names))
         self.known: dict[Node, Held] = {}
 
     def guard(self, node: Node, level: int, active: Collection[Node]) -> Node:
         """Where one operand cuts another off from the result, and that could spoil a slope."""
+        if node.op == "load" and node.attr.name in self.flagged and level == _STEEP:
+            return self.of(node).still
         if node not in active or not _is_entrywise(node):
             return FALSE
         vanished = FALSE
@@ -132,6 +183,9 @@ class _Analysis:
         if node not in self.moving:
             is_known = node in self.given or node.op == "const"
             return _by_value(node, TRUE) if is_known else Held(TRUE, FALSE, FALSE)
+        if node.op == "load" and node.attr.name in self.flagged:
+            flag = Array(node.attr.name + _FLAG, node.attr.shape, by_row=node.attr.by_row)
+            return _at(eq(load(flag, *node.args), 0), FALSE)
         parts = [self.known[arg] for arg in node.args]
         if isinstance(node.operation, Reduction):
             return _reduced(node, parts[0])

@@ -148,7 +148,7 @@ def _as_rare(node: Node) -> Node | None:
     return call("rarely", eq(node.args[0], 0)) if node.op == "first_row" else None
 
 
-_CONDITION: Any = {"type": TRUTH, "inert": True, "finite": True, "exact": True}
+_CONDITION: Any = {"type": TRUTH, "inert": True, "finite": True, "exact": True, "inlined": True}
 register(
     Groups("groups", type=_ACROSS_ROWS, inert=True, exact=True),
     Links("links", type=_ACROSS_ROWS, binds=True, lower=_scan),

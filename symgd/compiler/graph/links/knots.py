@@ -1,6 +1,7 @@
 """Tie equations into a graph, each recurrence as one node, and take them out again."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from symgd.compiler.graph.build import with_args
 from symgd.compiler.graph.families.functions import is_routine
@@ -18,6 +19,7 @@ from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import dependents, topological
 from symgd.errors import SymgdError
 
+T = TypeVar("T")
 Needs = Mapping[str, Sequence[str]]
 _LONGEST_LOOP = 300  # instructions in the recurrences that share one loop
 _HIDDEN_WORK = 12  # and those that cost nothing, as a step mostly waits for the one before
@@ -105,17 +107,18 @@ def _parts(roots: Iterable[Node]) -> list[Node]:
 
 def _recurrences(wanted: Sequence[str], needs: Needs) -> list[list[str]]:
     """The strongly connected components, each after those that it needs, by Kosaraju's method."""
-    finished = list(_depth_first(wanted, needs, set()))
+    finished = list(depth_first(wanted, needs, set()))
     users: dict[str, list[str]] = {name: [] for name in finished}
     for name in finished:
         for need in needs[name]:
             users[need].append(name)
     seen, place = set[str](), {name: position for position, name in enumerate(needs)}
-    parts = [list(_depth_first([name], users, seen)) for name in reversed(finished)]
+    parts = [list(depth_first([name], users, seen)) for name in reversed(finished)]
     return [sorted(part, key=place.__getitem__) for part in reversed(parts) if part]
 
 
-def _depth_first(starts: Sequence[str], edges: Needs, seen: set[str]) -> Iterator[str]:
+def depth_first(starts: Sequence[T], edges: Mapping[T, Sequence[T]], seen: set[T]) -> Iterator[T]:
+    """All that can be reached and has not been seen, each after what it leads to."""
     stack = [(name, False) for name in reversed(starts)]
     while stack:
         name, is_finished = stack.pop()

@@ -3,12 +3,13 @@
 A step may name later ones, and a fit keeps its steps to predict with. Text already does both.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from symgd.compiler.graph.links.knots import depth_first
 from symgd.compiler.read.builders import Previous, PreviousMatrix
 from symgd.compiler.read.user_functions import definition, is_untabled
 from symgd.compiler.targets.sympy.notation import TextPrinter, quoted
@@ -27,11 +28,12 @@ def with_where(formula: Any, where: Any) -> str:
     named = {step.lhs: step for step in steps if _is_name(step.lhs)}
     if len(named) < sum(_is_name(step.lhs) for step in steps):
         raise SymgdError("where= defines one symbol twice. Give each step a symbol of its own.")
-    in_time = set(_in_order(rates, named))
+    needs = {step: [named[n] for n in _on_this_row(step.rhs) if n in named] for step in steps}
+    in_time = set(depth_first(rates, needs, set()))
     writer, states = _Writer(), [rate.lhs.expr for rate in rates]
     lines = [
         _Writer(states * (step in in_time), writer.arrays).step(step)
-        for step in _in_order(steps, named)
+        for step in depth_first(steps, needs, set())
     ]
     result = writer.formula(formula)
     declared = [_declaration(array) for array in writer.arrays if array not in named]
@@ -51,18 +53,6 @@ def _state_of(side: Any) -> bool:
     is_rate = isinstance(side, sp.Derivative) and side.expr.args == side.variables
     state = side.expr if is_rate else side
     return isinstance(state, AppliedUndef) and len(state.args) == 1
-
-
-def _in_order(steps: Sequence[Any], named: dict[Any, Any]) -> Iterator[Any]:
-    seen, stack = set(), [(step, False) for step in reversed(steps)]
-    while stack:
-        step, is_ready = stack.pop()
-        if is_ready:
-            yield step
-        elif step not in seen:
-            seen.add(step)
-            needs = (named[name] for name in _on_this_row(step.rhs) if name in named)
-            stack += [(step, True), *((need, False) for need in needs)]
 
 
 def _on_this_row(expr: Any) -> Iterator[Any]:
@@ -152,13 +142,6 @@ class _Writer(TextPrinter):
         inner = sp.Symbol("#entry")
         body = str(self._print(matrix.function(inner)))
         return f"({body.replace(quoted(inner.name), f'({self._print(matrix.expr)})')})"
-
-    def _over(self, name: str, term: Any, *limits: Any) -> str:
-        loops = (
-            f" for {self._print(index)} in range({self._print(first)}, {self._print(last + 1)})"
-            for index, first, last in reversed(limits)
-        )
-        return f"{name}({self._print(term)}{''.join(loops)})"
 
     def _print_Integral(self, integral: Any) -> str:
         text = str(self._print(integral.function))

@@ -118,8 +118,9 @@ class TextPrinter(StrPrinter):
 
     def _over(self, name: str, term: Any, *limits: Any) -> str:
         loops = (
-            f" for {self._print(index)} in range({self._print(last + 1)})"
-            for index, _, last in reversed(limits)
+            f" for {self._print(index)} in range({f'{self._print(first)}, ' * (first != 0)}"
+            f"{self._print(last + 1)})"
+            for index, first, last in reversed(limits)
         )
         return f"{name}({self._print(term)}{''.join(loops)})"
 
