@@ -8,7 +8,7 @@ import laplace_oracle as oracle
 import numpy as np
 import pytest
 from laplace_oracle import assert_is_fit_of, indicators, normal_loss
-from scipy import optimize, special
+from scipy import linalg, optimize, special
 
 import symgd as sg
 
@@ -148,6 +148,24 @@ def test_derivatives_with_weights_a_penalty_and_one_effect_read_twice():
     np.testing.assert_allclose(bound.hessian(x, sparse=True).toarray(), bound.hessian(x))
     np.testing.assert_allclose(bound.hvp(x, v), bound.hessian(x) @ v, rtol=1e-11)
     assert bound.jvp(x, v) == pytest.approx(bound.gradient(x) @ v)
+
+
+def test_many_crossed_effects_have_the_exact_hessian():
+    rng = np.random.default_rng(8)
+    g, item = rng.integers(0, [[80], [75]], (2, 900))
+    t, y = rng.normal(size=900), rng.poisson(2.0, 900)
+    bound = likelihood(
+        "w[item] ~ normal(0, r); [u[g], v[g]] ~ normal(0, s**2*[[1, 0.5], [0.5, 1]])\n"
+        "y ~ poisson(exp(a + u[g] + v[g]*t + w[item]))",
+        "a s r",
+    ).bind({"g": g, "item": item, "t": t, "y": y})
+    x = np.array([0.5, 0.3, 0.4])
+    np.testing.assert_allclose(bound.hessian(x), oracle.gradient(bound.gradient, x), rtol=1e-7)
+    design = np.hstack([indicators(g), indicators(g) * t[:, None], indicators(item)])
+    covariance = linalg.block_diag(
+        np.kron([[0.09, 0.045], [0.045, 0.09]], np.eye(80)), 0.16 * np.eye(75)
+    )
+    assert bound(x) == pytest.approx(oracle.laplace(poisson_rows(y), 0.5, design, covariance), 1e-9)
 
 
 def test_an_effect_that_enters_nonlinearly_with_a_spread_by_level():

@@ -16,8 +16,6 @@ from symgd.runtime.data.groups import Dependence
 from symgd.runtime.data.points import spans
 from symgd.solvers.sparse.ldl import SparseFactor
 
-_VANISHING = 2.0**-100  # of H: a step whose square is lost in rounding, and yet cannot underflow
-
 
 class Triangle:
     """The lower triangle of a symmetric matrix, whose entries come in an order of our own."""
@@ -53,6 +51,7 @@ class Pattern:
     rows, columns : those of the entries.
     pairs : the columns that tell where each two slots meet among the entries.
     group : for each effect, the number of its group: all the effects that rows link it with.
+    leading : effects that meet each other only within a level, so their block inverts sparsely.
     blocks : where effects are `mixed`, each meets all of its group. Row j of this table has each
         effect's entry with the j-th of its group, or -1.
     """
@@ -67,11 +66,14 @@ class Pattern:
             for slot in slots
         ]
         self.pairs: dict[str, np.ndarray] = {}
+        self.leading = np.zeros(size, bool)
         if mixed:
             self.group = components(size + mixed.count, [size + mixed.units, *at])[:size]
             self.blocks = self._fill_blocks(mixed.reason)
         else:
             self.group = components(size, at)
+            for span in _leading(slots, self.spans):
+                self.leading[span] = True
             pairs = np.array([*combinations(range(len(at)), 2)], int).reshape(-1, 2)
             places = self._store(*np.array(at)[pairs.T]).astype(float)
             self.pairs = {pair_name(*pair): p for pair, p in zip(pairs, places, strict=True)}
@@ -109,22 +111,18 @@ class Pattern:
         return Triangle(self.rows, self.columns, self.size)
 
     @cached_property
-    def _doubled(self) -> Triangle:
+    def doubled(self) -> Triangle:
         """That of [[H, A], [A, H]], with the entries of H, H, A, and A's above its diagonal."""
         size, rows, columns = self.size, self.rows, self.columns
         every_row = np.concatenate([rows, size + rows, size + rows, size + columns[size:]])
         every_column = np.concatenate([columns, size + columns, columns, rows[size:]])
         return Triangle(every_row, every_column, 2 * size)
 
-    def inverse_change(self, entries: np.ndarray, change: np.ndarray) -> np.ndarray:
-        """The derivative of the selected inverse of H along A, which is -H⁻¹ A H⁻¹.
 
-        The inverse of [[H, εA], [εA, H]] has ε times that in its corner. As with a complex step,
-        nothing cancels, so ε can be too small to leave an error.
-        """
-        if not change.any():
-            return np.zeros(len(change))
-        step = _VANISHING / abs(change).max()
-        parts = [entries, entries, step * change, step * change[self.size :]]
-        inverse = self._doubled.inverse(self._doubled.factor(np.concatenate(parts)))
-        return np.asarray(inverse[2 * len(entries) : 3 * len(entries)] / step)
+def _leading(slots: Sequence[Slot], places: dict[str, slice]) -> list[slice]:
+    """The most numerous effects that have one grouping."""
+    alone = [slot for slot in slots if sum(slot.array == other.array for other in slots) == 1]
+    by_level: dict[str, list[slice]] = {}
+    for slot in alone:
+        by_level.setdefault(slot.level, []).append(places[slot.array.name])
+    return max(by_level.values(), key=lambda some: sum(s.stop - s.start for s in some), default=[])

@@ -1,11 +1,13 @@
 """The marginal loss and its derivatives at one point. `compiler/laplace.py` has the algebra."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from symgd.runtime.evaluator import Evaluator
 from symgd.solvers.laplace.columns import ByColumns
+from symgd.solvers.laplace.inverse import inverse_change
 from symgd.solvers.laplace.newton import Expansion
 from symgd.solvers.laplace.pattern import Pattern
 from symgd.solvers.sparse.ldl import SparseFactor
@@ -62,11 +64,15 @@ class Laplace:
         out[self._effects] += dz
         return np.split(out, [self._effects.start, self._effects.stop])
 
+    @cached_property
+    def _along_entries(self) -> Callable[[np.ndarray], np.ndarray]:
+        return inverse_change(self.pattern, self.entries, self.factor)
+
     def _inverse_change(self, in_inverse: np.ndarray) -> np.ndarray:
         """That of S. Ψ's gradient in S is H, with half of its diagonal."""
         change = in_inverse.copy()
         change[: self.pattern.size] *= 2
-        return self.pattern.inverse_change(self.entries, change)
+        return self._along_entries(change) if change.any() else change
 
     def hvp(self, v: np.ndarray) -> np.ndarray:
         """The Hessian times v: the gradient's change as z, then S, then λ follow the move."""
