@@ -21,6 +21,7 @@ from symgd.inference.covariance import uncertainty_of_many
 from symgd.inference.evidence import Computed, context_of
 from symgd.inference.fit import Fit, History, Optimum
 from symgd.inference.fits import Fits
+from symgd.inference.smoothness import refuse_kinked_effects
 from symgd.inference.statistics import statistics_of_many
 from symgd.runtime.binding import uses_dask
 from symgd.runtime.data.points import split
@@ -79,6 +80,8 @@ def _solve_constrained(objective: Objective, start: Start) -> _Solved:
 
 
 def _fit_once(objective: Objective, start: Start, choice: dict[str, Any]) -> Fit:
+    if objective.problem.formula.effects and objective.has_switches:
+        refuse_kinked_effects(objective, objective.first_point(start))
     solve = _solve_constrained if objective.problem.dataset.constraints else _solve
     evidence, minima, words, method, reason = solve(objective, start)
     run, shapes = evidence.run, objective.shapes

@@ -11,6 +11,11 @@ from symgd.compiler.read.tensor import ShapeError
 from symgd.compiler.structure import sees_rows
 from symgd.errors import SymgdError
 
+_GIVEN_EFFECTS = (
+    "This is one row, given the standard normal numbers behind its random effects.\n"
+    "A fit integrates those out, by Laplace's approximation.\n"
+)
+
 
 def restated(saved: dict[str, Any]) -> dict[str, Any]:
     """The arguments that make a pickled statement again."""
@@ -89,9 +94,8 @@ class Model:
         formula = self._formula()
         roots, rules = stabilised(formula)
         rewrites = "\n".join(f"  {rule}" for rule in rules) or "  none"
-        return (
-            f"{explain_derivatives(formula, roots)}\nRewrites:\n{rewrites}\nLoops:\n{self._loops()}"
-        )
+        derivatives = _GIVEN_EFFECTS * bool(formula.effects) + explain_derivatives(formula, roots)
+        return f"{derivatives}\nRewrites:\n{rewrites}\nLoops:\n{self._loops()}"
 
     def _loops(self) -> str:
         formula, summed = self._formula(), self.reduction is not None
@@ -115,6 +119,6 @@ class Model:
             formula = self._formula()
         except SymgdError:
             return None
-        if sees_rows(formula):  # its text then says more
+        if sees_rows(formula) or formula.effects:  # its text then says more
             return None
         return f"$${latex_of(formula, stabilised(formula)[0])}$$"

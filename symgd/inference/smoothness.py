@@ -9,8 +9,10 @@ from symgd.compiler.graph.build import ROW
 from symgd.compiler.graph.evaluate import Interpreter
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.rows import by_rows
+from symgd.compiler.graph.walk import arrays_in
+from symgd.errors import SymgdError
 from symgd.fitting.curvature import ROUNDING, UNDERFLOW, outer
-from symgd.fitting.kinks import kink_scale
+from symgd.fitting.kinks import kink_scale, switches
 from symgd.fitting.smoothing import SMOOTHING, smoothed
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.points import split
@@ -44,6 +46,16 @@ def has_own_kinks(objective: "Objective", x: np.ndarray) -> bool:
     known = {**objective.sizes, **split(x, objective.shapes), SMOOTHING: _WIDTH * scale}
     losses = [each.outputs[0].node for each in (objective.graphs, graphs)]
     return bool(problem.first_finding(partial(_bend_alike, losses, known)))
+
+
+def refuse_kinked_effects(objective: "Objective", x: np.ndarray) -> None:
+    """Laplace's approximation would miss the curvature of such kinks too."""
+    effects = objective.problem.formula.demands.standard
+    if effects & arrays_in(switches(objective.graphs)).keys() and has_own_kinks(objective, x):
+        raise SymgdError(
+            "The log-density has kinks in the random effects, as abs(y - u[g]) has, so Laplace's "
+            "approximation does not apply. Use a smooth density, such as student_t."
+        )
 
 
 @np.errstate(all="ignore")

@@ -50,7 +50,7 @@ def read_levels(
     for effects in every:
         if given.keys() >= set(effects.level_names):  # a pickled objective has been read before
             continue
-        _require_columns(effects, given)
+        _require_columns(effects, given, fitted is not None)
         if fitted is None:
             numbers, found = _own_levels(effects, given)
             standard = [np.zeros(len(found[0]))] * len(effects.names)
@@ -58,13 +58,17 @@ def read_levels(
                 labels.update(zip(_label_keys(name, len(found)), found, strict=True))
         else:
             known = _by_index(effects.names[0], fitted)
-            if len(known) != len(effects.groupings[0]):
+            if len(known) != len(effects.groupings[0]) or not _is_given(effects, given):
                 raise SymgdError(f"The fit has no random effect {effects.title}.")
             numbers = [_among(known, columns, given) for columns in effects.groupings]
             standard = [np.append(given[standard_name(name)], 0) for name in effects.names]
         values.update(zip(effects.level_names, numbers, strict=True))
         values.update(zip(map(standard_name, effects.names), standard, strict=True))
     return values, labels
+
+
+def _is_given(effects: Effects, given: Mapping[str, Any]) -> bool:
+    return all(standard_name(name) in given for name in effects.names)
 
 
 def with_own_levels(sizes: Sizes, dataset: Dataset) -> Sizes:
@@ -79,12 +83,12 @@ def check_order(every: Sequence[Effects], given: Mapping[str, Any], by_row: Any)
     refuse_reordered(row_indices({**by_row, **{n: given[n] for n in names if n in given}}))
 
 
-def _require_columns(effects: Effects, given: Mapping[str, Any]) -> None:
+def _require_columns(effects: Effects, given: Mapping[str, Any], is_fitted: bool) -> None:
     names = list(dict.fromkeys(name for columns in effects.groupings for name in columns))
     for name in (name for name in names if name not in given):
         raise SymgdError(
             f"The random effect {effects.title} needs the column {name!r}, which the data lacks."
-            f"{suggestion(name, given)} The data has {listing(given) or 'nothing'}."
+            f"{suggestion(name, given)}{' A new label stands for its mean.' * is_fitted}"
         )
     shapes = {_plain(name, given).shape for name in names}
     if len(shapes - {()}) > 1 or any(len(shape) > 1 or 0 in shape for shape in shapes):

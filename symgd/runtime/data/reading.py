@@ -53,8 +53,8 @@ def read_dataset(
     formula = formula_for(statement, as_whole(given, complex_names), stacks, complex_names, vectors)
     fitted = labels.levels if labels and statement.kind != "likelihood" else None
     effects, levels = read_levels(formula.effects, given, fitted)
+    _require(formula, given, statement.steps(), effects)
     given = {**given, **effects} if effects else given
-    _require(formula, given, statement.steps())
     found = Labels({}, _levels(formula, given, labels) | levels)
     known = labels.columns if labels else {}
     keys = {name: categories.as_key(name, given[name]) for name in key_symbols(formula)}
@@ -157,8 +157,10 @@ def _axes_of(value: Any) -> int:
     return axes + len(shape)
 
 
-def _require(formula: Formula, given: Mapping[str, Any], steps: Mapping[str, Any]) -> None:
-    absent = [name for name in formula.data if name not in given]
+def _require(
+    formula: Formula, given: Mapping[str, Any], steps: Mapping[str, Any], derived: Collection[str]
+) -> None:
+    absent = [name for name in formula.data if name not in given and name not in derived]
     if absent:
         if early := [name for name in absent if name in steps]:
             raise needs_itself(early[0])
@@ -168,7 +170,7 @@ def _require(formula: Formula, given: Mapping[str, Any], steps: Mapping[str, Any
         raise SymgdError(
             f"The formula uses {listing(absent)}, which the data lacks."
             f"{hint or suggestion(absent[0], unused)} Give it a value, or name it among the "
-            f"parameters. The data has {listing(given) or 'nothing'}."
+            f"parameters. The data has {listing([n for n in given if n not in derived]) or 'nothing'}."
         )
 
 
