@@ -277,7 +277,7 @@ def test_threads_and_methods_agree():
         ("u[g] ~ normal([0, 0], s); y ~ normal(u[g], 1)", "must be numbers"),
         ("u[g] ~ normal(0, -1); y ~ normal(u[g], s)", "0 or more"),
         ("u[g] ~ normal(t, s); y ~ normal(u[g], 1)", "uses 't', which differs"),
-        ("u[g] ~ normal(0, s); -abs(y - u[g])", "has kinks in the random effects"),
+        ("u[g] ~ normal(0, s); -abs(y - s - u[g])", "has kinks in the random effects"),
         ("u[h] ~ normal(0, s); y ~ normal(u[h], 1)", "needs the column 'h'"),
     ],
 )

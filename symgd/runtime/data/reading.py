@@ -165,12 +165,13 @@ def _require(
         if early := [name for name in absent if name in steps]:
             raise needs_itself(early[0])
         params = [param.name for param in formula.params]
+        stated = [name for name in given if name not in derived]
         unused = [name for name in (*given, *params) if name not in formula.data]
         hint = " For a power of Euler's number, write exp(...)." * bool({"e", "E"} & {*absent})
         raise SymgdError(
             f"The formula uses {listing(absent)}, which the data lacks."
             f"{hint or suggestion(absent[0], unused)} Give it a value, or name it among the "
-            f"parameters. The data has {listing([n for n in given if n not in derived]) or 'nothing'}."
+            f"parameters. The data has {listing(stated) or 'nothing'}."
         )
 
 
