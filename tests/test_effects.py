@@ -83,6 +83,18 @@ def test_correlated_effects_match_the_multivariate_normal(text, params, start, m
     assert_is_fit_of(fit, lambda x: growth_loss(data, *x[:2], np.array(matrix(*x[2:5])), x[5]))
 
 
+def test_a_covariance_that_is_a_parameter_or_a_constant():
+    data = growth(0)
+    fit, other = likelihood(SLOPES.format("C"), "a b C sigma").fit(data), BY_CORRELATION.fit(data)
+    expected = other.estimate("[[s**2, rho*s*r], [rho*s*r, r**2]].T")
+    assert fit.converged and fit.statistics["aic"] == pytest.approx(other.statistics["aic"])
+    np.testing.assert_allclose([fit.params["C"], fit.stderr["C"]], expected[:2], rtol=1e-6)
+    given = likelihood(SLOPES.format("C"), "a b sigma").fit(data | {"C": expected.value})
+    assert given.loss == pytest.approx(other.loss)
+    with pytest.raises(sg.SymgdError, match="best covariance is singular"):
+        likelihood(SLOPES.format("C"), "a b C sigma").fit(growth(0, 6, (0.3, 0.0)))
+
+
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 7, 28])
 def test_singular_covariances_are_the_best_there_are(seed):
     data = growth(seed, 6, [(0.3, 0.0), (0.0, 0.1), (0.0, 0.0)][seed % 3])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symgd.errors import SymgdError
+from symgd.fitting.covariances import start_from_factors
 from symgd.fitting.grouping import divide
 from symgd.fitting.many import SharedObjective, solve_many
 from symgd.fitting.not_finite import scanned
@@ -39,6 +40,7 @@ def fit(problem: Problem, start: Any, options: Options) -> Fit:
     if options.threads is not None:
         problem = replace(problem, threads=options.threads)
     start, problem = Start.read(start, problem.formula.params), scanned(problem)
+    options = _with_symmetry(problem, options)
     if options.subject_to is not None:
         from symgd.api.constraints import constrained
 
@@ -53,6 +55,16 @@ def fit(problem: Problem, start: Any, options: Options) -> Fit:
     if best.status not in AS_ASKED:
         warn(best.message)
     return best
+
+
+def _with_symmetry(problem: Problem, options: Options) -> Options:
+    """A parameter that is the covariance of random effects is constrained to be symmetric."""
+    formula, own = problem.formula, options.subject_to
+    ties = [tie for effects in formula.effects for tie in effects.mirrored(formula.demands.params)]
+    if not ties:
+        return options
+    stated = [] if own is None else list(own) if isinstance(own, list | tuple) else [own]
+    return replace(options, subject_to=[*stated, *ties])
 
 
 class _Solved(NamedTuple):
@@ -80,8 +92,9 @@ def _solve_constrained(objective: Objective, start: Start) -> _Solved:
 
 
 def _fit_once(objective: Objective, start: Start, choice: dict[str, Any]) -> Fit:
-    if objective.problem.formula.effects and objective.has_switches:
-        refuse_kinked_effects(objective, objective.first_point(start))
+    if objective.problem.formula.effects:
+        refuse_kinked_effects(objective, start)
+        start = start_from_factors(objective, start)
     solve = _solve_constrained if objective.problem.dataset.constraints else _solve
     evidence, minima, words, method, reason = solve(objective, start)
     run, shapes = evidence.run, objective.shapes

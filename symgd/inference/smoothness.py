@@ -20,6 +20,7 @@ from symgd.runtime.data.points import split
 if TYPE_CHECKING:
     from symgd.fitting.objective import Objective
     from symgd.fitting.runs import Runs
+    from symgd.fitting.space import Start
 
 _SAMPLE_ROWS = 64
 _WIDTH = 1e-3  # of the distance to the kinks: the rounding that shows which way they bend
@@ -48,10 +49,11 @@ def has_own_kinks(objective: "Objective", x: np.ndarray) -> bool:
     return bool(problem.first_finding(partial(_bend_alike, losses, known)))
 
 
-def refuse_kinked_effects(objective: "Objective", x: np.ndarray) -> None:
+def refuse_kinked_effects(objective: "Objective", start: "Start") -> None:
     """Laplace's approximation would miss the curvature of such kinks too."""
     effects = objective.problem.formula.demands.standard
-    if effects & arrays_in(switches(objective.graphs)).keys() and has_own_kinks(objective, x):
+    are_switched = effects & arrays_in(switches(objective.graphs)).keys()
+    if are_switched and has_own_kinks(objective, objective.first_point(start)):
         raise SymgdError(
             "The log-density has kinks in the random effects, as abs(y - u[g]) has, so Laplace's "
             "approximation does not apply. Use a smooth density, such as student_t."

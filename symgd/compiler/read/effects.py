@@ -4,11 +4,12 @@ An effect is read as mean + sd*z, where z is an entry of an array of standard no
 spread of 0 is an ordinary point, and the rest of the compiler sees only one more array of data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from symgd import limits
 from symgd.compiler.graph.build import add_all, as_number, load
+from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import Node, const
 from symgd.compiler.read.cholesky import Matrix, cholesky
 from symgd.compiler.read.syntax import Program, Syntax
@@ -71,6 +72,21 @@ class Effects:
     def operands(self) -> list[Node]:
         """All that the distribution depends on."""
         return [*self.mean, *(entry for row in (*self.root, *self.covariance) for entry in row)]
+
+    def mirrored(self, params: Collection[str]) -> list[str]:
+        """The equations that make the covariance symmetric, if it is a bare parameter."""
+        entries = [entry for row in self.covariance for entry in row]
+        names = {entry.attr.name if entry.op == "load" else "" for entry in entries}
+        if len(names) != 1 or not names <= set(params) or len(set(entries)) < len(entries):
+            return []
+        below = ((i, j) for i in range(len(self.names)) for j in range(i))
+        rows = self.covariance
+        return [f"{_entry_of(rows[i][j])} == {_entry_of(rows[j][i])}" for i, j in below]
+
+
+def _entry_of(load: Node) -> str:
+    name = load.attr.name if load.attr.name.isidentifier() else f"`{load.attr.name}`"
+    return _entry_text(name, tuple(map(describe, load.args)))
 
 
 def with_effects(program: Program) -> Program:

@@ -26,7 +26,8 @@ def check_effects(dataset: Dataset, sizes: Sizes) -> None:
                     f"The distribution of {effects.title} uses {name!r}, which differs between "
                     "rows that read the same effect. Move that part into the row's own formula."
                 )
-        if effects.covariance and not _is_symmetric(effects, dataset, sizes):
+        is_tied = effects.mirrored(dataset.formula.demands.params)  # a fit ties its two halves
+        if effects.covariance and not is_tied and not _is_symmetric(effects, dataset, sizes):
             raise SymgdError(
                 f"The covariance of {effects.title} and its fellows is not symmetric. Build it "
                 "from its free parameters, as in C = [[s**2, rho*s*t], [rho*s*t, t**2]], or as "
