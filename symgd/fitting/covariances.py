@@ -37,7 +37,7 @@ def start_from_factors(objective: Objective, start: Start) -> Start:
             return start
         below = np.tril_indices(len(matrix))
         x[places[below]] = np.linalg.cholesky(x[places])[below]
-        for i, j in zip(*below, strict=True):
+        for i, j in np.transpose(below).tolist():
             products[matrix[i][j]] = add_all(matrix[i][k] * matrix[j][k] for k in range(j + 1))
     graphs = objective.graphs.with_roots(replace(objective.graphs.roots, products))
     evaluator = objective.with_graphs(graphs, {}).evaluator

@@ -3,12 +3,11 @@
 import shutil
 import subprocess
 import tempfile
-import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from timing import best_times, row, seconds, shown
+from timing import best_times, peak_bytes, row, seconds, shown
 
 import symgd as sg
 
@@ -63,14 +62,6 @@ def mixed_model():
         peer = f"glmmTMB {found[0] / best:.1f}×"
     title = "Poisson with a random effect, 100,000 rows in 5,000 groups, with errors"
     row(title, shown(best), peer, shown(max(first - best, 0)))
-
-
-def peak_bytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def more_groups():

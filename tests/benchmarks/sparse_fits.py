@@ -2,13 +2,12 @@
 
 import importlib.util
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import splu
-from timing import best_times, race, row, seconds, shown
+from timing import best_times, peak_bytes, race, row, seconds, shown
 
 import symgd as sg
 
@@ -73,15 +72,6 @@ def group_errors():
     best = best_times({"symgd": errors}, 3)["symgd"]
     title = "Fit and standard errors of 100,000 group effects, 500,000 rows"
     row(title, shown(best), "", "1 s", shown(max(first - best, 0)))
-
-
-def peak_bytes(call):
-    """Of NumPy's arrays. qdldl's own copy of the factor, which grows as ours does, is not seen."""
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def sparse_growth():

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,15 @@ def seconds(call, repeats=1):
     for _ in range(repeats):
         call()
     return time.perf_counter() - start
+
+
+def peak_bytes(call):
+    """Of NumPy's arrays. qdldl's own copy of the factor, which grows as ours does, is not seen."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def shown(duration):

@@ -101,6 +101,8 @@ def with_effects(program: Program) -> Program:
         _check_density(program, right)
         program.effects[step] = _declared(program, entries)
         step.text, step.children = "[" * (left.kind == "list"), right.children
+        if step.text and _is_symbol(program, covariance := right.children[1]):
+            program.declarations.append(f"`{covariance.text}`[{len(entries)},{len(entries)}]")
         unread.update([left, right], entries, *(entry.children for entry in entries))
     _refuse_taken_names(program)
     owners = {name: step for step in steps for name in program.effects[step].names}
@@ -127,11 +129,15 @@ def _check_density(program: Program, right: Syntax) -> None:
         )
 
 
+def _is_symbol(program: Program, piece: Syntax) -> bool:
+    """Whether a piece is the name of data or of a parameter."""
+    return piece.kind == "name" and piece.text not in program.assigned
+
+
 def _columns(program: Program, entry: Syntax) -> Columns:
     """The indices of an entry of an effect, which must be the names of columns."""
-    steps = {piece.text for piece in program.pieces if piece.kind == "step"}
-    is_entry = entry.kind == "index" and all(each.kind == "name" for each in entry.children)
-    if not is_entry or any(each.text in steps for each in entry.children[1:]):
+    is_entry = entry.kind == "index" and entry.children[0].kind == "name"
+    if not (is_entry and all(_is_symbol(program, index) for index in entry.children[1:])):
         raise SymgdError(
             f"{program.quote(entry)} is not a random effect with the names of columns as its "
             f"indices, as in {_EXAMPLE}. Compute any other grouping beforehand, as a column."
@@ -150,7 +156,7 @@ def _declared(program: Program, entries: list[Syntax]) -> Effects:
 
 
 def _refuse_taken_names(program: Program) -> None:
-    taken = {"pi", *(piece.text for piece in program.pieces if piece.kind == "step")}
+    taken = {"pi", *program.assigned}
     for name in (name for effects in program.effects.values() for name in effects.names):
         if name in taken:
             raise SymgdError(f"The name of the random effect {name!r} is taken. Choose another.")

@@ -81,8 +81,6 @@ def array_operands(piece: Syntax) -> list[tuple[Syntax, int, bool]]:
     if piece.kind == "index":
         count = sum(index.kind != "new axis" for index in piece.children[1:])
         return [(piece.children[0], count, False)]
-    if (piece.kind, piece.text) == ("effect", "["):
-        return [(piece.children[1], 2, False)]
     if piece.kind == "each":
         return [(piece.children[0], 1, False)]
     if (piece.kind, piece.text) in (("operator", "@"), ("call", "dot")):

@@ -1,6 +1,7 @@
 """A parsed text: its pieces, and its steps."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 EQUATION = "d/dt"  # among the names that a statement of differential equations uses
@@ -58,6 +59,11 @@ class Program:
     steps: list[Step] = field(default_factory=list)
     declarations: list[str] = field(default_factory=list)
     effects: dict[Syntax, Any] = field(default_factory=dict)
+
+    @cached_property
+    def assigned(self) -> set[str]:
+        """The names of the steps that have a value."""
+        return {piece.text for piece in self.pieces if piece.kind == "step"}
 
     def quote(self, piece: Syntax) -> str:
         """The piece as the user typed it, shortened for a message."""

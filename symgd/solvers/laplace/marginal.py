@@ -56,13 +56,10 @@ class Marginal(Evaluator):
             joint, dataset = hoisted(joint, _in_order_of_levels(dataset, slots), sizes, threads)
         self.pattern = pattern = Pattern(slots, dataset, mixed)
         dataset = replace(dataset, columns=dataset.columns | pattern.pairs)
-        sizes = sizes | {
-            EFFECTS: pattern.size,
-            ENTRIES: 2 * pattern.size + 1 if mixed else len(pattern.rows),
-        }
-        kernels = Evaluator(
-            LaplaceGraphs.of(joint, slots, bool(mixed)), dataset, sizes, 1.0, threads
-        )
+        entries = 2 * pattern.size + 1 if mixed else len(pattern.rows)  # see `ColumnModes`
+        sizes = sizes | {EFFECTS: pattern.size, ENTRIES: entries}
+        laplace = LaplaceGraphs.of(joint, slots, by_columns=bool(mixed))
+        kernels = Evaluator(laplace, dataset, sizes, 1.0, threads)
         self.kernels = ByColumns(kernels, pattern) if mixed else kernels
         self.lock, self._seen = threading.RLock(), dict[str, Laplace]()
 
