@@ -18,8 +18,8 @@ from symgd.fitting.runs import DEGENERATE
 from symgd.fitting.space import Start
 from symgd.fitting.status import AS_ASKED, message, warn
 from symgd.fitting.tuning import candidates
+from symgd.inference.computed import Computed, context_of
 from symgd.inference.covariance import uncertainty_of_many
-from symgd.inference.evidence import Computed, context_of
 from symgd.inference.fit import Fit, History, Optimum
 from symgd.inference.fits import Fits
 from symgd.inference.smoothness import refuse_kinked_effects

@@ -19,7 +19,7 @@ from symgd.runtime.problem import Problem
 from symgd.solvers.methods import check_count
 
 if TYPE_CHECKING:
-    from symgd.inference.evidence import Computed
+    from symgd.inference.computed import Computed
 
 MOST_DRAWN = 2**26  # samples times parameters: 500 MB
 _ENTRIES_AT_ONCE, _FEWEST_AT_ONCE = 2**20, 8  # weights and parameters; samples, for the threads

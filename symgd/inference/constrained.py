@@ -8,8 +8,8 @@ from symgd.fitting.constrained.solve import Solution
 from symgd.fitting.curvature import Curvature
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import CRITICAL_POINTS, Runs
+from symgd.inference.computed import Computed
 from symgd.inference.covariance import Covariance, covariance_of
-from symgd.inference.evidence import Computed
 
 HELD = "held by a constraint"
 

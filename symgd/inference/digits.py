@@ -1,6 +1,9 @@
 """Write an estimate with as many digits as its standard error calls for."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 _LEAST_DIGITS = 7
 _SAFE_DIGITS = 15  # with more, a double shows its binary rounding
@@ -22,6 +25,14 @@ def to_precision(value: float, error: float = math.nan) -> str:
         return f"{value:.{min(digits, _SAFE_DIGITS)}g}"
     # Trailing zeros stay, as they are known.
     return f"{value:#.{digits}g}".removesuffix(".") if digits <= _SAFE_DIGITS else str(float(value))
+
+
+def briefly(value: Any) -> str:
+    """A number, a vector cut short, or the shape of a larger array."""
+    if np.ndim(value) == 1:
+        formats: Any = {"float": to_precision}
+        return np.array2string(value, max_line_width=200, threshold=8, formatter=formats)
+    return f"<{'×'.join(map(str, value.shape))}>" if np.ndim(value) else to_precision(value)
 
 
 def _exponent(value: float) -> int:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,19 +10,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from symgd import pickles
-from symgd.compiler.read.scope import ACCURACY
-from symgd.errors import SymgdError, import_extra
+from symgd.errors import import_extra
 from symgd.inference import delta
-from symgd.inference.covariance import DEFAULT_KIND, Covariance, Errors, read_kind
-from symgd.inference.digits import to_precision
-from symgd.inference.effects import Extras, Posterior, of_present_levels
+from symgd.inference.digits import briefly
+from symgd.inference.effects import Posterior, of_present_levels
 from symgd.inference.estimate import Estimate, estimates
+from symgd.inference.evidence import Evidence
 from symgd.inference.predict import Fitted, values_by_row
 from symgd.runtime.data.effect_levels import labels_of_levels
 from symgd.runtime.data.points import split
 
 if TYPE_CHECKING:
-    from symgd.inference.evidence import Computed
     from symgd.runtime.problem import Problem
 
 
@@ -43,62 +41,6 @@ class Optimum(NamedTuple):
     params: dict[str, Any]
     loss: float
     starts: int
-
-
-class Evidence:
-    """What a fit knows beyond its point: computed from its data, or read from a file."""
-
-    problem: "Problem | None" = None
-    backend, accuracy = "auto", ACCURACY
-    constraints: Sequence[str] = ()
-    multipliers: Sequence[Any] = ()
-    kind: str
-    is_clustered: bool
-    covariances: dict[str, Covariance]  # those that are at hand
-    lone_errors: dict[str, Errors]  # and errors that were found without their covariance
-    description: Any
-    labels: Any
-    names: Any
-    critical_point: Any
-    statistics: Any
-    sample: Any
-
-    @property
-    def extras(self) -> Extras:
-        """Results that only some fits have, each a dict of numbers and arrays. They are saved."""
-        return {}
-
-    def covariance_kind(self, kind: str | None) -> str:
-        """The name of a kind of covariance, or of the default for None."""
-        return read_kind(kind, "cluster" if self.is_clustered else DEFAULT_KIND[self.kind])
-
-    def with_data(self, purpose: str) -> "Computed":
-        """The evidence that holds the data, which this purpose needs."""
-        raise SymgdError(f"A saved fit does not hold its data, which {purpose} needs. Fit again.")
-
-    def covariance(self, kind: str | None) -> Covariance:
-        """A covariance, of the default kind for None."""
-        kind = self.covariance_kind(kind)
-        if kind not in self.covariances:
-            self.covariances[kind] = self._covariance(kind)
-        return self.covariances[kind]
-
-    def errors(self, kind: str | None) -> Covariance | Errors:
-        """Standard errors, with their covariance unless they are far cheaper alone."""
-        kind = self.covariance_kind(kind)
-        if kind not in self.covariances | self.lone_errors and (found := self._lone_errors(kind)):
-            self.lone_errors[kind] = found
-        return self.lone_errors.get(kind) or self.covariance(kind)
-
-    def _covariance(self, kind: str) -> Covariance:
-        raise NotImplementedError
-
-    def _lone_errors(self, kind: str) -> Errors | None:
-        return None
-
-    def residuals(self) -> np.ndarray:
-        """Each row's, at the estimate."""
-        raise NotImplementedError
 
 
 @dataclass(eq=False, repr=False)
@@ -338,7 +280,7 @@ class Fit(pickles.Pickled):
         return as_html(self)
 
     def __repr__(self) -> str:
-        shown = [f"{name}={_briefly(value)}" for name, value in list(self.params.items())[:8]]
+        shown = [f"{name}={briefly(value)}" for name, value in list(self.params.items())[:8]]
         shown += ["..."] * (len(self.shapes) > 8)
         return f"<Fit {self.status}: loss={self.loss:.8g}, {', '.join(shown)}>"
 
@@ -444,10 +386,3 @@ class Fit(pickles.Pickled):
         from symgd.inference.storage import from_document
 
         vars(self).update(vars(from_document(fields)))
-
-
-def _briefly(value: Any) -> str:
-    if np.ndim(value) == 1:
-        formats: Any = {"float": to_precision}
-        return np.array2string(value, max_line_width=200, threshold=8, formatter=formats)
-    return f"<{'×'.join(map(str, value.shape))}>" if np.ndim(value) else to_precision(value)

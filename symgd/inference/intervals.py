@@ -8,11 +8,11 @@ from symgd.errors import SymgdError, listing, suggestion
 from symgd.fitting.status import AS_ASKED
 from symgd.inference.bootstrap import bootstrap
 from symgd.inference.covariance import check_kind
-from symgd.inference.fit import Evidence
+from symgd.inference.evidence import Evidence
 from symgd.inference.profile import Profile
 
 if TYPE_CHECKING:
-    from symgd.inference.evidence import Computed
+    from symgd.inference.computed import Computed
 
 METHODS = ("wald", "profile", "bootstrap")
 # A loss that falls for ever, toward a limit, still has a profile that rises on the other side.

@@ -18,7 +18,7 @@ from symgd.inference.unchanged import rounding_noise
 from symgd.progress import Progress
 
 if TYPE_CHECKING:
-    from symgd.inference.evidence import Computed
+    from symgd.inference.computed import Computed
 
 MOST_PROFILED = 1_000  # entries that are free
 _BLIND_STEP = 0.05  # of an entry, or of 1: the first step where no standard error suggests one

@@ -17,7 +17,8 @@ from symgd import limits
 from symgd.errors import SymgdError
 from symgd.inference.covariance import DEFAULT_KIND, KINDS, Covariance, Errors
 from symgd.inference.effects import Extras, check_saved, to_save
-from symgd.inference.fit import Evidence, Fit, History, Optimum
+from symgd.inference.evidence import Evidence
+from symgd.inference.fit import Fit, History, Optimum
 from symgd.inference.sample import Sample
 from symgd.inference.statistics import NAMES, as_stated
 from symgd.runtime.data.dataset import Labels
