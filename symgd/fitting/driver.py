@@ -101,6 +101,8 @@ def _task(objective: Objective, method: Method) -> Task:
 
 def _is_sparse(objective: Objective, method: Method, gradients: float) -> bool:
     """Whether a method's sparse factors cost no more. Rounded kinks add to the pattern."""
+    if objective.is_shared:
+        return False
     if objective.has_switches and (graphs := smoothed(objective.graphs)):
         rounded = objective.with_graphs(graphs, {SMOOTHING: 1.0})
         if not rounded.is_sparse_within("hessian", gradients):
