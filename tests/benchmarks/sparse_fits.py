@@ -58,7 +58,7 @@ def pose_graph():
         answer = graphs.POSES.fit(data, start, fixed=fixed, tol=1e-12).x
         peers["Gauss–Newton by CasADi and SuperLU"] = gauss_newton(data, start["P"], answer, 1e-8)
     title = f"Pose graph, 3,500 poses and {len(data['i']):,} edges"
-    race(title, lambda: graphs.POSES.fit(data, start, fixed=fixed).x, peers, 2e-8, "2×", rounds=3)
+    race(title, lambda: graphs.POSES.fit(data, start, fixed=fixed).x, peers, 2e-8, rounds=3)
 
 
 def group_errors():
@@ -71,7 +71,7 @@ def group_errors():
     np.testing.assert_allclose(errors(), graphs.within_errors(data), rtol=1e-9)
     best = best_times({"symgd": errors}, 3)["symgd"]
     title = "Fit and standard errors of 100,000 group effects, 500,000 rows"
-    row(title, shown(best), "", "1 s", shown(max(first - best, 0)))
+    row(title, shown(best), "", shown(max(first - best, 0)))
 
 
 def sparse_growth():
@@ -89,4 +89,4 @@ def sparse_growth():
         times, memory = best_times(calls, 2), [peak_bytes(call) for call in calls.values()]
         growth = f"{times['large'] / times['small']:.1f}× the time and "
         growth += f"{memory[1] / memory[0]:.1f}× the memory of {count:,}"
-        row(f"{10 * count:,} {title}", shown(times["large"]), growth, "15×", "")
+        row(f"{10 * count:,} {title}", shown(times["large"]), growth)
