@@ -264,7 +264,8 @@ class Likelihood(Loss):
     Parameters
     ----------
     formula : str or SymPy expression
-        One row's log-density. Text may end in ``y ~ normal(m, s)``, or another density.
+        One row's log-density. Text may end in ``y ~ normal(m, s)``, or another density. A step
+        ``u[g] ~ normal(mean, sd)`` is a random effect, which is integrated out.
     params, penalty, reduction, backend, accuracy, where
         As for `Loss`.
     """
