@@ -11,6 +11,7 @@ GRAPH_NODES = 500_000
 NUMBER_BITS = 33_220  # 10,000 decimal digits
 STATES = 1_000  # of differential equations, each with its own name
 SOLVER_STEPS = 1_000_000  # of one solve by the explicit method
+SOLVE_ENTRIES = 2**26  # of the working memory of a kernel's solves
 ARRAY_ENTRIES = 2**31 - 1
 DENSE_ENTRIES = 2**30
 KEPT_ENTRIES = 2**29  # that one kernel keeps from one pass over the rows for the next

@@ -140,8 +140,8 @@ class Evaluator:
                 is_whole = len(bounds) == 2 or mode in _DISJOINT_MODES
                 bounds = [0, self.rows] if is_whole else self._parts.nearest(bounds)
                 self._check_memory(kernel, mode, is_cut=len(bounds) > 2)
-            elif len(bounds) == 2 and self._order_by_solve(mode) is not None:
-                bounds = [0, self.rows // 2, self.rows]  # only chunks can follow an order
+            elif self.dataset.formula.has_equations:
+                bounds = self._for_solves(kernel, mode, bounds)
             self.plans[mode] = Plan(kernel, length, cost + fixed, bounds)
         return self.plans[mode]
 
@@ -150,6 +150,17 @@ class Evaluator:
         dependence = dependence_of(self.graphs.roots, self.dataset, self.sizes)
         assert dependence is not None, "only rows that see each other have parts"
         return Parts(dependence, self.program.signature, self.dataset, self.sizes)
+
+    def _for_solves(self, kernel: Kernel, mode: str, bounds: list[int]) -> list[int]:
+        """The chunks for differential equations, unless their sensitivities are too many."""
+        if (needed := size_value(kernel.memory, self.frame.sizes)) > limits.SOLVE_ENTRIES:
+            raise SymgdError(
+                f"The {mode} kernel would need {needed:,} numbers for the states and their "
+                f"sensitivities; the limit is {limits.SOLVE_ENTRIES:,}. Use fewer states, or fewer "
+                "parameters in the equations."
+            )
+        is_ordered = len(bounds) == 2 and self._order_by_solve(mode) is not None
+        return [0, self.rows // 2, self.rows] if is_ordered else bounds  # only chunks take an order
 
     def _order_by_solve(self, mode: str) -> np.ndarray | None:
         """Where the order of rows is free, one that spares solves of differential equations."""

@@ -35,6 +35,8 @@ def bound_to_gpu(dataset: Dataset, is_local: bool) -> Dataset:
         raise not_covered("data in Dask")
     if not dataset.columns:
         raise not_covered("a formula whose data has no rows")
+    if dataset.formula.has_equations:
+        raise not_covered("differential equations")
     if sees_rows(dataset.formula) or dataset.formula.effects:
         raise not_covered("rows that depend on each other")
     return on_gpu(dataset)

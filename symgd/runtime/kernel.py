@@ -62,7 +62,7 @@ class Kernel:
             self._jit(code)
         else:  # without rows, it would take thousands of calls to repay optimising such a kernel
             self._load(code, hasty=result.is_crowded and self.row_cost is ZERO)
-        self.memory = memory(loops) if signature.groups else ZERO
+        self.memory = memory(loops) if signature.groups or loops.has_solves else ZERO
         self.on_addresses = _ON_ADDRESSES(self.address)
 
     def _load(self, code: Any, hasty: bool) -> None:

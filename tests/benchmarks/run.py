@@ -19,6 +19,7 @@ if __name__ == "__main__":
         import constraints
         import derivatives
         import effects
+        import equations
         import exported_c
         import fits
         import groups
@@ -51,6 +52,7 @@ if __name__ == "__main__":
             compiling.gaussian_process,
             *(exported_c.exported_arm, exported_c.exported_reprojection),
             exported_c.exported_cluster,
+            *(equations.lotka_volterra, equations.epidemic, equations.compile_time),
             resources.first_fit,
             *(resources.start_up, resources.memory, resources.growth, resources.cluster),
         ]

@@ -216,6 +216,7 @@ class Loops:
     body: list[Statement]
     buffers: list[Buffer]
     is_cut: bool
+    has_solves: bool = False  # of differential equations
 
 
 def nests_in(body: Sequence[Statement]) -> Iterator[Nest]:

@@ -98,7 +98,8 @@ def lower(stages: Sequence[Sequence[Output]], target: Target, unset: Array | Non
     longest = target.longest_nest * (_ROOM_FOR_RARE if any(n.op == "rarely" for n in nodes) else 1)
     for stage in plan:
         lowering.add(stage, longest if is_cut else None)
-    return Loops(bounded(lowering.body), lowering.buffers, is_cut)
+    has_solves = "solve" in OPERATIONS and any(node.op == "solve" for node in lowering.nodes)
+    return Loops(bounded(lowering.body), lowering.buffers, is_cut, has_solves)
 
 
 def _expanded(outputs: Sequence[Output], target: Target) -> list[Output]:

@@ -70,7 +70,9 @@ class Steps:
         self.rows = code.array(tables.ROWS, length, first=0.0)
         self.record = code.array(tables.COMBINATIONS, length)
         self.stage, self._noise = (code.array(length, first=0.0) for _ in range(2))
-        self._peaks, self._floors = code.array(length), code.array(length)
+        self._peaks = code.array(length)
+        # The noise of the last step, which only second and higher derivatives read.
+        self._floors = [code.array(length) for _ in system.blocks.orders[-1][1:2]]
         self.time, self.size, self.error, self.growth = (code.variable() for _ in range(4))
         self.is_stiff, self.rejections, self._table = (code.variable() for _ in range(3))
         self._scale = code.variable()
@@ -97,7 +99,7 @@ class Steps:
     def begin(self) -> None:
         """Forget the last solve. The record then holds the state, and row 1 its rates."""
         self.code.set({self.is_stiff: 0, self.rejections: 0, self._scale: 0, self.size: 1})
-        self.code.run(Fill(self.record, 0.0), Fill(self._peaks, 0.0), Fill(self._floors, 0.0))
+        self.code.run(*(Fill(array, 0.0) for array in (self.record, self._peaks, *self._floors)))
         self.code.each({self.recorded(0): self.state()})
         self._stages(1)
 
@@ -106,7 +108,7 @@ class Steps:
         end, entry = self.state() + self.recorded(1), self.entry
         changes = {
             load(self._peaks, entry): larger(load(self._peaks, entry), call("abs", end)),
-            load(self._floors, entry): self.size * load(self._noise, entry),
+            **{load(each, entry): self.size * load(self._noise, entry) for each in self._floors},
             self.state(): end,
         }
         self.code.each(changes, entry)
@@ -116,7 +118,7 @@ class Steps:
         each, total = axis(self.system.height, "state"), self.code.variable()
         self.code.total({total: call("abs", self.state(each))}, [each])
         self.code.set({self._scale: larger(self._scale, total)})
-        noise = self.system.noise(partial(load, self._floors))
+        noise = self.system.noise(partial(load, *self._floors))
         self.code.compute(self.at_start(noise, partial(load, self._noise)), is_hot=True)
         with self.code.only_if(eq(self.is_stiff, 0)):
             self._explicit()
@@ -214,26 +216,31 @@ class Steps:
         code.set({self.error: error, self.growth: smaller(_GOOD_ITERATIONS / count, _MOST_GROWTH)})
         self._combined(tables.IMPLICIT)
 
-    def _inverses(self) -> Callable[[Node, Node, Node], Node]:
+    def _inverses(self) -> Reader:
         """Invert each pair's matrix, Λ - hJ, whose complex numbers are written as real blocks."""
         code, n = self.code, self.system.height
         jacobian, terms = code.array(n * n), self.system.jacobian
         code.run(Fill(jacobian, 0.0))
         entries = [(row * n + column, value) for row, column, value in terms]
         code.compute(self.at_start(entries, lambda at: load(jacobian, at)), adds=True)
-        pair, a, b = (axis(const(k), name) for k, name in ((tables.PAIRS, "p"), (2, "a"), (2, "b")))
-        i, j, column = axis(n, "i"), axis(n, "j"), axis(self.system.width, "column")
+        i, column = axis(n, "i"), axis(self.system.width, "column")
         noise = load(self._noise, column * n + i)  # which a fast decay damps
         code.each({noise: noise / (1 + call("abs", self.size * load(jacobian, i * n + i)))})
-        matrices, inverses = (code.array(tables.PAIRS, 2 * n, 2 * n) for _ in range(2))
+        inverses, pair = code.array(tables.PAIRS, 2 * n, 2 * n), code.counter()
+        with code.counting(pair, tables.PAIRS):
+            self._invert(jacobian, load(pair), inverses)
+        return partial(load, inverses)
+
+    def _invert(self, jacobian: Array, pair: Node, inverses: Array) -> None:
+        code, n = self.code, self.system.height
+        a, b, i, j = axis(TWO, "a"), axis(TWO, "b"), axis(n, "i"), axis(n, "j")
         shift = when(eq(i, j), self.tables.eigenvalues.at(pair, a, b))
         slope = when(eq(a, b), self.size * load(jacobian, i * n + j))
-        code.each({load(matrices, pair, a * n + i, b * n + j): shift - slope})
-        at = axis(2 * n, "i"), axis(2 * n, "j")
-        inverse = call("inverse", matrix(load(matrices, pair, *at), *at), *at)
+        square, at = code.array(2 * n, 2 * n), (axis(2 * n, "i"), axis(2 * n, "j"))
+        code.each({load(square, a * n + i, b * n + j): shift - slope})
+        inverse = call("inverse", matrix(load(square, *at), *at), *at)
         is_large = n.op != "const" or n.attr > _SMALL_SYSTEM
         code.compute([(load(inverses, pair, *at), inverse)], is_hot=is_large)
-        return lambda *indices: load(inverses, *indices)
 
     def _solve(self, inverse: Reader, solved: Array) -> None:
         """Apply the inverses to the residuals of every column."""

@@ -78,7 +78,7 @@ class KernelModule:
         self.module, self.externals = Module(), Externals()
         self.memory = Memory(signature, loops.buffers)
         self.arrays = [buffer for buffer in loops.buffers if buffer.shape]
-        steps = list(_steps(loops.body))
+        steps = list(dict.fromkeys(_steps(loops.body)))  # one may be run in several places
         is_stepwise = len(steps) > _MOST_TILED and any(isinstance(step, Scan) for step in steps)
         self.tiles = {n: (untiled if is_stepwise else tiles_of)(n) for n in nests_in(loops.body)}
         reads = (node.attr for nest in self.tiles for node in nest.reads)
