@@ -119,6 +119,12 @@ SIZES = {
         [1.2, 2],
         lambda k, a: a * (15 * k) ** 19 * exp(-15 * k) / mpmath.factorial(19),
     ),
+    "a power of a state that rises from rest": (
+        """dx/dt = 0; dy/dt = x; dz/dt = y; dw/dt = z; dv/dt = w**n
+           x(0) = 0; y(0) = 0; z(0) = 0; w(0) = 0; v(0) = 1; x(lag) += 6; v(2)""",
+        [0.7, 0.5],
+        lambda n, lag: 1 + (2 - lag) ** (3 * n + 1) / (3 * n + 1),
+    ),
     "stiff, with a sensitivity that is zero": (
         """dy/dt = -1e6*rate*(y - sin(w*t)) + w*cos(w*t); y(0) = 1
            sum(y([0.3 + 0.7*i for i in range(25)])**2)""",

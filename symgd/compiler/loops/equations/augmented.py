@@ -17,10 +17,11 @@ from symgd.compiler.graph.build import (
     select,
     sum_over,
     when,
+    with_args,
 )
 from symgd.compiler.graph.equations import TIME, System
-from symgd.compiler.graph.linear import plus, times, total
-from symgd.compiler.graph.node import ZERO, Array, Node
+from symgd.compiler.graph.linear import plus, times, total, unguarded
+from symgd.compiler.graph.node import ONE, ZERO, Array, Node, is_integer
 from symgd.compiler.graph.operations import REAL
 from symgd.compiler.graph.walk import dependents, topological
 from symgd.compiler.loops.cost import is_routine
@@ -105,7 +106,20 @@ class Augmented:
     @functools.cached_property
     def rates(self) -> Entries:
         """The slopes in time."""
-        return self._entries(self.blocks.rates)
+        rates, names = self.blocks.rates, self.blocks.blocks
+        if self.has_edge:
+            rates = {k: _with_strong_zeros(x, names) if k else x for k, x in rates.items()}
+        return self._entries(rates)
+
+    @functools.cached_property
+    def has_edge(self) -> bool:
+        """Whether a rate's domain may end where a state is 0, as that of a Hill function does."""
+        moved = dependents(self.system.rates, self.blocks.blocks)
+        return any(
+            (node.op == "pow" and node.args[0] in moved and not is_integer(node.args[1]))
+            or node.op == "log"
+            for node in moved
+        )
 
     def noise(self, floors: Reader) -> Entries:
         """How far each rate may be moved by errors in what it reads.
@@ -234,6 +248,30 @@ def _error_bounds(roots: Sequence[Node], names: Collection[str], error: Reader) 
         else:  # it has no plain slopes, as an integral or a function of a matrix has not
             bounds[node] = _NOISE * _size(node) if node.type == REAL else ZERO
     return [bounds.get(root, ZERO) for root in roots]
+
+
+def _with_strong_zeros(roots: Sequence[Node], names: Collection[str]) -> list[Node]:
+    """Make a product 0 where a factor among the named symbols is, even if another is infinite."""
+    done: dict[Node, Node] = {}
+    for node in topological(roots):
+        operands = [done[arg] for arg in node.args]
+        match node.op, operands:
+            case "load", _ if node.attr.name in names:
+                done[node] = when(ne(node, 0), node)
+            case "mul", [a, b]:
+                done[node] = times(a, b)
+            case "add", [a, b]:
+                done[node] = plus(a, b)
+            case "neg", [a]:
+                done[node] = times(a, -ONE)
+            case "when" | "select" | "sum", _:
+                done[node] = with_args(node, tuple(operands))
+            case "div", [a, _]:
+                guard, value = unguarded(a)
+                done[node] = when(guard, value / node.args[1])
+            case _:
+                done[node] = node
+    return [done[root] for root in roots]
 
 
 def _size(node: Node) -> Node:

@@ -118,7 +118,7 @@ class Steps:
         each, total = axis(self.system.height, "state"), self.code.variable()
         self.code.total({total: call("abs", self.state(each))}, [each])
         self.code.set({self._scale: larger(self._scale, total)})
-        noise = self.system.noise(partial(load, *self._floors))
+        noise = self.system.noise(lambda position: load(self._floors[0], position))
         self.code.compute(self.at_start(noise, partial(load, self._noise)), is_hot=True)
         with self.code.only_if(eq(self.is_stiff, 0)):
             self._explicit()
@@ -138,8 +138,7 @@ class Steps:
         floor = larger(when(is_short, load(self._peaks, self.entry)), _NEGLIGIBLE * self._scale)
         size = larger(larger(call("abs", start), call("abs", end)), floor)
         usual = self.system.system.accuracy * size + when(lt(noise, math.inf), noise) + _UNDERFLOW
-        at_rest = both(eq(start, 0), either(eq(self.row(1), 0), ne(self.is_stiff, 0)))
-        return select(both(is_short, at_rest), math.inf, usual)
+        return select(both(is_short, self._rests(self.entry)), math.inf, usual)
 
     def _stage_procedure(self) -> Procedure:
         """The increment of one stage. The implicit method's follow its unknowns."""
@@ -154,11 +153,30 @@ class Steps:
             term = self.tables.weights.at(own, j) * self.row(j)
             stage = load(self.stage, self.entry)
             self.code.total({stage: term}, (self.entry, j), self.entry, {j: known})
+            if self.system.has_edge:
+                self._keep_off_edge()
             pairs = zip(positions, values, strict=True)
             self.code.compute(
                 [(self.row(place, at), self.size * x) for at, x in pairs], is_hot=True
             )
         return procedure
+
+    def _keep_off_edge(self) -> None:
+        """A state that rises from rest may be 0 or less in a stage, however short the step.
+
+        In one that is short already, the stage takes it and its sensitivities to be 0.
+        """
+        height = self.system.height
+        each, column = axis(height, "state"), axis(self.system.width, "column")
+        entry = load(self.stage, column * height + each)
+        is_on_edge = both(self._rests(each), le(load(self.stage, each), 0))
+        with self.code.only_if(le(_HOPELESS, self.rejections)):
+            self.code.each({entry: select(is_on_edge, 0, entry)})
+
+    def _rests(self, position: Node) -> Node:
+        """Whether an entry and its rate are 0. The implicit method does not know the rate."""
+        is_level = either(eq(self.row(1, position), 0), ne(self.is_stiff, 0))
+        return both(eq(self.state(position), 0), is_level)
 
     def _stages(self, count: int) -> None:
         with self.code.counting(self._counter, count):
