@@ -63,6 +63,18 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.parametrize("rows", [1, 7, 8, 77, 1001])
+@pytest.mark.parametrize("columns", [3, 4, 5, 6, 7, 8, 41])
+def test_every_remainder_of_a_transposed_block(rows, columns):
+    x, y, w = sample(rows, columns)
+    x = np.round(4 * x)
+    types = {k: ("int8", "float32", "float64")[k % 5 % 3] for k in range(columns)}
+    expected = np.hstack(LOGISTIC.bind({"x": x, "y": y}).value_and_gradient(w))
+    for laid_out in (np.asfortranarray(x), pd.DataFrame(x).astype(types)):
+        found = LOGISTIC.bind({"x": laid_out, "y": y}).value_and_gradient(w)
+        np.testing.assert_array_equal(np.hstack(found), expected)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_of_a_matrix(layout):
     x, y, w = sample(700, 7)

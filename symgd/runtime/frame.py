@@ -8,7 +8,7 @@ import numpy as np
 
 from symgd.compiler.graph import rows as parts
 from symgd.compiler.graph.families.links import count_of
-from symgd.compiler.loops.signature import SPARSE, STAGE_SLOT, TYPES, Signature, numbers_of
+from symgd.compiler.loops.signature import SPARSE, STAGE_SLOT, TILE, TYPES, Signature, numbers_of
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.groups import group_numbers
 from symgd.runtime.data.sizes import Sizes
@@ -43,6 +43,7 @@ class Frame:
             self.stacked |= {array.name} if numbers.ndim > 1 else set()
         self._held: list[Any] = [values]
         self._kinds: set[int] = set()
+        self._transposes = False
         for name in ("#all rows", *signature.sizes):
             self.words[signature.slots[name]] = self.sizes[name]
         for array in signature.data:
@@ -54,7 +55,7 @@ class Frame:
             else:
                 self.words.view(float)[slot] = value
         if self._kinds and dataset.backend != "numba":  # whose kernels know their own routine
-            self.words[STAGE_SLOT] = staging_address(frozenset(self._kinds))
+            self.words[STAGE_SLOT] = staging_address(frozenset(self._kinds), self._transposes)
         self.address = address_of(self.words)
 
     def _sparse_parts(self, name: str, matrix: Any) -> dict[str, np.ndarray]:
@@ -76,6 +77,7 @@ class Frame:
         segments = list(self._segments(value))
         self._kinds.update(segment[0] for segment in segments)
         width = sum(segment[2] for segment in segments)
+        self._transposes |= width >= TILE and all(segment[4] == 1 for segment in segments)
         description = np.array([width, len(segments), *(w for s in segments for w in s)], np.int64)
         self._held.append(description)
         if isinstance(value, np.ndarray) and value.dtype == float and value[0].flags.c_contiguous:

@@ -22,15 +22,15 @@ _ON_ADDRESSES = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 8)
 
 
 @cache
-def _staging(kinds: frozenset[int]) -> Any:
-    text = staging_text(kinds)
+def _staging(kinds: frozenset[int], transposes: bool) -> Any:
+    text = staging_text(kinds, transposes)
     return loader.load(text, lambda: text, ("stage",), thorough=True)
 
 
-def staging_address(kinds: frozenset[int]) -> int:
+def staging_address(kinds: frozenset[int], transposes: bool) -> int:
     """The address of the routine that copies a block of rows of these types into plain float64."""
     with loader.lock:  # or two threads each load a copy, and the one that is not cached is freed
-        return int(_staging(kinds)["stage"])
+        return int(_staging(kinds, transposes)["stage"])
 
 
 class Kernel:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numba
 import numpy as np
+import pandas as pd
 from jax.scipy import special as jsp
 from scipy.special import expit, gammaln
 from sklearn._loss import HalfBinomialLoss
@@ -59,8 +60,9 @@ def layouts():
     for name, x in {
         "float32": data["x"].astype(np.float32),
         "Fortran-ordered": np.asfortranarray(data["x"]),
+        "a DataFrame": pd.DataFrame({k: x.copy() for k, x in enumerate(data["x"].T)}, copy=False),
     }.items():
-        peers = {"JAX": jax_call(jax_logistic, w, x, data["y"])}
+        peers = {"JAX": jax_call(jax_logistic, w, np.asarray(x), data["y"])}
         race(f"Logistic, 1,000,000×20, {name}", ours(LOGISTIC, {**data, "x": x}, w), peers)
 
 

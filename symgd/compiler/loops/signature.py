@@ -30,6 +30,7 @@ IN_PLACE, PROBLEM_STRIDE, DESCRIPTION = range(3)
 HEADER_WORDS, SEGMENT_WORDS = 2, 6
 TYPES = ("float64", "float32", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 SPARSE = len(TYPES)
+TILE = 4  # contiguous columns that are transposed at once
 
 
 def numbers_of(groups: Node) -> dict[Array, Node]:

@@ -24,9 +24,9 @@ def requests_per_point(tiles: Tiles, lanes: int) -> float:
     return requests / (registers * (lanes if tiles.steps else 1))
 
 
-def request_line(code: Writer, address: Value) -> None:
-    """Start fetching a cache line. Any address will do, even past an array's end."""
-    hints = [integer(hint, "i32") for hint in (0, 3, 1)]  # to read; keep close; data
+def request_line(code: Writer, address: Value, level: int = 1) -> None:
+    """Start fetching a line into a level of cache. Any address will do, even past an array."""
+    hints = [integer(hint, "i32") for hint in (0, 4 - level, 1)]  # to read; how close; data
     code.call("llvm.prefetch.p0", [address, *hints], "void")
 
 

@@ -7,9 +7,10 @@ With it one kernel serves all data, at the cost of a copy within the first-level
 
 from collections.abc import Collection
 
-from symgd.compiler.loops.signature import HEADER_WORDS, SEGMENT_WORDS, SPARSE, TYPES
+from symgd.compiler.loops.signature import SPARSE, TYPES
 from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer, real
 from symgd.compiler.targets.llvm.prefetch import request_line
+from symgd.compiler.targets.llvm.transposing import Element, Transposing, read_double, segment_at
 
 _ELEMENTS = {
     "float64": ("double", ""),
@@ -21,21 +22,24 @@ _ZERO, _ONE = integer(0), integer(1)
 _FIRST, _COUNT, _ORDER = Value("%first"), Value("%count"), Value("%order", "ptr")
 
 
-def staging_text(kinds: Collection[int]) -> str:
-    """The routine, for segments of these types alone, as each takes time to compile."""
-    return str(_Staging(kinds).code.module)
+def staging_text(kinds: Collection[int], transposes: bool) -> str:
+    """The routine, for segments of these types alone, as each takes time to compile.
+
+    If it `transposes`, it has a quicker way for a matrix that lies in columns.
+    """
+    return str(_Staging(kinds, transposes).code.module)
 
 
 class _Staging:
-    def __init__(self, kinds: Collection[int]) -> None:
+    def __init__(self, kinds: Collection[int], transposes: bool) -> None:
         self.kinds = sorted(kinds)
         code = self.code = Writer(Module())
         words, column = Value("%description", "ptr"), code.spill(_ZERO)
         self.width = code.slot(words, 0)
+        if transposes:
+            self._by_columns()
         with code.loop(_ZERO, code.slot(words, 1), _ONE) as number:
-            segment = code.offset(
-                words, self._affine(number, integer(SEGMENT_WORDS), integer(HEADER_WORDS))
-            )
+            segment = segment_at(code, number)
             self.into = code.offset(Value("%into", "ptr"), code.load(column, "i64"))
             self._segment(segment)
             code.store(code.binary("add", code.load(column, "i64"), code.slot(segment, 2)), column)
@@ -44,6 +48,14 @@ class _Staging:
             "ptr %description, i64 %problem, i64 %first, i64 %count, ptr %order, ptr noalias %into"
         )
         code.finish("stage", f"void @stage({arguments}) nounwind")
+
+    def _by_columns(self) -> None:
+        code = self.code
+        tiles = Transposing(code, {k: _ELEMENTS[TYPES[k]] for k in self.kinds if k != SPARSE})
+        with code.only_if(tiles.applies()):
+            tiles.write()
+            code.do("ret void")
+            code.label(code.fresh("unreached"))
 
     def _affine(self, a: Value, b: Value, c: Value) -> Value:
         return self.code.binary("add nsw", self.code.binary("mul nsw", a, b), c)
@@ -71,18 +83,14 @@ class _Staging:
                     self._dense(source, element, *(code.slot(segment, k) for k in (2, 4, 5)))
 
     def _dense(
-        self, source: Value, element: tuple[str, str], entries: Value, row_step: Value, step: Value
+        self, source: Value, element: Element, entries: Value, row_step: Value, step: Value
     ) -> None:
         """Three loops: one run of memory; a run for each row; a run down each column."""
         code = self.code
 
         def copy(at: Value, to: Value) -> None:
-            address = code.offset(source, at, element[0])
-            value = code.emit(f"load {element[0]}, {address}, align 1", element[0])
-            code.store(
-                code.cast(element[1], value, "double") if element[1] else value,
-                code.offset(self.into, to),
-            )
+            value = read_double(code, code.offset(source, at, element[0]), element)
+            code.store(value, code.offset(self.into, to))
 
         in_order = self._is(_ORDER, Value("null", "ptr"))
         packed = code.binary("and", self._is(row_step, entries), self._is(entries, self.width))
