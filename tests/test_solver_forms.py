@@ -15,7 +15,7 @@ from problems import MGH, fit_mgh
 from processes import run as run_script
 
 import symgd as sg
-from symgd.solvers import descent, factors, forms, run, standalone
+from symgd.solvers import descent, factors, forms, run, standalone, trust_region
 
 DECAY = sg.LeastSquares("y - a*exp(-k*t)", "a k")
 LINEAR = sg.LeastSquares("y - dot(w, x)", "w")
@@ -136,6 +136,27 @@ def test_a_run_that_is_compiled_midway_gives_the_same_bits(name, solvers, monkey
 def test_a_long_job_is_compiled_before_it_begins(job, solvers):
     job()
     assert [(s.code is not None, s.spent) for s in solvers.values()] == [(True, 0)]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: DECAY.fit_many(decays(9, 30), [1, 5]),
+        lambda: DECAY.fit_many(decays(9, 30), [1, 0.5], bounds={"k": (0, 1)}),
+        lambda: LINEAR.fit_many(table(5, twins=True), by=np.arange(150) % 3),
+    ],
+    ids=["free", "bounded", "dependent"],
+)
+def test_a_solver_for_one_size_gives_the_same_bits(job, monkeypatch):
+    solver_forms.use("plain", monkeypatch)
+    expected = bits(job)
+    solver_forms.use("compiled", monkeypatch)
+    monkeypatch.setattr(forms, "MANY_EVALUATIONS", 0)
+    general = solver_forms.solver_in(trust_region, "compiled")
+    used, advance = [], general.advance
+    monkeypatch.setattr(general, "advance", lambda *given: used.append(given[2]) or advance(*given))
+    assert bits(job) == expected
+    assert any(used)
 
 
 def test_a_loop_of_small_fits_is_compiled_in_the_end(solvers):

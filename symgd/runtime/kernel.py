@@ -24,7 +24,7 @@ _ON_ADDRESSES = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 8)
 @cache
 def _staging(kinds: frozenset[int], transposes: bool) -> Any:
     text = staging_text(kinds, transposes)
-    return loader.load(text, lambda: text, ("stage",), thorough=True)
+    return loader.load(text, lambda: text, ("stage",), loops="vectorised")
 
 
 def staging_address(kinds: frozenset[int], transposes: bool) -> int:

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import llvmlite.binding as llvm
 
@@ -14,6 +14,7 @@ from symgd.compiler.targets.llvm.processor import processor
 from symgd.errors import SymgdError, listing
 from symgd.runtime import cache
 
+Loops = Literal["vectorised", "unrolled"] | None
 _PIPELINE = Path(__file__).read_text("utf-8")  # how code is compiled is part of its key
 # Held while compiling, and across a fork, so that a child never inherits LLVM half-way through.
 lock = threading.RLock()
@@ -49,12 +50,12 @@ def _parsed(text: str, exports: Iterable[str]) -> Any:
     return module
 
 
-def optimised(text: str, exports: Iterable[str], thorough: bool = False) -> Any:
+def optimised(text: str, exports: Iterable[str], loops: Loops = None) -> Any:
     """The module after LLVM's passes. Kernels come vectorised, and need little."""
     machine, module = _machine(), _parsed(text, exports)
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2 if thorough else 1)
-    tuning.loop_vectorization = thorough
-    tuning.slp_vectorization = tuning.loop_unrolling = False
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2 if loops else 1)
+    tuning.loop_vectorization, tuning.loop_unrolling = loops == "vectorised", loops == "unrolled"
+    tuning.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, tuning)
     builder.getModulePassManager().run(module, builder)
     return module
@@ -71,7 +72,7 @@ def load(
     source: Callable[[], str],
     exports: tuple[str, ...],
     imports: Mapping[str, int] | None = None,
-    thorough: bool = False,
+    loops: Loops = None,
     hasty: bool = False,
 ) -> Any:
     """Load a module's code from the cache, or compile it. It lives as long as what is returned.
@@ -80,24 +81,31 @@ def load(
     ----------
     identity : text that changes whenever the code would.
     source : gives the LLVM text, if it is needed.
-    thorough : whether to inline and vectorise.
+    loops : what LLVM is to make of them, in a more thorough optimisation.
     hasty : whether to do without any optimisation, which takes a sixth of the time.
 
     Returns
     -------
     The address of each export, by name.
     """
+
+    def compiled() -> bytes:
+        text = source()
+        module = _parsed(text, exports) if hasty else optimised(text, exports, loops)
+        return _compiled(module, _machine(0) if hasty else _machine())
+
     with lock:
-        target = (llvm.llvm_version_info, llvm.get_process_triple(), processor(), _PIPELINE)
-        key = hashlib.sha256(f"{target}{hasty}{identity}".encode()).hexdigest()[:40]
-        entry = cache.read(key)
-        if entry is None:
-            text = source()
-            module = _parsed(text, exports) if hasty else optimised(text, exports, thorough)
-            entry = _compiled(module, _machine(0) if hasty else _machine())
-            cache.write(key, entry)
-        needs, _, code = entry.partition(b"\0")
+        needs, _, code = cached(f"{hasty}{identity}", compiled).partition(b"\0")
         return _Library(code, needs.decode().splitlines(), imports or {}, exports)
+
+
+def cached(identity: str, make: Callable[[], bytes]) -> bytes:
+    """What LLVM makes for this processor: from the cache, or now."""
+    target = (llvm.llvm_version_info, llvm.get_process_triple(), processor(), _PIPELINE)
+    key = hashlib.sha256(f"{target}{identity}".encode()).hexdigest()[:40]
+    if (entry := cache.read(key)) is None:
+        cache.write(key, entry := make())
+    return entry
 
 
 def _compiled(module: Any, machine: Any) -> bytes:

@@ -106,8 +106,12 @@ class Batch:
         runs: queue.SimpleQueue[Run] = queue.SimpleQueue()
         for _ in range(min(self.threads, len(spans))):
             runs.put(run := self._prepared(modes, longest))
+            run.fields.constrained |= "boxes" in arrays
             each = run.foreseen_evaluations if request == state.SOLVE else _EVALUATION_SHARE
             run.prepare(each * len(x))
+        code = None
+        if request == state.SOLVE and spans:
+            code = run.solver.specialised(run.fields, run.settings, each * len(x))
         arrays |= {"offsets": offsets, "scales": self.scales, "points": x, "results": results}
         arrays["numbers"] = np.ascontiguousarray(numbers, np.int64)
         places = {name: address(array) for name, array in arrays.items() if array is not None}
@@ -123,7 +127,7 @@ class Batch:
                     run.fields.pause_every = 1  # so that the later problems stop at their starts
 
             if self.interrupts.error is None:
-                run.complete(pause, self.interrupts)
+                run.complete(pause, self.interrupts, code)
                 progress.show(last)
             runs.put(run)
 

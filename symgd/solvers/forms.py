@@ -4,6 +4,7 @@ The two forms give the same bits, and either can resume the other's run, so the 
 nothing but the time. A compile takes seconds, but serves every later process too.
 """
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -19,6 +20,9 @@ from symgd.solvers import standalone, state
 
 # Seconds of plain Python that are worth a compile: foreseen for one job, and spent by the process.
 LONG_JOB, LONG_USE = 0.25, 1.0
+# With its size fixed, a small solver's loops unroll, and it takes about half as long. That is
+# worth a further second of compiling once a process has so many evaluations at that size to do.
+MOST_UNROLLED, MANY_EVALUATIONS = 8, 100_000
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 
@@ -35,6 +39,8 @@ class Solver:
         self.module, self.through_numba = module, through_numba
         self.code: Any = None
         self.spent, self._tried = 0.0, False
+        self._evaluations: dict[str, float] = collections.defaultdict(float)
+        self._specialised: dict[str, Any] = {}
         if not through_numba:
             with contextlib.suppress(Exception):  # not cached; `compile` reports any other fault
                 self._load(may_compile=False)
@@ -61,14 +67,31 @@ class Solver:
                     stacklevel=2,
                 )
 
-    def advance(self, run: Any, cost: float) -> bool:
+    def specialised(self, run: Any, settings: Any, evaluations: float) -> Any:
+        """Code for just such runs as this, if they are small and have enough work; or None."""
+        listed = getattr(self.module, "FIXED", ())
+        if not listed or self.code is None or self.through_numba or run.size > MOST_UNROLLED:
+            return None
+        records = zip((run, settings), listed, strict=True)
+        fixed = {name: getattr(record, name) for record, (_, names) in records for name in names}
+        with loader.lock:
+            self._evaluations[key := str(fixed)] += evaluations
+            if key not in self._specialised and self._evaluations[key] >= MANY_EVALUATIONS:
+                library = None
+                with contextlib.suppress(Exception), announce_if_slow("compiling the solver"):
+                    library = standalone.load(self.module.__name__, "entry", True, **fixed)
+                self._specialised[key] = library  # if that failed, the general code will do
+            library = self._specialised.get(key)
+        return library and _ENTRY(library["entry"])
+
+    def advance(self, run: Any, cost: float, specialised: Any = None) -> bool:
         """Go on with a run, whose evaluations each `cost` so many seconds of plain Python.
 
         Returns whether it has ended. If not, it is time to compile.
         """
         run.allowance = state.NEVER
-        if self.code is not None:
-            return not self.code(ctypes.addressof(run))
+        if (code := specialised or self.code) is not None:
+            return not code(ctypes.addressof(run))
         if not self._tried:
             run.allowance = max(int(min((LONG_USE - self.spent) / cost, state.NEVER)), 0) + 1
         allowed = run.allowance

@@ -49,7 +49,7 @@ def _select(run: Any, many: Any, item: int) -> None:
         run.max_iter = view(many.limits, (item + 1,), np.int64)[item]
     if many.boxes:
         run.lower = many.boxes + 16 * item * run.size
-        run.upper, run.constrained = run.lower + 8 * run.size, 1
+        run.upper = run.lower + 8 * run.size
     if many.offsets:
         offsets = view(many.offsets, (number + 2,), np.int64)
         run.start, run.stop = offsets[number], offsets[number + 1]

@@ -102,11 +102,11 @@ class Run:
         if self.solver.is_due(evaluations * self.cost):
             self.solver.compile()
 
-    def complete(self, answer: Any, interrupts: Interrupts) -> None:
+    def complete(self, answer: Any, interrupts: Interrupts, specialised: Any = None) -> None:
         """Run to the end. `answer(request, x, v, out)` is the solver's way into Python."""
         callback = CALLBACK(answer)
         self.fields.callback = ctypes.cast(callback, ctypes.c_void_p).value
-        while not self.solver.advance(self.fields, self.cost):
+        while not self.solver.advance(self.fields, self.cost, specialised):
             try:
                 interrupts.may_raise = threading.current_thread() is threading.main_thread()
                 interrupts.check()

@@ -1,8 +1,9 @@
 """Compile a routine to code that runs without numba. All use of numba's private parts is here.
 
 Those are the options that leave out its run-time support and its wrappers, the building of an
-array without them, and a compiled function's library, symbol and calling convention. The code goes
-into the kernels' cache, from which a later process loads it in milliseconds.
+array without them, the reading of a record's field, and a compiled function's library, symbol and
+calling convention. The code goes into the kernels' cache, from which a later process loads it in
+milliseconds.
 """
 
 import importlib
@@ -19,20 +20,34 @@ from symgd.solvers.primitives import SOURCES, view
 
 # With -S and -P the child's path is the standard library alone, which thus comes before all else.
 _CHILD = f"import sys; sys.path += sys.argv[5:]; import {__name__} as m; m._write(*sys.argv[1:5])"
+_EXPORTS = ("entry",)
+_FIXED = "fixed_"  # begins the name of the function that a fixed field is read through
 
 
-def load(module: str, name: str, may_compile: bool = True) -> Any:
+def load(module: str, name: str, may_compile: bool = True, **fixed: int) -> Any:
     """A routine as the export "entry", a C function from 64-bit integers to one.
 
+    Given values for the fields that its module lists as `FIXED`, the code is for those alone.
     Raises LookupError if it is not in the cache and may not be compiled.
     """
+    identity = f"{module} {name} {SOURCES}"
+
+    def simplified() -> bytes:
+        return str(loader.optimised(_compile_apart(module, name), _EXPORTS)).encode()
+
+    def reader(declared: re.Match[str]) -> str:
+        value = fixed.get(declared[1], "%field")
+        return f"define i64 @{_FIXED}{declared[1]}(i64 %field) alwaysinline {{ ret i64 {value} }}"
 
     def source() -> str:
         if not may_compile:
             raise LookupError(module)
-        return _compile_apart(module, name)
+        # The text is kept as well, so that other values cost a second of LLVM and none of numba.
+        text = loader.cached(f"text of {identity}", simplified).decode()
+        return re.sub(rf"^declare i64 @{_FIXED}(\w+).*", reader, text, flags=re.M)
 
-    return loader.load(f"{module} {name} {SOURCES}", source, ("entry",), thorough=True)
+    loops: loader.Loops = "unrolled" if fixed else "vectorised"
+    return loader.load(f"{identity} {fixed}", source, _EXPORTS, loops=loops)
 
 
 def _compile_apart(module: str, name: str) -> str:
@@ -68,8 +83,11 @@ def _write(module: str, name: str, sources: str, target: str) -> None:
 
     if sources != SOURCES:
         raise RuntimeError("symgd has been upgraded or edited while running")
-    function = getattr(importlib.import_module(module), name)
+    function = getattr(imported := importlib.import_module(module), name)
     _lower_view()
+    for fields, names in getattr(imported, "FIXED", ()):
+        for field in names:
+            _lower_fixed(numba.from_dtype(fields), field)
     options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     jit.register({}, **options)
     signature = (numba.int64,) * len(inspect.signature(function).parameters)
@@ -109,3 +127,21 @@ def _lower_view() -> None:
             array, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=None
         )
         return array._getvalue()
+
+
+def _lower_fixed(record: Any, field: str) -> None:
+    """Pass each read of a field through a function, which `load` defines."""
+    from llvmlite import binding, ir
+    from numba import extending
+    from numba.core import cgutils
+
+    word, name = ir.IntType(64), _FIXED + field
+    binding.add_symbol(name, 1)  # numba links the code, though it is never run here
+
+    @extending.lower_getattr(record, field)
+    def read(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        reader = cgutils.get_or_insert_function(builder.module, ir.FunctionType(word, [word]), name)
+        reader.attributes.add("readnone")
+        reader.attributes.add("nounwind")
+        place = cgutils.get_record_member(builder, value, kind.offset(field), word)
+        return builder.call(reader, [builder.load(place)])

@@ -35,6 +35,11 @@ from symgd.solvers.region_steps import STUCK, WHOLE, advance, newton_step_in_box
 from symgd.solvers.subproblem import NO_MINIMUM, REGULAR
 from symgd.solvers.weak_pivots import remeasured
 
+# The fields that no run changes, by record. The solver can be compiled for given values of them.
+FIXED = (
+    (state.RUN, ("size", "constrained", "by_slopes", "history", "watched")),
+    (SETTINGS, ("mode", "lapack", "sparse")),
+)
 _SMALL_STEP = 1e-5  # step <= this * the point: it may be the last
 _RUNAWAY_STEPS, _IDLE_STEPS = 10, 30  # in a row, after which there is no minimum, or no progress
 _UNKNOWN_RATE = 0.8  # of one predicted reduction to the last, until two Newton steps show it
