@@ -33,6 +33,10 @@ KERNELS = {
         sg.Loss("integral(exp(-a*u**2), u, 0, y)/integral(exp(-a*u**4), u, 0, inf)", "a"),
         SUMS[1:2],
     ),
+    "like terms": (
+        sg.Loss("+".join(f"sin({k}.5*a*y - b)" for k in range(2, 12)), "a b"),
+        SUMS[1:2],
+    ),
     "words of C++": (sg.Loss("(y - new*threads - first)**2", "new threads first"), SUMS[1:2]),
 }
 CASES = [(name, mode) for name, (_, modes) in KERNELS.items() for mode in modes]

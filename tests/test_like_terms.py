@@ -13,20 +13,20 @@ from symgd.compiler.read.formula import Statement
 from symgd.compiler.rolling import rolled
 
 random = np.random.default_rng(16)
-K, X = range(9), np.linspace(0, 9, 50)
+K, X = range(9), np.linspace(0, 13, 80)
 SCALARS = " ".join(f"x{k}" for k in K)
 # The terms, the parameters, and how many numbers those are.
 SUMS = {
     "constants": ([f"(a*exp(-b*{k}/7) - {k}.5)^2" for k in range(3, 12)], "a b", 2),
     "signs": (
-        [f"{(-1) ** k * (k + 2)}*sin({(-1) ** (k // 2) * 3}*a + b/{k + 5})" for k in K], "a b", 2
+        [f"{(-1) ** k * (k + 2)}*sin({(-1) ** (k // 2) * 3}*a + b/{k + 17})" for k in K], "a b", 2
     ),
     "a ring": ([f"exp(x{k}*x{(k + 1) % 9})/(2 + x{k}^2)" for k in K] + ["x3*x0^3"], SCALARS, 9),
     "entries": ([f"tanh(w[{k * k % 5}] - 2*w[{8 - k}])^2*c" for k in K], "c w[9]", 10),
     "in order": ([f"w[{k}]*exp(-(c - w[{k + 9}])^2)" for k in K], "c w[18]", 19),
     "apart": (
         [f"cos(a*x{k})*exp(x{k} - dot(v, v))" for k in K] + [f"log(2 + a^{k + 0.3})/3" for k in K],
-        "x0 v[2] x1 x2 a x3 x4 x5 x6 x7 x8",
+        "v[2] x1 x0 x2 a x3 x4 x5 x6 x7 x8",
         12,
     ),
     "branches": ([f"(x{k}^3 if x{k} > {k + 3}/19 else sin(x{k})*x0)" for k in K], SCALARS, 9),
@@ -77,10 +77,10 @@ def test_many_peaks_fit_as_scipy_has_them():
     def model(x, *p):
         return sum(a * np.exp(-((x - m) ** 2) / w) for a, m, w in np.reshape(p, (-1, 3)))
 
-    truth = np.ravel([[1 + k % 3, 1 + 1.4 * k, 0.2] for k in range(6)])
+    truth = np.ravel([[1 + k % 3, 1 + 1.4 * k, 0.2] for k in K])
     y = model(X, *truth) + 0.01 * random.normal(size=len(X))
-    text = "y ~ " + " + ".join(f"a{k}*exp(-(x - m{k})^2/w{k})" for k in range(6))
-    params = " ".join(f"a{k} m{k} w{k}" for k in range(6))
+    text = "y ~ " + " + ".join(f"a{k}*exp(-(x - m{k})^2/w{k})" for k in K)
+    params = " ".join(f"a{k} m{k} w{k}" for k in K)
     fit = sg.LeastSquares(text, params).fit({"x": X, "y": y}, truth + 0.05)
     expected, covariance = optimize.curve_fit(model, X, y, truth, xtol=1e-13, ftol=1e-13)
     assert nodes_in(text, params, "least squares", frozenset("xy"))[1] < 40

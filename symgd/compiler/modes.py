@@ -332,20 +332,20 @@ class Modes:
         by_output: dict[int, list[Term]] = {}
         for term in jacobian:
             by_output.setdefault(term.places[0].block, []).append(term)
-        products = []
+        squares, crossed = list[Term](), list[Term]()
         for block, terms in by_output.items():
+            terms.sort(key=lambda term: term.places[1].block)
             copies = [_renamed(term, {ROW, *outputs[block].axes}, level) for term in terms]
-            for a in terms:
-                for b in copies:
-                    if a.places[1].block <= b.places[1].block:
-                        product = Term((a.places[1], b.places[1]), times(a.value, b.value))
-                        products.append(self._over_outputs(product, outputs[block]))
-        upper = [Term(t.places, times(factor, t.value)) for t in _merged(products)]
-        upper = self._over_rows(upper)
-        lower = (
-            Term(t.places[::-1], t.value) for t in upper if t.places[0].block != t.places[1].block
+            for k, a in enumerate(terms):
+                for b in copies[k:]:
+                    product = Term((a.places[1], b.places[1]), times(a.value, b.value))
+                    products = squares if b is copies[k] else crossed
+                    products.append(self._over_outputs(product, outputs[block]))
+        squares, crossed = (
+            self._over_rows([Term(t.places, times(factor, t.value)) for t in _merged(products)])
+            for products in (squares, crossed)
         )
-        return [*upper, *lower]
+        return [*squares, *crossed, *(Term(term.places[::-1], term.value) for term in crossed)]
 
     @staticmethod
     def _over_outputs(term: Term, output: Tensor) -> Term:

@@ -17,8 +17,8 @@ from symgd.compiler.graph.node import ONE, Array, Node, as_float, const, is_inte
 from symgd.compiler.graph.operations import MATRIX
 from symgd.compiler.graph.walk import topological
 
-LEAST_TERMS = 6
-_LEAST_SAVED = 30  # operations; a shorter sum compiles at once, and runs faster written out
+LEAST_TERMS = 9  # fewer compile in a second or two, and run faster written out
+_LEAST_SAVED = 30  # operations; likewise
 _MOST_REPEATED = 3  # times the operations that the terms have when they share what they can
 _MOST_MULTIPLIED_POWER = 64
 _LEVEL = "k#like"
