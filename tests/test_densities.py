@@ -193,3 +193,22 @@ def test_a_misplaced_model_is_explained(kind, formula, words):
 def test_parameters_may_shift_a_response():
     fit = sg.Likelihood("e = y - a*x; e ~ normal(0, s)", "a s").fit({"x": [1, 1], "y": [1, 5]})
     assert fit.x == pytest.approx([3, 2])
+
+
+def test_operands_may_be_named():
+    loss = sg.Likelihood("y ~ normal(sd=s, mean=m)", "m s").bind({"y": T})
+    assert loss([1, 2]) == pytest.approx(-stats.norm(1, 2).logpdf(T).mean())
+
+
+def test_a_rate_times_an_exposure_needs_no_start():
+    data = {"y": np.arange(20) % 7, "x": T + 1, "g": np.arange(20) // 10}
+    counts = sg.Likelihood("y ~ poisson(a*x)", "a")
+    assert counts.fit(data).x == pytest.approx(data["y"].sum() / data["x"].sum())
+    by_group = np.bincount(data["g"], data["y"]) / np.bincount(data["g"], data["x"])
+    assert counts.fit_many(data, by="g").params["a"] == pytest.approx(by_group)
+
+
+def test_a_linear_probability_needs_no_start():
+    data = {"y": [0, 0, 0, 1, 0, 1, 1, 1], "x": np.repeat([-1e6, 1e6], 4)}
+    fit = sg.Likelihood("y ~ bernoulli(a + b*x)", "a b").fit(data)
+    assert fit.x == pytest.approx([0.5, 0.25e-6])

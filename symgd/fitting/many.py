@@ -8,6 +8,7 @@ import numpy as np
 
 from symgd.errors import SymgdError
 from symgd.fitting.driver import first_plan, solve
+from symgd.fitting.finite_start import finite_start
 from symgd.fitting.grouping import one_problem, with_problems
 from symgd.fitting.no_response import warn_if_no_response
 from symgd.fitting.objective import Objective
@@ -102,7 +103,8 @@ def solve_many(objective: SharedObjective, start: Start) -> Runs:
             raise SymgdError(f"The start of {name} has {len(value)} values for {count} problems.")
     warn_if_no_response(objective)
     (numbers,) = objective.usable.nonzero()
-    first = objective.first_point(start.of_problem(space.params, objective.example))
+    example = start.of_problem(space.params, objective.example)
+    first = finite_start(objective, example, objective.first_point(example))
     x = np.tile(first, (len(numbers), 1))
     for name, value in stacked.items():
         x[:, space.spans.get(name, slice(None))] = value.reshape(count, -1)[numbers]

@@ -6,6 +6,7 @@ from symgd.errors import listing
 from symgd.fitting.curvature import ROUNDING
 from symgd.fitting.dependence import absent
 from symgd.fitting.driver import solve
+from symgd.fitting.finite_start import finite_start
 from symgd.fitting.no_response import warn_if_no_response
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import SAME_LOSS, Runs
@@ -25,14 +26,13 @@ def solve_one(objective: Objective, start: Start) -> tuple[Runs, list[Minimum]]:
     if names := absent(objective.problem.graphs):
         warn(f"The formula does not hold {listing(names)}, so the fit cannot move that.")
     warn_if_no_response(objective)
-    starts = [objective.first_point(start)]
-    if options.starts is not None:
-        rng = np.random.default_rng([options.seed, 1])
-        starts = list(objective.space.further_starts(starts[0], options.starts, rng))
-    runs = solve(objective, np.zeros(len(starts), int), np.array(starts))
-    converged = runs.converged
+    runs = _from_each_start(objective, first := objective.first_point(start))
+    if (runs.stop == state.BAD_START).all():  # the search for a better one costs a pass or more
+        inner = finite_start(objective, start, first)
+        runs = runs if inner is first else _from_each_start(objective, inner)
     if (runs.stop == state.BAD_START).all():
-        raise objective.refuse_start(start, starts[0])
+        raise objective.refuse_start(start, runs.x[0])
+    converged = runs.converged
     if len(runs) == 1:
         return runs, [(runs.x[0].copy(), float(runs.loss[0]), 1)] if converged[0] else []
     # A lower loss that is no minimum is often a singularity, such as a mixture's spike on one row.
@@ -40,6 +40,14 @@ def solve_one(objective: Objective, start: Start) -> tuple[Runs, list[Minimum]]:
     losses = runs.loss - SAME_LOSS * abs(runs.loss) * converged
     best = np.lexsort([losses, ~(converged | cut_short), runs.stop == state.BAD_START])[:1]
     return runs[best], _distinct_minima(objective, runs[converged])
+
+
+def _from_each_start(objective: Objective, first: np.ndarray) -> Runs:
+    options, starts = objective.options, [first]
+    if options.starts is not None:
+        rng = np.random.default_rng([options.seed, 1])
+        starts = list(objective.space.further_starts(first, options.starts, rng))
+    return solve(objective, np.zeros(len(starts), int), np.array(starts))
 
 
 def _distinct_minima(objective: Objective, runs: Runs) -> list[Minimum]:

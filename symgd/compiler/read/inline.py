@@ -38,6 +38,19 @@ def defined_names() -> list[str]:
     return list(_built_in())
 
 
+def in_order(
+    program: Program, call: Syntax, operands: list[Syntax], names: list[str]
+) -> list[Syntax]:
+    """A call's operand for each of the names, given by place or by name."""
+    given = {
+        name: each for name, each in zip(names, operands, strict=False) if each.kind != "keyword"
+    }
+    given |= {each.text: each.children[0] for each in operands if each.kind == "keyword"}
+    if len(operands) != len(names) or given.keys() != set(names):
+        raise SymgdError(f"In {program.quote(call)}: {call.text} takes ({', '.join(names)}).")
+    return [given[name] for name in names]
+
+
 @functools.cache
 def _built_in() -> dict[str, _Function]:
     inliner = _Inliner(parse(f"{DEFINITIONS}\n0"), {})
@@ -108,28 +121,13 @@ class _Inliner:
                 f"Written out, the calls of functions have more than {limits.INLINED:,} "
                 "operations, which is the limit. Use arrays and sums in place of repeated calls."
             )
-        copied = self._matched(call, function.arguments, operands)
+        names = [argument.text for argument in function.arguments]
+        operands = in_order(self.program, call, operands, names)
+        copied = dict(zip(function.arguments, operands, strict=True))
         for piece in function.body:
             children = [copied.get(child, child) for child in piece.children]
             copied[piece] = self._once(piece, children, call if function.is_built_in else piece)
         return copied.get(function.result, function.result)
-
-    def _matched(
-        self, call: Syntax, arguments: list[Syntax], operands: list[Syntax]
-    ) -> dict[Syntax, Syntax]:
-        """The operand for each argument, given by place or by name."""
-        by_name = {argument.text: argument for argument in arguments}
-        given: dict[Syntax | None, Syntax] = {}
-        for argument, operand in zip(arguments, operands, strict=False):
-            is_named = operand.kind == "keyword"
-            given[by_name.get(operand.text) if is_named else argument] = (
-                operand.children[0] if is_named else operand
-            )
-        if len(operands) != len(arguments) or given.keys() != set(arguments):
-            raise SymgdError(
-                f"In {self.program.quote(call)}: {call.text} takes ({', '.join(by_name)})."
-            )
-        return {argument: given[argument] for argument in arguments}
 
     def _once(self, piece: Syntax, children: Iterable[Syntax], place: Syntax) -> Syntax:
         """The piece with other children, to be quoted as the text at `place`."""

@@ -13,6 +13,7 @@ from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.read.densities import DENSITIES, REAL, Density, Domain
 from symgd.compiler.read.functions import is_function
+from symgd.compiler.read.inline import in_order
 from symgd.compiler.read.scope import Table
 from symgd.compiler.read.syntax import Program, Syntax
 from symgd.compiler.read.tensor import ShapeError, Tensor, Tensors
@@ -141,10 +142,19 @@ class Relation:
 def relation_of(program: Program, kind: str) -> Relation | None:
     """The last line, if it has `~`. The program is left to end in the list that `lower` takes."""
     last = program.pieces[-1]
-    if (last.kind, last.text) != ("list", "~"):
-        return None
+    relation = _stated(program, last, kind) if (last.kind, last.text) == ("list", "~") else None
+    for piece in program.pieces:
+        if piece.kind == "call" and piece.text in DENSITIES and not is_function(piece.text):
+            raise SymgdError(
+                f"{program.quote(piece)} is a density, which stands alone after ~, as in "
+                "'y ~ normal(m, s)'. To compute with one, as a mixture does, write its formula out."
+            )
+    return relation
+
+
+def _stated(program: Program, last: Syntax, kind: str) -> Relation:
     left, right = last.children
-    response, model = (_typed(program, last, side) for side in (0, 1))
+    response, model = _as_typed(program, last)
     if kind == "loss":
         raise SymgdError(
             f"~ states a model, not a loss. Give {program.quote(last)} to LeastSquares for a "
@@ -152,26 +162,28 @@ def relation_of(program: Program, kind: str) -> Relation | None:
         )
     if not _is_density(program, right, kind):
         return Relation(response, model, None)
-    last.children = [left, *right.children]
+    last.children = [
+        left,
+        *in_order(program, right, right.children, [*DENSITIES[right.text].operands]),
+    ]
     program.pieces.remove(right)
     return Relation(response, model, right.text)
 
 
-def _typed(program: Program, relation: Syntax, side: int) -> str:
-    """One side with its brackets, which the piece itself does not span."""
-    left = relation.children[0]
-    between = program.text[left.end : relation.end]
-    sign = left.end + _COMMENT.sub(lambda found: " " * len(found[0]), between).index("~")
-    return (program.text[relation.start : sign], program.text[sign + 1 : relation.end])[
-        side
-    ].strip()
+def _as_typed(program: Program, relation: Syntax) -> tuple[str, str]:
+    """The two sides with their brackets, which their own pieces do not span."""
+    text, left = program.text, relation.children[0]
+    without_comments = _COMMENT.sub(
+        lambda found: " " * len(found[0]), text[left.end : relation.end]
+    )
+    sign = left.end + without_comments.index("~")
+    return text[relation.start : sign].strip(), text[sign + 1 : relation.end].strip()
 
 
 def _is_density(program: Program, right: Syntax, kind: str) -> bool:
     """gamma, beta and binomial are functions too, which is what they are in least squares."""
     name = right.text if right.kind == "call" else ""
-    is_own = any(piece.text == name and piece.kind == "function" for piece in program.pieces)
-    if name not in DENSITIES or is_own:
+    if name not in DENSITIES:
         if kind == "likelihood":
             raise SymgdError(
                 f"In a Likelihood, ~ is followed by a density, not {program.quote(right)}."
