@@ -395,3 +395,29 @@ def test_residuals_over_a_column_are_compared_only_with_their_like():
     assert "r2" not in small.statistics
     with pytest.raises(sg.SymgdError, match="responses differ"):
         sg.compare(small, PLANE.fit(DATA))
+
+
+def test_fits_of_several_responses_are_compared_only_with_their_like():
+    small = sg.LeastSquares("[y, z] ~ [a, b]", "a b").fit(DATA)
+    large = sg.LeastSquares("[y, z] ~ [a + c*x, b]", "a b c").fit(DATA)
+    design = np.c_[np.repeat(np.eye(2), len(X), axis=0), np.r_[X, 0 * X]]
+    expected = sm.OLS(np.r_[Y, Z], design).fit().pvalues[-1]
+    assert sg.compare(small, large).pvalue == pytest.approx(expected)
+    for other in (LINE, sg.LeastSquares("[exp(y), z] ~ [a, b]", "a b")):
+        with pytest.raises(sg.SymgdError, match="responses differ"):
+            sg.compare(large, other.fit(DATA))
+
+
+def test_counts_are_not_compared_with_precisions():
+    density = sg.Likelihood("y ~ normal(m, s)", "m s")
+    with pytest.raises(sg.SymgdError, match="weights differ"):
+        sg.compare(density.fit(DATA, weights=WEIGHTS), LINE.fit(DATA, weights=WEIGHTS))
+
+
+def test_labels_that_look_like_other_things_name_their_entries():
+    labels = np.array(["(0, 1]", "A B", "AB", "i", "x"])
+    fit = EFFECTS.fit(DATA | {"g": labels[np.arange(len(X)) % 5]})
+    a, b = fit.params.values()
+    assert [fit.estimate(name).value for name in fit.names] == [*a, b]
+    assert fit.estimate("sum(a[i] for i in range(5))").value == pytest.approx(a.sum())
+    assert fit.estimate("a[x] + b*x", {"x": [0, 1]}).value == pytest.approx([a[4], a[4] + b])

@@ -13,7 +13,7 @@ from symgd.fitting.constrained import uno
 from symgd.fitting.labels import entry_names
 from symgd.fitting.options import Options
 from symgd.fitting.space import Start
-from symgd.inference.estimate import by_position
+from symgd.inference.entry_names import by_position
 from symgd.inference.predict import with_steps
 from symgd.runtime.data.alignment import check_alignment
 from symgd.runtime.data.dataset import Constraints, Dataset

@@ -1,8 +1,7 @@
 """Any formula in the fitted parameters, with its standard error and its interval."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +9,18 @@ import numpy as np
 from symgd import pickles
 from symgd.compiler.pipeline import graphs_of
 from symgd.compiler.structure import sees_rows
-from symgd.errors import SymgdError, listing
 from symgd.inference.delta import Uncertainty, quantile
 from symgd.inference.digits import to_precision
 from symgd.inference.effects import Posterior
+from symgd.inference.entry_names import by_position
 from symgd.inference.predict import Fitted, shaped
+from symgd.inference.tables import text_table
 from symgd.runtime.data.dataset import Dataset, by_name
-from symgd.runtime.data.points import Shapes, spans
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.evaluator import Evaluator
 
 _ENTRIES_AT_ONCE = 2**20  # of Jacobians: 8 MB
-_ENTRY = re.compile(r"(?<![\w`.])(\w+|`[^`]+`)\[([^\[\]]+)\]")
-_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
+_MOST_SHOWN = 20  # rows of a band
 
 
 @pickles.result
@@ -35,17 +33,27 @@ class Estimate(NamedTuple):
     upper: Any
 
     def __repr__(self) -> str:
-        if np.ndim(self.value):
+        if np.ndim(self.value) > 1:
             return f"<Estimate of shape {self.value.shape}: value, stderr, lower, upper>"
-        value, lower, upper = (to_precision(v, self.stderr) for v in (self.value, *self[2:]))
-        return f"{value}, stderr {self.stderr:.4g}, from {lower} to {upper}"
+        if not np.ndim(self.value):
+            return "{}, stderr {}, from {} to {}".format(*_cells(*self))
+        rows = [[str(k), *_cells(*row)] for k, *row in zip(range(_MOST_SHOWN), *self, strict=False)]
+        more = len(self.value) - len(rows)
+        lines = text_table([["", *self._fields], *rows])
+        return "\n".join([*lines, f"... {more:,} more"] if more else lines)
+
+
+def _cells(value: float, stderr: float, lower: float, upper: float) -> list[str]:
+    first, *ends = (to_precision(number, stderr) for number in (value, lower, upper))
+    return [first, "-" if math.isnan(stderr) else f"{stderr:.4g}", *ends]
 
 
 def estimates(
     fitted: Fitted, x: np.ndarray, uncertainty: Uncertainty, formula: Any, data: Any, level: float
 ) -> Estimate:
     """The estimate at each of a stack of points."""
-    formula = by_position(formula, fitted.shapes, fitted.names, by_name(data))
+    indices = fitted.levels.keys() & by_name(data).keys()
+    formula = by_position(formula, fitted.shapes, fitted.names, indices)
     dataset, sizes = fitted.bind(formula, data)
     return estimates_on(dataset, sizes, x, uncertainty, level, fitted.effects)
 
@@ -94,31 +102,3 @@ def _of_rows(
     errors[np.isnan(values)] = np.nan
     shape = len(x), evaluator.rows, evaluator.outputs
     return values.reshape(shape), errors.reshape(shape)
-
-
-def by_position(formula: Any, shapes: Shapes, names: list[str], given: Mapping[str, Any]) -> Any:
-    """Text with each name that the summary prints, such as a[north], as the entry's position."""
-    if isinstance(formula, list | tuple):
-        return [by_position(item, shapes, names, given) for item in formula]
-    if not isinstance(formula, str):
-        return formula
-
-    def position(found: re.Match[str]) -> str:
-        name, label = found[1].strip("`"), found[2].strip()
-        if name not in shapes or label in given:
-            return found[0]
-        shape, own = shapes[name], names[spans(shapes)[name]]
-        labels = [entry[len(name) + 1 : -1].replace(" ", "") for entry in own]
-        if (label := label.replace(" ", "")) in labels:
-            at = np.unravel_index(labels.index(label), shape)
-            return f"{found[1]}[{', '.join(map(str, at))}]"
-        is_numbered = labels != list(map(str, range(math.prod(shape))))
-        if (
-            is_numbered
-            and _WHOLE_NUMBER.fullmatch(label)
-            and any(map(_WHOLE_NUMBER.fullmatch, labels))
-        ):
-            raise SymgdError(f"There is no {found[0]}. The entries of {name!r} are {listing(own)}.")
-        return found[0]
-
-    return _ENTRY.sub(position, formula)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from symgd.compiler.graph.build import load
-from symgd.compiler.graph.node import ONE, Array, Node
+from symgd.compiler.graph.build import add_all, load, mul_all, sum_over
+from symgd.compiler.graph.links.equations import groupings_in
+from symgd.compiler.graph.node import ONE, Array, Node, const
 from symgd.compiler.graph.rows import WEIGHT
 from symgd.compiler.graph.walk import arrays_in
 from symgd.compiler.read.noise import CLUSTER, SIGMA
-from symgd.inference.response import in_blocks, response_of, row_ranges
+from symgd.inference.response import in_blocks, is_data, response_of, row_ranges
 from symgd.runtime.data.dataset import Dataset
 from symgd.runtime.data.sizes import Sizes
 from symgd.runtime.data.values import dense_rows, is_sparse
@@ -42,14 +43,14 @@ class Sample(NamedTuple):
                 return "they have no column in common"
         if self.sigma and other.sigma and self.sigma != other.sigma:
             return "their sigma differs"
-        return "their weights differ" if self.weights != other.weights else None
+        return "their weights differ in value or in kind" if self.weights != other.weights else None
 
 
 def sample_of(problem: Problem, sizes: Sizes) -> Sample:
     """The digests of a problem's rows."""
-    dataset, found = problem.dataset, response_of(problem)
-    response = found.node if found else None
-    weight = load(Array(WEIGHT)) if WEIGHT in dataset.columns else ONE
+    dataset, response = problem.dataset, _explained(problem)
+    sign = -1 if problem.kind == "likelihood" else 1  # its weights are counts, not precisions
+    weight = sign * load(Array(WEIGHT)) if WEIGHT in dataset.columns else ONE
     sigma = load(Array(SIGMA)) if SIGMA in dataset.formula.data else None
     names = [
         name
@@ -65,6 +66,20 @@ def sample_of(problem: Problem, sizes: Sizes) -> Sample:
     keys = (f"{name} {dataset.entry_shape(name)}" for name in names)
     columns = dict(zip(keys, others, strict=True))
     return Sample(first if response else None, second, third if sigma else None, columns)
+
+
+def _explained(problem: Problem) -> Node | None:
+    """The response; or if several are stated, their sum with a factor for each place."""
+    if found := response_of(problem):
+        return found.node
+    stated = problem.formula.demands.responses
+    nodes = [response.node for response in stated]
+    if not nodes or groupings_in(nodes) or not all(is_data(node, problem) for node in nodes):
+        return None
+    return add_all(
+        sum_over(mul_all([const(k), each.node, *(axis + 1 for axis in each.axes)]), *each.axes)
+        for k, each in enumerate(stated, 1)
+    )
 
 
 def _digests(nodes: tuple[Node, ...], names: list[str], sizes: Sizes, dataset: Dataset) -> Any:
