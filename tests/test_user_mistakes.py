@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sympy as sp
 
 import symgd as sg
 
@@ -116,3 +117,39 @@ def test_a_new_word_may_still_name_a_symbol():
 def test_data_shows_that_a_name_is_a_vector():
     assert sg.compile("norm(X@w - y)^2", "w")([1, 1], {"X": np.eye(2), "y": [1, 3]}) == 4
     assert sg.compile("v = [x, 2*x]; dot(v, v)", "x")([1]) == 5
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: sg.compile("sum(v[m])", "v")([1, 2, 3], {"m": [True, False, True]}), "a mask"),
+        (lambda: sg.compile("sum(v[m])", "v")(X, {"m": pd.Series(X > 1)}), "a mask"),
+        (lambda: sg.LeastSquares("y == a*x", "a"), "with ~ in place of =="),
+        (lambda: sg.LeastSquares(sp.Eq(*sp.symbols("y a")), "a"), "with ~ in place of =="),
+        (lambda: LINE.fit(DATA, sigma=X + 1j), "sigma= must be real"),
+        (lambda: sg.Likelihood("log(normal(m, 1))", "m"), "stands alone after ~"),
+        (lambda: sg.Likelihood("y ~ normal(mu=m, sigma=1)", "m"), r"takes \(mean, sd\)"),
+        (lambda: sg.compile("np.exp(x)", "x"), "by its plain name"),
+        (lambda: sg.compile("|x|", "x"), r"write abs\(x\)"),
+        (lambda: sg.compile("x'*x", "x"), "transpose as A.T"),
+        (lambda: sg.compile("x[::2]", "x"), "a slice takes no step"),
+        (lambda: LINE.fit(DATA, p0=[1, 1]), "as start=.*'sigma', 'cluster'"),
+        (lambda: LINE.fit(DATA, absolute_sigma=True), "always absolute"),
+        (lambda: LINE.fit(DATA, cluster=["x", "y"]), "takes one column"),
+        (lambda: LINE.fit(DATA).predict(DATA), "formula comes first"),
+        (lambda: LINE.fit(DATA).estimate("a + b*x"), "as data, as in {'x'"),
+        (lambda: LINE.fit(DATA).estimate("b*x", {"x": [1, np.nan]}), r"Fill it in\.$"),
+    ],
+)
+def test_a_habit_from_another_tool_is_shown_the_way(call, words):
+    with pytest.raises(sg.SymgdError, match=words):
+        call()
+
+
+def test_a_column_of_truth_values_picks_one_of_two_entries():
+    fit = sg.LeastSquares("y - a[late]", "a").fit(DATA | {"late": X > 1})
+    assert fit.x == pytest.approx([DATA["y"][X <= 1].mean(), DATA["y"][X > 1].mean()])
+
+
+def test_a_curve_through_every_point_has_no_likelihood():
+    assert LINE.fit({"x": [1, 2], "y": [3, 5.3]}).statistics.keys() == {"rows", "dof", "r2"}

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from symgd.inference.fit import Fit
     from symgd.inference.fits import Fits
 
-_OF_DATA = ("weights", "missing")  # the options that say how the data is read
+_OF_DATA = ("weights", "missing", "sigma")  # the options that say how the data is read
 
 
 class Loss(Model, Pickled):
@@ -184,7 +184,9 @@ class Loss(Model, Pickled):
         from symgd.fitting.tuning import with_tuned_constants
 
         column = weights if isinstance(weights, str) else None
-        checked = replace(read_options(options, taken=_OF_DATA), weights=column, missing=missing)
+        checked = replace(
+            read_options(options, taken=(*_OF_DATA, "cluster")), weights=column, missing=missing
+        )
         # A missing label, unlike a missing number, would never show in the loss.
         scan = None if missing == "refuse" and cluster is None else missing
         if checked.tune:  # a constant that is tuned needs no value of its own

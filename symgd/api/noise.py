@@ -24,12 +24,19 @@ def noisy(
     if sigma is not None:
         _check_sigma(statement, weights)
         added[SIGMA] = _column("sigma", sigma, data)
+        if isinstance(sigma, complex) or "complex" in str(getattr(added[SIGMA], "dtype", "")):
+            raise SymgdError(
+                "sigma= must be real, and holds for both parts of a complex residual. To weigh "
+                "them apart, list them, as in [re(z - m)/s1, im(z - m)/s2]."
+            )
     if cluster is not None:
         if uses_dask(data, weights, sigma, cluster):
             raise SymgdError(
                 "cluster= needs the data in this process, as Dask's chunks may cut a cluster. "
                 "Compute the data first."
             )
+        if _lists_columns(cluster, data):
+            raise SymgdError("cluster= takes one column. Join several into one label for each row.")
         added[CLUSTER] = _numbered(_column("cluster", cluster, data))
     if not added:
         return statement, data
@@ -67,6 +74,11 @@ def _check_sigma(statement: Statement, weights: Any) -> None:
 
 def _is_name(value: Any) -> bool:
     return isinstance(value, str) or getattr(type(value), "is_Symbol", False)
+
+
+def _lists_columns(value: Any, data: Any) -> bool:
+    is_list = isinstance(value, list | tuple) and all(map(_is_name, value))
+    return is_list and len(value) == len(by_name(data).keys() & map(name_of, value)) > 0
 
 
 def _column(option: str, value: Any, data: Any) -> Any:

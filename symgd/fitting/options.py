@@ -13,6 +13,14 @@ from symgd.solvers.methods import Method, check_count, read_method
 DEFAULT_TOL = 1e-8
 
 
+_HINTS = {  # for the names that other libraries have
+    **dict.fromkeys(("lr", "momentum"), " Put it in the method, as in method=sg.GD(lr=0.1)."),
+    **dict.fromkeys(("p0", "x0"), " The first guess is given as start=."),
+    "constraints": " Constraints are given as subject_to=, to fit and minimize.",
+    "absolute_sigma": " sigma= is always absolute; for relative errors, give weights=1/sigma**2.",
+}
+
+
 @dataclass(frozen=True)
 class Options:
     """Checked options. `Loss.fit` documents them."""
@@ -46,12 +54,9 @@ def read_options(
     known = [f.name for f in fields(Options) if f.name not in (*without, "weights", "missing")]
     given = {name: value for name, value in given.items() if value is not None}
     for name in sorted(given.keys() - set(known)):
-        hint = " Put it in the method, as in method=sg.GD(lr=0.1)." * (name in ("lr", "momentum"))
-        if name == "constraints":
-            hint = " Constraints are given as subject_to=, to fit and minimize."
         every = [*known, *taken]
         raise SymgdError(
-            f"There is no option {name!r} here.{hint or suggestion(name, every)} "
+            f"There is no option {name!r} here.{_HINTS.get(name) or suggestion(name, every)} "
             f"The options are {listing(every, len(every))}."
         )
     for name, least in (("max_iter", 0), ("seed", 0), ("patience", 1)):

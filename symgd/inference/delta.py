@@ -54,7 +54,7 @@ class Uncertainty(Stack):
 
 def check_level(level: float) -> None:
     """Refuse what is no level of confidence."""
-    if not (isinstance(level, float) and 0 < level < 1):
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
         raise SymgdError(f"level must be between 0 and 1, as 0.95 is; not {level!r}.")
 
 
@@ -63,7 +63,7 @@ def quantile(level: float, freedom: Any) -> Any:
     from scipy import special
 
     check_level(level)
-    tail = (1 + level) / 2
+    tail = (1 + float(level)) / 2
     return np.where(np.isinf(freedom), special.ndtri(tail), special.stdtrit(freedom, tail))
 
 

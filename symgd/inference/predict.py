@@ -39,6 +39,8 @@ class Fitted(NamedTuple):
 
     def bind(self, formula: Any, data: Any, kind: str = "function") -> tuple[Dataset, Sizes]:
         """A formula on other data, whose columns and levels are matched to the fit's."""
+        if isinstance(formula, Mapping) or hasattr(formula, "columns"):
+            raise SymgdError("The formula comes first, and then the data, as in ('a + b*x', data).")
         if uses_dask(data):
             raise SymgdError(
                 "predict and estimate return every row, so they take data in memory. Map them "
@@ -53,7 +55,7 @@ class Fitted(NamedTuple):
         labels = Labels(self.columns, self.levels)
         vectors = [name for name, value in self.constants.items() if np.ndim(value) == 1]
         dataset = read_dataset(statement, given, labels=labels, vectors=vectors)
-        dataset = without_missing(dataset, "refuse")
+        dataset = without_missing(dataset, "refuse", may_drop=False)
         sizes = find_sizes(dataset, self.shapes)
         check_indices(dataset, sizes)
         return dataset, sizes

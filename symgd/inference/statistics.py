@@ -74,6 +74,8 @@ def _table(objective: Objective, runs: Runs, fitted: np.ndarray) -> Table:
         fitted = fitted + means_taken_out(objective, runs.problem)
         table |= _of_squares(objective, runs.problem, total, observed)
         noise = int("chi2" not in table)
+        if noise and not is_penalised:  # with no residual to spare, all that is left is rounding
+            table["log_likelihood"][observed <= fitted] = np.nan
     if not is_penalised:  # a penalty leaves no plain count of the parameters
         table["dof"] = np.where(observed >= fitted, observed - fitted, np.nan)
         for name, price in (("aic", 2), ("bic", np.log(observed))):

@@ -9,7 +9,8 @@ from typing import Any
 from symgd.compiler.graph.algebra import tidy_index
 from symgd.compiler.graph.build import as_number, mul_all
 from symgd.compiler.graph.collector import uncollected
-from symgd.compiler.graph.node import ZERO, Array, Node, const
+from symgd.compiler.graph.describe import describe
+from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const
 from symgd.compiler.graph.walk import arrays_in, topological
 from symgd.compiler.read.across_rows import check_groupings, without_symbols
 from symgd.compiler.read.complex_numbers import holds_complex, in_real_parts
@@ -292,6 +293,8 @@ class Statement:
                 "The formula must be one number for each row, but it is an array. Sum it, or use "
                 "LeastSquares for a list of residuals."
             )
+        if self.kind in ("least squares", "likelihood"):
+            _refuse_tests(outputs)
         if scope.starts:
             from symgd.compiler.read.systems import note_equations
 
@@ -343,6 +346,16 @@ def _with_links(scope: Scope, results: list[Any], params: set[str]) -> list[Any]
     check_groupings([tensor.node for tensor in tensors], params)
     new = iter(tensors)
     return [[next(new) for _ in each] if isinstance(each, list) else next(new) for each in results]
+
+
+def _refuse_tests(outputs: list[Tensor]) -> None:
+    """Fitted as a residual, y == a*x would be 0 wherever it is false."""
+    for node in (as_number(output.node) for output in outputs):
+        if node.op == "select" and node.args[0].op == "eq" and node.args[1:] == (ONE, ZERO):
+            raise SymgdError(
+                f"{describe(node.args[0])} is a test, whose value is 1 or 0. State a model with ~ "
+                "in place of ==, or write the residual as one side minus the other."
+            )
 
 
 def _checked_accuracy(accuracy: Any) -> float:

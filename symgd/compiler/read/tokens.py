@@ -28,6 +28,10 @@ PREFIX_STRENGTH = {"not": 4, "-": 10, "+": 10, "~": 10}
 _HINTS = {
     "=": "; state a model with ~, or write an equation as one side minus the other",
     "~": "; only the last line may state a model with ~, and only once",
+    "|": "; write abs(x) for |x|",
+    ":": "; a slice takes no step, so write [v[i] for i in range(0, n, 2)]",
+    ".": "; call a function by its plain name, as in exp(x) or sum(A)",
+    "'": "; write a transpose as A.T, and a label without quotes, as in a[north]",
 }
 
 
@@ -70,7 +74,8 @@ class Cursor:
             if kind == "stray":
                 kind, word = "sign", word.translate(_TYPOGRAPHY)
                 if word == match.group():
-                    raise self._error(f"{word!r} has no meaning in a formula", match.start())
+                    problem = f"{word!r} has no meaning in a formula{_HINTS.get(word, '')}"
+                    raise self._error(problem, match.start())
             depth += (word in ("(", "[")) - (word in (")", "]"))
             if kind == "space" or (word == "\n" and depth > 0):
                 continue

@@ -45,8 +45,27 @@ def check_indices(dataset: Dataset, sizes: Sizes) -> None:
             raise SymgdError(
                 f"The index {describe(index)} depends on a parameter, which it may not."
             )
+        _refuse_a_mask(index, length, dataset, sizes)
         if size_value(length, sizes) == 0 or not _plainly_inside(index, length, dataset, sizes):
             _check_closely(index, length, entry, dataset, sizes)
+
+
+def _refuse_a_mask(index: Node, length: Node, dataset: Dataset, sizes: Sizes) -> None:
+    """Where NumPy would select entries by truth values, they would here be the places 0 and 1."""
+    if index.op != "load" or not index.args:
+        return
+    name, last = index.attr.name, index.attr.shape[-1]
+    value = dataset.given.get(name)
+    dtype = (
+        np.asarray(value).dtype if isinstance(value, list | tuple) else getattr(value, "dtype", "")
+    )
+    if str(dtype).lower().startswith("bool") and size_value(last, sizes) == size_value(
+        length, sizes
+    ):
+        raise SymgdError(
+            f"{name!r} holds truth values, but an index cannot be a mask. Multiply by it, as in "
+            f"sum({name}*v), or give the positions as whole numbers."
+        )
 
 
 class IndexWatch:

@@ -29,14 +29,17 @@ def lacking_rows(dataset: Dataset) -> dict[str, np.ndarray]:
     return {name: rows for name, rows in found.items() if len(rows)}
 
 
-def without_missing(dataset: Dataset, missing: str) -> Dataset:
-    """Refuse the first missing value, or with `missing="drop"` leave out the rows that have any."""
+def without_missing(dataset: Dataset, missing: str, may_drop: bool = True) -> Dataset:
+    """Refuse the first missing value, or with `missing="drop"` leave out the rows that have any.
+
+    `may_drop` says whether the user's call has that option.
+    """
     check_missing(missing)
     found = lacking_rows(dataset)
     if not found:
         return dataset
     if missing == "refuse" or is_recurrent(dataset.formula.roots):
-        raise _missing_value(dataset, *next(iter(found.items())))
+        raise _missing_value(dataset, *next(iter(found.items())), may_drop)
     kept = np.setdiff1d(np.arange(dataset.rows), np.concatenate(list(found.values())))
     if not len(kept):
         raise SymgdError(f"Every row lacks a value in one of {listing(map(shown, found))}.")
@@ -64,7 +67,7 @@ def way_out(formula: Formula, name: str, dropping: str) -> str:
     return f"Fill it in, or pass {dropping} to leave such rows out."
 
 
-def _missing_value(dataset: Dataset, name: str, rows: np.ndarray) -> SymgdError:
+def _missing_value(dataset: Dataset, name: str, rows: np.ndarray, may_drop: bool) -> SymgdError:
     entry = dense_rows(dataset.columns[name], rows[:1])[0]
     where = f"row {dataset.first_row + rows[0]}"
     if entry.ndim == 1:
@@ -72,7 +75,7 @@ def _missing_value(dataset: Dataset, name: str, rows: np.ndarray) -> SymgdError:
         labels = dataset.labels.columns.get(name)
         where += f", column {labels[position] if labels else position!r}"
     others = f" (and in {len(rows) - 1} more)" if len(rows) > 1 else ""
+    advice = way_out(dataset.formula, shown(name), "missing='drop'") if may_drop else "Fill it in."
     return SymgdError(
-        f"{shown(name)!r} is NaN or missing in {where}{others}, counting from 0. "
-        + way_out(dataset.formula, shown(name), "missing='drop'")
+        f"{shown(name)!r} is NaN or missing in {where}{others}, counting from 0. {advice}"
     )

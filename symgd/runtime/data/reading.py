@@ -53,7 +53,7 @@ def read_dataset(
     formula = formula_for(statement, as_whole(given, complex_names), stacks, complex_names, vectors)
     fitted = labels.levels if labels and statement.kind != "likelihood" else None
     effects, levels = read_levels(formula.effects, given, fitted)
-    _require(formula, given, statement.steps(), effects)
+    _require(formula, given, statement.steps(), effects, is_after_fit=labels is not None)
     given = {**given, **effects} if effects else given
     found = Labels({}, _levels(formula, given, labels) | levels)
     known = labels.columns if labels else {}
@@ -158,7 +158,11 @@ def _axes_of(value: Any) -> int:
 
 
 def _require(
-    formula: Formula, given: Mapping[str, Any], steps: Mapping[str, Any], derived: Collection[str]
+    formula: Formula,
+    given: Mapping[str, Any],
+    steps: Mapping[str, Any],
+    derived: Collection[str],
+    is_after_fit: bool,
 ) -> None:
     absent = [name for name in formula.data if name not in given and name not in derived]
     if absent:
@@ -168,10 +172,13 @@ def _require(
         stated = [name for name in given if name not in derived]
         unused = [name for name in (*given, *params) if name not in formula.data]
         hint = " For a power of Euler's number, write exp(...)." * bool({"e", "E"} & {*absent})
+        advice = "Give it a value, or name it among the parameters."
+        if is_after_fit:
+            advice = f"Give its values as data, as in {{{absent[0]!r}: ...}}."
         raise SymgdError(
             f"The formula uses {listing(absent)}, which the data lacks."
-            f"{hint or suggestion(absent[0], unused)} Give it a value, or name it among the "
-            f"parameters. The data has {listing(stated) or 'nothing'}."
+            f"{hint or suggestion(absent[0], unused)} {advice} "
+            f"The data has {listing(stated) or 'nothing'}."
         )
 
 
