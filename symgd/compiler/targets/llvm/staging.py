@@ -96,6 +96,7 @@ class _Staging:
         packed = code.binary("and", self._is(row_step, entries), self._is(entries, self.width))
         one_run = code.binary("and", code.binary("and", in_order, packed), self._is(step, _ONE))
         by_rows = code.binary("and", self._is(step, _ONE), code.binary("icmp sgt", entries, _ONE))
+        ahead = code.select(in_order, _COUNT, _ZERO)  # shuffled rows have no next block nearby
         way = code.select(one_run, integer(0), code.select(by_rows, integer(1), integer(2)))
         with (
             code.only_if(self._is(way, integer(0))),
@@ -114,7 +115,7 @@ class _Staging:
             at = self._affine(self._row(r), row_step, code.binary("mul", k, step))
             copy(at, self._affine(r, self.width, k))
             # The processor follows only a few streams by itself, and here is one for each column.
-            request_line(code, code.offset(source, self._affine(_COUNT, row_step, at), element[0]))
+            request_line(code, code.offset(source, self._affine(ahead, row_step, at), element[0]))
 
     def _sparse(self, values: Value, starts: Value, columns: Value) -> None:
         """Write rows out in full, for a formula that does not vanish at their zeros."""
