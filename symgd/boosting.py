@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from symgd.pickles import Pickled
 from symgd.runtime.data.points import as_floats
 from symgd.scores import boosters, meaning
 from symgd.scores.loss import ScoreLoss
-from symgd.scores.steps import require_finite, tree_targets
+from symgd.scores.steps import Targets, by_chunk, require_finite, tree_targets
 
 __all__ = ["Objective"]
 
@@ -83,8 +84,9 @@ class Objective(Pickled):
         -------
         float, or the tuple that the library of the DMatrix or Dataset expects
         """
-        scores, targets, weights = self._rows(y, s, sample_weight)
-        losses = np.where(weights > 0, self._loss(scores, targets), 0)
+        scores, (targets, _), weights = self._rows(y, s, sample_weight)
+        losses = self._loss(scores, targets)
+        losses = losses if weights is None else np.where(weights > 0, losses, 0)
         require_finite(losses[None], scores, targets)
         mean = float(np.average(losses, weights=weights))
         forms = {"xgboost": (_METRIC, mean), "lightgbm": (_METRIC, mean, False), None: mean}
@@ -102,7 +104,7 @@ class Objective(Pickled):
         y : array
         sample_weight : array, optional
         """
-        _, targets, weights = self._rows(y, np.zeros(len(y)), sample_weight)
+        _, (targets, _), weights = self._rows(y, np.zeros(len(y)), sample_weight)
         data = {**self._loss.constants, "y": targets}
         guess = meaning.first_score(self._loss, targets, weights)
         with warnings.catch_warnings():
@@ -163,7 +165,7 @@ class Objective(Pickled):
         train = boosters.train_xgboost if library == "xgboost" else boosters.train_lightgbm
         return train(self, dict(params), data, {**options, "num_boost_round": num_boost_round})
 
-    def _rows(self, y: Any, s: Any, weights: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _rows(self, y: Any, s: Any, weights: Any) -> tuple[np.ndarray, Targets, np.ndarray | None]:
         """The scores, the targets and the weights, from the arguments of either API."""
         if boosters.library_of(s):
             y, s, weights = s.get_label(), y, boosters.weights_of(s)
@@ -174,25 +176,30 @@ class Objective(Pickled):
                 f"the shape {s.shape} and the targets {y.shape}. For several classes or targets, "
                 "fit a model for each."
             )
-        if np.isnan(y).any():
-            raise SymgdError(f"y is NaN in row {np.argmax(np.isnan(y))}. Leave that row out.")
         return s.ravel(), self._coded(y.ravel()), _checked_weights(weights, len(s))
 
-    def _coded(self, y: np.ndarray) -> np.ndarray:
+    def _coded(self, y: np.ndarray) -> Targets:
         """Classifiers hand over labels 0 and 1, and a loss of y*s would learn nothing from 0."""
-        least = y.min(initial=1)
-        if least not in (0, -1) or not ((y == least) | (y == 1)).all():
-            return y
+        if np.isnan(least := float(y.min(initial=1))):
+            raise SymgdError(f"y is NaN in row {np.argmax(np.isnan(y))}. Leave that row out.")
+        if least not in (0, -1) or not by_chunk(partial(_are_labels, least), y).all():
+            return Targets(y)
         if least == 0 and meaning.ignores(self._loss, 0) and meaning.suits(self._loss, -1):
-            return 2 * y - 1
+            return Targets(2 * y - 1, (-1, 1))
         if least == -1 and meaning.is_unbounded(self._loss, -1):
             raise SymgdError("The loss has no floor where y = -1. Give it labels 0 and 1.")
-        return y
+        return Targets(y, (least, 1))
 
 
-def _checked_weights(weights: Any, rows: int) -> np.ndarray:
+def _are_labels(negative: float, y: np.ndarray) -> bool:
+    return bool(((y == negative) | (y == 1)).all())
+
+
+def _checked_weights(weights: Any, rows: int) -> np.ndarray | None:
+    if weights is None and rows:
+        return None
     values = np.ones(rows) if weights is None else as_floats("sample_weight", weights)
-    if values.shape != (rows,) or not (values.any() and ((values >= 0) & (values < np.inf)).all()):
+    if values.shape != (rows,) or not (rows and values.min() >= 0 and 0 < values.max() < np.inf):
         raise SymgdError(
             f"sample_weight needs a finite number for each of the {rows} rows: none negative, and "
             "not all 0."

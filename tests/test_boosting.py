@@ -221,3 +221,27 @@ def test_a_row_of_no_weight_may_have_any_loss():
 def test_refusals(call, words):
     with pytest.raises(SymgdError, match=words):
         call()
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS * (np.arange(600) % 7 > 0)])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "p = sigmoid(s); pt = p if y == 1 else 1 - p; -(1 - pt)**2*log(pt)",
+        "(y - sigmoid(s))**2",
+        "(0.05 + 0.9*y - sigmoid(s))**2",  # which has a best score for each label
+        "log(1 + (y - s)**2)",
+    ],
+)
+def test_labels_spare_the_search_only_where_it_would_find_nothing(monkeypatch, formula, weights):
+    found = Objective(formula)(LABELS, 3 * X[:, 2], weights)
+    monkeypatch.setattr("symgd.scores.steps.is_monotone", lambda *_: False)
+    np.testing.assert_allclose(found, Objective(formula)(LABELS, 3 * X[:, 2], weights), rtol=1e-13)
+
+
+@pytest.mark.parametrize("formula", [LOGISTIC, "(y - sigmoid(s))**2", "log(1 + (y - s)**2)"])
+def test_chunks_of_rows_give_what_all_rows_at_once_do(monkeypatch, formula):
+    rows = LABELS, 3 * X[:, 2], WEIGHTS * (np.arange(600) > 80)
+    at_once = Objective(formula)(*rows)
+    monkeypatch.setattr("symgd.scores.steps._CHUNK_ROWS", 70)
+    np.testing.assert_allclose(Objective(formula)(*rows), at_once, rtol=1e-13)

@@ -4,6 +4,8 @@ The same model is written for labels 0/1 or ±1, and with the score as the mean 
 The wrong reading would still fit, and predict nonsense.
 """
 
+import functools
+
 import numpy as np
 from scipy.special import softmax
 
@@ -13,6 +15,7 @@ from symgd.runtime.pointwise import pointwise
 from symgd.scores.loss import ScoreLoss, statement_of
 
 _SCORES = np.array([-2.7, -1.3, -0.6, -0.2, 0.2, 0.6, 1.3, 2.7])
+_EVERY_SCALE = np.outer([-1, 1], np.exp2(np.arange(-64, 66, 1 / 32))).ravel()
 _LINKS = ("s", "exp(s)", "sigmoid(s)", "exp(s) - 1", "softplus(s)", "normal_cdf(s)")
 
 
@@ -27,9 +30,17 @@ def _shape_of(loss: ScoreLoss, scores: np.ndarray, label: float) -> np.ndarray:
         return np.asarray(values - values[0])
 
 
+@functools.lru_cache(maxsize=64)
 def ignores(loss: ScoreLoss, label: float) -> bool:
     """Whether rows with this label have the same loss at every score."""
     return not _shape_of(loss, _SCORES, label).any()
+
+
+@functools.lru_cache(maxsize=64)
+def is_monotone(loss: ScoreLoss, label: float) -> bool:
+    """Whether the loss of this label never turns, so that no score is its best."""
+    slopes = loss.derivatives(1, _EVERY_SCALE, label)[1]
+    return not ((slopes < 0).any() and (slopes > 0).any())
 
 
 def is_unbounded(loss: ScoreLoss, label: float) -> bool:

@@ -15,6 +15,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("SYMGD_CACHE_DIR", cache)  # empty, so that first calls compile
         import batches
+        import boosters
         import compiling
         import constraints
         import derivatives
@@ -44,7 +45,7 @@ if __name__ == "__main__":
             *(intervals.profiles, intervals.bootstrap),
             *(effects.mixed_model, effects.more_groups),
             series.series_branch,
-            *(batches.factorisation, batches.deep_network),
+            *(batches.factorisation, batches.deep_network, boosters.focal_objective),
             *(constraints.hanging_chain, constraints.optimal_control),
             *(recurrences.garch, recurrences.kalman, groups.cox, groups.more_choices),
             *(sparse_fits.pose_graph, sparse_fits.group_errors, sparse_fits.sparse_growth),
