@@ -61,6 +61,7 @@ CASES = {
     "gd, searched": lasso(sg.GD(momentum=0.5)),
     "gd, scheduled": lasso(sg.GD("0.1/(1 + t/9)", 0.9, nesterov=True)),
     "sgd": lasso(sg.SGD(momentum=0.5)),
+    "sgd, plain": lambda: LINEAR.fit(table(9), method="sgd", max_iter=5),
     "sgd, lazy": effects(sg.SGD(2), bounds={"a": (0, 1)}),
     "sgd, lazy momentum": effects(sg.SGD(0.5, 0.9), "dot(a, a)/50"),
     "sgd, lazy L1": effects(sg.SGD(0.5), "norm1(a)/50"),

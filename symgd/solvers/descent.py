@@ -209,12 +209,15 @@ def _epoch(run: Any, own: Any, x: Any, memory: Any, out: Any) -> None:
     p.fill(out, 0.0)
     # Momentum against a bound has no closed form, and a problem may bring bounds of its own.
     is_lazy = own.lazy != 0 and not (own.momentum > 0 and run.constrained)
+    is_plain = not (own.adaptive or own.momentum > 0 or run.penalty_frame or run.constrained)
     while run.start < len(rows) and run.status == state.RUNNING:
         run.stop = min(run.start + own.batch, len(rows))
         run.scale = scale * len(rows) / (run.stop - run.start)
         if is_lazy:
-            lazy.step(run, own, _rate(run, own), x, memory[0], out[1:])
+            lazy.step(run, own, _rate(run, own), x, memory[0], out)
             own.updates += 1
+        elif is_plain:
+            _plain_step(run, own, x, out)
         else:
             evaluate(run, state.GRADIENT, x, 0, out)
             _update(run, own, x, out[1:], memory)
@@ -222,6 +225,17 @@ def _epoch(run: Any, own: Any, x: Any, memory: Any, out: Any) -> None:
     if is_lazy:
         lazy.settle(run, p.record(own.lazy, lazy.SETTINGS), x, memory[0])
     run.start, run.stop, run.scale, run.order = start, stop, scale, kept
+
+
+@routine
+def _plain_step(run: Any, own: Any, x: Any, out: Any) -> None:
+    """One pass over the parameters scales the gradient, steps, and clears it for the next batch."""
+    objective.add_bare_gradient(run, x, out)
+    rate, scale, gradient = _rate(run, own), run.scale, out[1:]
+    own.updates += 1
+    for k in entries(0, len(x)):
+        x[k] -= rate * (gradient[k] * scale)
+        gradient[k] = 0.0
 
 
 @routine

@@ -18,7 +18,6 @@ RIDGES = 2**RIDGE_BITS
 # What a run of idle steps does: a 2 by 2 matrix on an entry and its velocity, then the shrinking
 # for an L1 weight of 1.
 DRIFT_COLUMNS = 5
-_MODES = len(state.MODES)
 
 SETTINGS = p.layout(
     kernel=int,  # which lists the entries that a batch reads
@@ -36,16 +35,14 @@ SETTINGS = p.layout(
 
 
 @routine
-def step(run: Any, descent: Any, rate: float, x: Any, velocity: Any, gradient: Any) -> None:
-    """One step on the run's rows. `gradient` is 0 before and after, with a free place before it."""
-    own, rows = p.record(descent.lazy, SETTINGS), (run.start, run.stop, run.order, run.problem)
+def step(run: Any, descent: Any, rate: float, x: Any, velocity: Any, out: Any) -> None:
+    """One step on the run's rows. The gradient's part of `out` is 0 before and after."""
+    own, gradient = p.record(descent.lazy, SETTINGS), out[1:]
     read = view(own.indices, (own.count,), np.uint64)
     _list_entries(run, own, x, read)
     if own.marks:
         _catch_up(run, own, read, x, velocity)
-    kernel = view(run.kernels, (_MODES,), np.int64)[state.GRADIENT]
-    if p.call(int(kernel), (run.frame, address(x), 0, address(gradient) - 8, *rows)):
-        run.status = state.NO_MEMORY
+    objective.add_bare_gradient(run, x, out)
     if own.marks:
         _move_with_drift(run, descent, read, x, velocity, gradient)
         own.now += 1
@@ -53,7 +50,6 @@ def step(run: Any, descent: Any, rate: float, x: Any, velocity: Any, gradient: A
             settle(run, own, x, velocity)
     else:
         _move(run, rate, read, x, gradient)
-    objective.count_evaluation(run)
 
 
 @routine

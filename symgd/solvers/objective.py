@@ -65,13 +65,23 @@ def evaluate(run: Any, mode: int, x: Any, v: int, out: Any) -> None:
         l1 = view(run.l1, (run.size,))
         for k in entries(0, len(x)):
             out[0] = plus(out[0], l1[k] * abs(x[k]))
-    count_evaluation(run)
+    _count_evaluation(run)
     if run.status != state.RUNNING:
         out[0] = math.nan
 
 
 @routine
-def count_evaluation(run: Any) -> None:
+def add_bare_gradient(run: Any, x: Any, out: Any) -> None:
+    """Add the rows' value and gradient to `out` by the linked kernel: no scale, no penalty."""
+    kernel = view(run.kernels, (_MODES,), np.int64)[state.GRADIENT]
+    rows = run.start, run.stop, run.order, run.problem
+    if call(int(kernel), (run.frame, address(x), 0, address(out), *rows)):
+        run.status = state.NO_MEMORY
+    _count_evaluation(run)
+
+
+@routine
+def _count_evaluation(run: Any) -> None:
     """Use up some of the allowance, and now and then let Python in."""
     run.allowance -= 1
     run.since_pause += 1
