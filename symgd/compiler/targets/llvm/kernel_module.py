@@ -79,8 +79,12 @@ class KernelModule:
         self.memory = Memory(signature, loops.buffers)
         self.arrays = [buffer for buffer in loops.buffers if buffer.shape]
         steps = list(dict.fromkeys(_steps(loops.body)))  # one may be run in several places
-        is_stepwise = len(steps) > _MOST_TILED and any(isinstance(step, Scan) for step in steps)
-        self.tiles = {n: (untiled if is_stepwise else tiles_of)(n) for n in nests_in(loops.body)}
+        self.is_stepwise = len(steps) > _MOST_TILED and any(
+            isinstance(step, Scan) for step in steps
+        )
+        self.tiles = {
+            n: (untiled if self.is_stepwise else tiles_of)(n) for n in nests_in(loops.body)
+        }
         reads = (node.attr for nest in self.tiles for node in nest.reads)
         self.streamed = [*{array: None for array in reads if array.by_row and array.shape}][:1]
         self.names: dict[Statement, str] = {
@@ -157,19 +161,19 @@ class KernelModule:
             self._run(over.body, first, count)
 
     def _block_length(self) -> Value:
-        """Whole vectors of rows. A matrix product needs more, to repay writing its results."""
+        """Whole vectors of rows. A matrix product or many steps need more, to repay their start."""
         code = self.code
         shapes = [array.shape for array in self.arrays if BLOCK in array.shape]
         shapes += [column.shape for column in self.columns]
         per_row = add_all([ONE, *(mul_all(n for n in shape if n is not BLOCK) for shape in shapes)])
-        products = any(
+        needs_more = self.is_stepwise or any(
             ROW in nest.order and len(nest.order) > 2 and not any(map(is_ragged, nest.order))
             for nest in self.tiles
         )
         unit = integer(4 * self.lanes)
         fitting = code.binary("sdiv", integer(_BLOCK_DOUBLES), self._whole(per_row))
         rows = code.intrinsic("smin", fitting, integer(_MOST_ROWS))
-        rows = code.intrinsic("smax", rows, integer(64) if products else unit)
+        rows = code.intrinsic("smax", rows, integer(64) if needs_more else unit)
         return code.binary("sub", rows, code.binary("srem", rows, unit))
 
     def _prefetch_stride(self, body: Sequence[Statement]) -> Value:
