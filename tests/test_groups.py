@@ -92,6 +92,12 @@ def test_risk_sets_far_apart_keep_their_digits():
     close(gradient, C @ (shares @ X - X), 1e-12)
 
 
+def test_a_share_of_exponentials_keeps_its_logarithm():
+    loss = sg.Likelihood("p = exp(b*y)/sum(exp(b*y), by=g); c*log(p)", "b", reduction="sum")
+    totals = logsumexp(np.where(SAME_G, 2000 * Y, -np.inf), axis=1)
+    close(loss.bind(DATA)([2000.0]), C @ (totals - 2000 * Y), 1e-13)
+
+
 def test_exports_sort_their_keys():
     data, at = {name: DATA[name] for name in "cstx"} | {"s": S * -2.5}, np.array([0.3, -0.2])
     bound = COX.bind(data)

@@ -134,8 +134,9 @@ def test_a_state_advances_at_weight_zero():
     close(SMOOTH.bind(DATA, weights).value_and_gradient(at)[0], weights @ smoothing(at) ** 2)
 
 
-def test_rows_that_lack_a_value_are_no_observations():
-    fit = sg.LeastSquares("0 if missing(y) else y - m", "m").fit({"y": GAPS})
+@pytest.mark.parametrize("formula", ["0 if missing(y) else y - m", "e = missing(y); y ~ m"])
+def test_rows_that_lack_a_value_are_no_observations(formula):
+    fit = sg.LeastSquares(formula, "m").fit({"y": GAPS})
     seen = GAPS[~np.isnan(GAPS)]
     close(fit.stderr["m"], seen.std(ddof=1) / len(seen) ** 0.5)
     assert fit.statistics["dof"] == len(seen) - 1

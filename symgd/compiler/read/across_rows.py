@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from symgd.compiler.graph.build import as_number, call, in_order, select
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.links import equations
-from symgd.compiler.graph.links.equations import PREVIOUS, Link, grouping, groupings_in, indices_of
-from symgd.compiler.graph.links.knots import roots_of, tied
+from symgd.compiler.graph.links.equations import PREVIOUS, Link, grouping, groupings_in
+from symgd.compiler.graph.links.knots import tied
 from symgd.compiler.graph.node import ONE, ZERO, Node, const
 from symgd.compiler.graph.variables import is_continuous
 from symgd.compiler.graph.walk import arrays_in, topological
@@ -63,10 +64,11 @@ def _entered(scope: Scope, link: Link) -> str:
     return name
 
 
-def missing(value: Node) -> Node:
+def missing(scope: Scope, value: Node) -> Node:
     """Whether the row lacks a value."""
     if value.op != "load" or value.attr.name.startswith("#"):
         raise SymgdError(f"missing tests a column of the data, not {describe(value)}.")
+    scope.optional.add(value)
     return call("missing", value)
 
 
@@ -117,14 +119,8 @@ class Previous:
 
 def without_symbols(scope: Scope, results: Sequence[Tensor]) -> list[Tensor]:
     """The results with the scope's links tied into them; and so are its indices and tables."""
-    links = scope.links
-    for node in topological(roots_of(links)):
-        if node.op == "load" and node.attr.name in links:  # a closed node would hide these
-            for index, length in zip(indices_of(node), node.attr.shape, strict=True):
-                if not index.axes:
-                    scope.inside(index, length)
     others = [*(index for index, _ in scope.entries), *(n for t in scope.tables for n in t)]
-    nodes = iter(tied([*(result.node for result in results), *others], links))
+    nodes = iter(tied([*(result.node for result in results), *others], scope.links))
     results = [Tensor(next(nodes), result.axes, result.loose) for result in results]
     scope.entries = {(next(nodes), length): None for _, length in scope.entries}
     scope.tables = {Table(next(nodes), next(nodes), next(nodes)): None for _ in scope.tables}
@@ -141,3 +137,10 @@ def check_groupings(roots: Sequence[Node], params: set[str]) -> None:
             raise SymgdError(
                 f"{describe(node)} depends on the parameter {moving[0]!r}, but may hold only data."
             )
+
+
+def where_observed(value: Tensor, response: Tensor, scope: Scope) -> Tensor:
+    """What `y ~ ...` gives, or 0 on a row that lacks y, if the formula tests `missing(y)`."""
+    if response.rank or response.node not in scope.optional:
+        return value
+    return replace(value, node=select(call("missing", response.node), 0, value.node))

@@ -12,7 +12,7 @@ from symgd.compiler.graph.collector import uncollected
 from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, const
 from symgd.compiler.graph.walk import arrays_in, topological
-from symgd.compiler.read.across_rows import check_groupings, without_symbols
+from symgd.compiler.read.across_rows import check_groupings, where_observed, without_symbols
 from symgd.compiler.read.complex_numbers import holds_complex, in_real_parts
 from symgd.compiler.read.declarations import Declaration, declarations, is_sympy
 from symgd.compiler.read.effects import Effects
@@ -279,7 +279,8 @@ class Statement:
             demands.tabulate(table)
         for position, (relation, parts) in enumerate(zip(self._relations, results, strict=True)):
             if relation and isinstance(parts, list):
-                results[position] = relation.lower(parts, Tensors(scope), demands)
+                stated = relation.lower(parts, Tensors(scope), demands)
+                results[position] = where_observed(stated, parts[0], scope)
         if isinstance(penalty, list) or penalty.rank:
             raise ShapeError(
                 "The penalty must be one number. Sum it, as in sum(w**2) or dot(w, w)."

@@ -52,6 +52,7 @@ class Scope:
     variables : names of states, and of the variables of integrals and roots, which may be no data.
     tables : those that are interpolated, whose places must prove to be in order.
     links : how the symbols that stand for other rows get their values.
+    optional : the entries that `missing` tests.
     effects : what each step with `~` declares.
     starts : the initial time of each system of differential equations.
     """
@@ -72,6 +73,7 @@ class Scope:
         self.entries: dict[tuple[Node, Node], None] = {}
         self.tables: dict[Table, None] = {}
         self.links: Links = {}
+        self.optional: set[Node] = set()
         self.variables: set[str] = set()
         self.effects: list[Any] = []
         self.starts: dict[Any, Node] = {}

@@ -1,6 +1,7 @@
 """The calls in text by which a row sees other rows, and the order in which they are read."""
 
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING
 
 from symgd.compiler.graph.node import ONE, Node
@@ -73,7 +74,9 @@ class RowReader:
         if len(operands) != {"prev": 2, "count": 0}.get(name, 1) or needed not in (None, *keys):
             raise SymgdError(f"{_USAGE.get(name, f'over rows, {name} takes one term')}.")
         if name == "missing":
-            return reader.arrays.elementwise(missing, reader._value(operands[0]))
+            return reader.arrays.elementwise(
+                partial(missing, reader.scope), reader._value(operands[0])
+            )
         groups = self._groups(keys)
         if name == "prev":
             return self._previous(piece, *operands, groups=groups)

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from symgd.compiler.graph.build import call, load
 from symgd.compiler.graph.links import equations
-from symgd.compiler.graph.links.equations import Entry, Link, Links, filled
+from symgd.compiler.graph.links.equations import Entry, Links, filled
 from symgd.compiler.graph.links.knots import moving_names, roots_of, tied, untied, with_roots
-from symgd.compiler.graph.node import Node
-from symgd.compiler.graph.walk import substitute
+from symgd.compiler.graph.node import ZERO, Node
 from symgd.compiler.stabilise.log_space import (
     STEEP,
     counted,
@@ -33,28 +32,32 @@ def across_rows(
     """Apply the rewrites to the roots and to the terms of their links."""
     roots, given = untied(roots)
     links: Links = {}
-    sums: dict[str, Entry] = {}
+    sums, shifts = dict[str, Entry](), dict[str, Entry]()
     for name, link in given.items():
         link = links[name] = link.with_roots(*filled(link.roots, sums))
-        if link.kind in _GREATEST:
-            sums[name] = _sum(name, link, links, used)
+        if link.kind not in _GREATEST:
+            continue
+        value = _signed(link.symbol(name), link.term)
+        if steepness(link.term) == STEEP:
+            # As a symbol, the shift does not tell the rules that a quotient is in range already.
+            shifts[f"{name} shift"] = link.entries(_take_out_largest(name, links))
+            value, used[_IDENTITY] = call("exp", link.symbol(f"{name} shift")) * value, None
+        sums[name] = link.entries(value)
     moving = None if params is None else moving_names(links, params)
-    result = rewrite([*filled(roots, sums), *roots_of(links)], moving)
+    result = filled(rewrite([*filled(roots, sums), *roots_of(links)], moving), shifts)
     return tied(result[: len(roots)], with_roots(links, result[len(roots) :]))
 
 
-def _sum(name: str, link: Link, links: Links, used: dict[str, None]) -> Entry:
-    """A sum with its sign known, and with the largest exponent of its terms taken out."""
-    value = _signed(link.symbol(name), link.term)
-    if steepness(link.term) == STEEP:
-        part, used[_IDENTITY] = summand(link.term), None
-        largest = link._replace(kind=_GREATEST[link.kind], term=call("frozen", counted(part)))
-        links[f"{name} shift"], shift = largest, shift_of(largest.symbol(f"{name} shift"))
-        links[name] = link._replace(term=shifted(part, shift))
-        if link.groups.attr:
-            links[name] = links[name]._replace(shift=shift)
-        value = call("exp", shift) * value
-    return lambda indices: substitute(value, dict(zip(link.axes, indices, strict=True)))
+def _take_out_largest(name: str, links: Links) -> Node:
+    """Shift the exponents of a sum's terms by the largest, which is returned."""
+    link = links[name]
+    part = summand(link.term)
+    largest = link._replace(kind=_GREATEST[link.kind], term=call("frozen", counted(part)))
+    links[f"{name} largest"], shift = largest, shift_of(largest.symbol(f"{name} largest"))
+    links[name] = link._replace(
+        term=shifted(part, shift), shift=shift if link.groups.attr else ZERO
+    )
+    return shift
 
 
 def _signed(symbol: Node, term: Node) -> Node:

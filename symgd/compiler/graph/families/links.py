@@ -116,7 +116,7 @@ def _scan(code: Statements, node: Node, *operands: Node) -> list[Entry]:
         kept = [
             code.for_each_row(s) if k.is_read else s for s, k in zip(states, links, strict=True)
         ]
-        entries = dict(zip(state_names(node), map(_entries, states, links), strict=True))
+        entries = dict(zip(state_names(node), map(Link.entries, links, states), strict=True))
         terms = filled([link.term for link in links], entries)
         is_short = len(_body(node)) <= _LONGEST_DOUBLED
         terms = rewrite(
@@ -124,7 +124,7 @@ def _scan(code: Statements, node: Node, *operands: Node) -> list[Entry]:
         )
         for place, term in zip(places, code.compute(terms), strict=True):
             code.assign({place: term})
-    return list(map(_entries, kept, links))
+    return list(map(Link.entries, links, kept))
 
 
 def _state(code: Statements, link: Link, groups: Node) -> Node:
@@ -137,10 +137,6 @@ def _state(code: Statements, link: Link, groups: Node) -> Node:
 def count_of(numbers: Array) -> Node:
     """How many groups a column of group numbers tells apart; of a buffer, at most."""
     return numbers.shape[0] if numbers.shape else size(f"{numbers.name} count")
-
-
-def _entries(value: Node, link: Link) -> Entry:
-    return lambda indices: substitute(value, dict(zip(link.axes, indices, strict=True)))
 
 
 def _as_rare(node: Node) -> Node | None:

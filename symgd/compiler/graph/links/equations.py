@@ -8,7 +8,7 @@ from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.node import ZERO, Array, Node, make
 from symgd.compiler.graph.operations import INTEGER, REAL, TRUTH
 from symgd.compiler.graph.variables import holds_variable
-from symgd.compiler.graph.walk import rewrite, topological
+from symgd.compiler.graph.walk import rewrite, substitute, topological
 from symgd.errors import SymgdError
 
 # What a row gets: the term of the row before or after it in its group, or 0 where there is none;
@@ -45,6 +45,10 @@ class Link(NamedTuple):
     def with_roots(self, groups: Node, term: Node, shift: Node) -> "Link":
         """The same link on other nodes."""
         return self._replace(groups=groups, term=term, shift=shift)
+
+    def entries(self, value: Node) -> "Entry":
+        """What gives the entries of an array that has the link's axes."""
+        return lambda indices: substitute(value, dict(zip(self.axes, indices, strict=True)))
 
     def symbol(self, name: str, indices: Sequence[Node] | None = None) -> Node:
         """An entry of the symbol that stands for it; by default, that at its own axes."""
