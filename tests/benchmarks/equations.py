@@ -104,7 +104,7 @@ def _printed(script):
 def epidemic():
     runs = {name: partial(_printed, COUNTS + script) for name, script in FIRST_FITS.items()}
     np.testing.assert_allclose(*(run() for run in runs.values()), rtol=1e-3)
-    times = best_times(runs, rounds=3)
+    times = best_times(runs, rounds=2)
     ratio = f"takes {times['symgd'] / times['SciPy']:.1f}× the script with `odeint` and `curve_fit`"
     row(
         "An epidemic's fit and errors, a whole process, empty cache",
@@ -116,7 +116,7 @@ def epidemic():
 
 def compile_time():
     small, large = (
-        min(_printed(FIRST_GRADIENT.format(span=span, rows=rows))[0] for _ in range(3))
+        min(_printed(FIRST_GRADIENT.format(span=span, rows=rows))[0] for _ in range(2))
         for span, rows in ((1, 10), (1000, 100_000))
     )
     ratio = f"takes {large / small:.2f}× that for 10 rows and a thousandth of the time"

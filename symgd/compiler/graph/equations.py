@@ -205,7 +205,8 @@ class State(Operation):
         name, bracket, entry = self.label(node).partition("[")
         own = indices[: len(component.system.states[component.state].shape)]
         picked = f"[{', '.join(describe(index, 2) for index in own)}]" if own else bracket + entry
-        typed = f"{name}{chr(39) * component.in_time}({describe(time, depth - 1)}){picked}"
+        name += "'" * component.in_time
+        typed = f"{name}({describe(time, depth - 1)}){picked}"
         wrt = ", ".join(describe(inputs[number], 2) for number in component.wrt)
         return f"diff({typed}, {wrt})" if wrt else typed
 

@@ -39,7 +39,6 @@ from symgd.compiler.stabilise import stabilise
 FIRED = load(Array("#fired"))  # the serial number of the switch whose event it is
 ROUNDING = 2.0**-52
 _NOISE = 16 * ROUNDING  # of an error estimate, as a share of the terms of a rate
-_PASSED_ON = 0.1  # of the error that a state is allowed
 Entries = list[tuple[Node, Node]]  # positions in the flat vector, each with its expression
 
 
@@ -134,7 +133,7 @@ class Augmented:
                 return _NOISE * _size(entry)
             is_lower = blocks[entry.attr.name][1] not in ((), order)
             floor = floor_of[entry.attr.name](*entry.args) if is_lower else ZERO
-            return max(_PASSED_ON * self.system.accuracy, _NOISE) * _size(entry) + floor
+            return self.system.accuracy * _size(entry) + floor
 
         names, rates = {*blocks, TIME.attr.name}, self.blocks.rates
         return self._entries(

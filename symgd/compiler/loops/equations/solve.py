@@ -47,7 +47,7 @@ from symgd.compiler.loops.form import Buffer, capacity
 
 _OWN_LOOPS = (axis(ONE, "solve"),)  # a node that binds an axis is lowered on its own
 _STEPS_PER_ROW = {False: Fraction(1, 16), True: Fraction(1)}  # by whether the inputs vary by row
-REPORT = ("status", "time", "state", "rate", "change")  # of a solve that has ended
+REPORT = ("status", "time", "state", "rate")  # of a solve that has ended
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,8 @@ class _Solve:
             code.set({row: row + 1})
 
     def _at(self, point: dict[Node, Node]) -> None:
-        code, trajectory = self.code, self.trajectory
+        """Solve for each time at one point, from the start if the inputs have changed."""
+        code, trajectory, forgotten = self.code, self.trajectory, self.trajectory.forgotten
         given = [(own, substitute(value, point)) for own, value in self.given]
         changes = (
             _differences(*pair) for pair, may in zip(given, self.plan.varying, strict=True) if may
@@ -204,15 +205,13 @@ class _Solve:
         if (changed := add_all(changes)) is not ZERO:  # no time is then remembered
             count = code.variable()
             code.compute([(count, changed)])
-            code.set({trajectory.forgotten: select(eq(count, 0), trajectory.forgotten, math.inf)})
+            code.set({forgotten: select(eq(count, 0), forgotten, math.inf)})
         time, number = code.variable(), load(code.counter())
         with code.counting(number.attr, len(self.times)):
             picked = (when(eq(number, k), substitute(x, point)) for k, x in enumerate(self.times))
             value = add_all(picked) if self.times[1:] else substitute(self.times[0], point)
             code.set({time: select(lt(value, math.inf), value, math.nan)})
-            with code.only_if(
-                either(le(time, trajectory.forgotten), eq(trajectory.forgotten, math.inf))
-            ):
+            with code.only_if(either(le(time, forgotten), eq(forgotten, math.inf))):
                 code.compute(given)
                 trajectory.begin()
             trajectory.advance(time, self.turns)
@@ -222,8 +221,7 @@ class _Solve:
         trajectory, steps = self.trajectory, self.trajectory.steps
         entry = axis(self.plan.augmented.length, "entry")
         if self.plan.reports:
-            change = load(steps.record, ONE, entry)
-            parts = trajectory.status, steps.time, steps.state(entry), steps.row(1, entry), change
+            parts = trajectory.status, steps.time, steps.state(entry), steps.row(1, entry)
             vectors = {const(k): part for k, part in enumerate(parts)}
         else:
             trajectory.look_up(time)

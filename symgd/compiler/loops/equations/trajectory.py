@@ -170,9 +170,8 @@ class Trajectory:
     def _choose_method(self) -> None:
         """Try the implicit method ever more seldom, and keep it if its steps repay their cost."""
         steps, since = self.steps, self._since
-        is_due = eq(
-            since, select(ne(steps.is_stiff, 0), _TRIAL_STEPS, call("floor", self._patience))
-        )
+        patience = select(ne(steps.is_stiff, 0), _TRIAL_STEPS, call("floor", self._patience))
+        is_due = eq(since, patience)
         repays = lt(self._implicit_cost() / 2 * self._explicit_wish, self._wish)
         with self.code.only_if(both(is_due, either(eq(steps.is_stiff, 0), negate(repays)))):
             wish = select(ne(steps.is_stiff, 0), self._explicit_wish, self._wish)
@@ -196,7 +195,8 @@ class Trajectory:
             code.set({events.fired: select(crossed, first, events.fired)})
             code.set({share: smaller(below + 1 / _SAMPLES, (below + above) / 2)})
         with code.only_if(le(above, 1)):
-            code.set({share: above, events.is_live: 0, self._wish: smaller(self._wish, steps.size)})
+            longest = larger(steps.size, _SHORTEST_FIRST * call("abs", steps.time))
+            code.set({share: above, events.is_live: 0, self._wish: smaller(self._wish, longest)})
             code.run(*self._interpolate)
             code.each({steps.state(): stage(steps.entry)})
             code.set({self._end: smaller(time, self._end)})
