@@ -130,6 +130,7 @@ def test_data_shows_that_a_name_is_a_vector():
         (lambda: sg.Likelihood("log(normal(m, 1))", "m"), "stands alone after ~"),
         (lambda: sg.Likelihood("y ~ normal(mu=m, sigma=1)", "m"), r"takes \(mean, sd\)"),
         (lambda: sg.compile("np.exp(x)", "x"), "by its plain name"),
+        (lambda: sg.compile("sum(A, 0)", "A[2,2]"), "as in axis=0"),
         (lambda: sg.compile("|x|", "x"), r"write abs\(x\)"),
         (lambda: sg.compile("x'*x", "x"), "transpose as A.T"),
         (lambda: sg.compile("x[::2]", "x"), "a slice takes no step"),

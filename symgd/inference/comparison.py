@@ -87,9 +87,18 @@ def compare(*fits: Fit) -> Comparison:
         raise SymgdError("compare takes two or more fits, as in compare(small, large).")
     for number, fit in enumerate(fits, 1):
         _check(number, fit, fits[: number - 1])
-    columns = ([fit.statistics[name] for fit in fits] for name in ("log_likelihood", "aic", "bic"))
-    formulas = [fit.evidence.description["formula"] for fit in fits]
-    return Comparison(formulas, list(map(_parameters, fits)), *columns, *_test(*fits[-2:]))  # type: ignore[arg-type,call-arg]
+    test, statistic, pvalue, note = _test(*fits[-2:])
+    return Comparison(
+        formulas=[fit.evidence.description["formula"] for fit in fits],
+        parameters=list(map(_parameters, fits)),
+        log_likelihood=[fit.statistics["log_likelihood"] for fit in fits],
+        aic=[fit.statistics["aic"] for fit in fits],
+        bic=[fit.statistics["bic"] for fit in fits],
+        test=test,
+        statistic=statistic,
+        pvalue=pvalue,
+        note=note,
+    )
 
 
 def _check(number: int, fit: Fit, earlier: tuple[Fit, ...]) -> None:
@@ -111,6 +120,7 @@ def _check(number: int, fit: Fit, earlier: tuple[Fit, ...]) -> None:
 
 
 def _parameters(fit: Fit) -> int:
+    """As the AIC counted them, which a loaded fit also knows."""
     return round(fit.statistics["aic"] / 2 + fit.statistics["log_likelihood"])
 
 

@@ -8,9 +8,7 @@ import numpy as np
 from symgd.errors import SymgdError
 from symgd.fitting.stack import Stack
 
-_CANCELLED = (
-    1e-6  # of its terms: a slope along a flat direction that is only that direction's error
-)
+_CANCELLED = 1e-6  # of its terms: a slope along a flat direction that is only that one's error
 
 
 @dataclass

@@ -65,7 +65,7 @@ class Fits:
     @property
     def stderr(self) -> dict[str, np.ndarray]:
         """Standard errors by name: NaN where a fit failed, or a parameter is on a bound."""
-        return split(self._known("_errors"), self.shapes)
+        return split(self._known("_errors").copy(), self.shapes)
 
     @property
     def statistics(self) -> dict[str, np.ndarray]:

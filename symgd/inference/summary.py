@@ -1,5 +1,6 @@
 """A fit as a table, in text and in HTML."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from symgd.inference.fit import Fit
 from symgd.inference.tables import html_table, text_table
 
 _MOST_ROWS, _MOST_CORRELATIONS = 200, 3
-_MOST_CONSTRAINTS = 20
+_MOST_CONSTRAINTS, _MOST_OPTIMA = 20, 8
+_LONGEST_FORMULA, _LONGEST_CONSTRAINT = 400, 200  # characters
 _STRONG = 0.9  # a correlation at which either error would fall by over half with the other fixed
 _IN_A_LINE, _OF_LIKELIHOOD = 5, {"log_likelihood", "aic", "bic"}  # these begin a second line
 _ESTIMATES = ("estimate", "lower", "upper")
@@ -30,35 +32,39 @@ class _Text(str):
         return str(self)
 
 
-def _heading(fit: Fit) -> list[str]:
+def _heading(fit: Fit) -> Iterator[str]:
     about = fit.evidence.description
-    formula = about["formula"] if len(about["formula"]) < 400 else about["formula"][:400] + " ..."
-    lines = [f"{'Model' if '~' in about['formula'] else _TITLES[about['kind']]}: {formula}"]
-    lines += [f"Penalty: {about['penalty']}"] * bool(about["penalty"])
-    lines += _constraints(fit)
-    levels = ", ".join(f"{name} ({len(each):,} levels)" for name, each in fit.effects.items())
-    lines += [f"Random effects, by Laplace's approximation: {levels}"] * bool(levels)
+    title = "Model" if "~" in about["formula"] else _TITLES[about["kind"]]
+    yield f"{title}: {_cut(about['formula'], _LONGEST_FORMULA)}"
+    if about["penalty"]:
+        yield f"Penalty: {about['penalty']}"
+    yield from _constraints(fit)
+    if levels := [f"{name} ({len(each):,} levels)" for name, each in fit.effects.items()]:
+        yield f"Random effects, by Laplace's approximation: {', '.join(levels)}"
     over = f" ({about['reduction']} over {about['rows']:,} rows)" if about["reduction"] else ""
-    lines += [
-        f"Objective: {fit.loss:.10g}{over}",
-        f"Method: {fit.method}, as {fit.reason}",
-        fit.message,
-    ]
-    lines += [f"Held-out loss: {fit.validation_loss or 0:.10g}"] * (fit.validation_loss is not None)
-    lines += [f"Chosen: {', '.join(f'{n} = {v}' for n, v in fit.chosen.items())}"] * bool(
-        fit.chosen
-    )
-    losses = ", ".join(f"{optimum.loss:.6g} ({optimum.starts})" for optimum in fit.optima[:8])
-    return lines + [f"{len(fit.optima)} minima, by loss (starts): {losses}"] * (len(fit.optima) > 1)
+    yield f"Objective: {fit.loss:.10g}{over}"
+    yield f"Method: {fit.method}, as {fit.reason}"
+    yield fit.message
+    if fit.validation_loss is not None:
+        yield f"Held-out loss: {fit.validation_loss:.10g}"
+    if fit.chosen:
+        yield f"Chosen: {', '.join(f'{name} = {value}' for name, value in fit.chosen.items())}"
+    if len(fit.optima) > 1:
+        losses = (f"{each.loss:.6g} ({each.starts})" for each in fit.optima[:_MOST_OPTIMA])
+        yield f"{len(fit.optima)} minima, by loss (starts): {', '.join(losses)}"
 
 
-def _constraints(fit: Fit) -> list[str]:
+def _cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]} ..."
+
+
+def _constraints(fit: Fit) -> Iterator[str]:
     pairs = list(zip(fit.evidence.constraints, fit.evidence.multipliers, strict=True))
-    lines = [
-        f"Subject to: {text[:200]}{' ...' * (len(text) > 200)}{_multiplier(value) * fit.converged}"
-        for text, value in pairs[:_MOST_CONSTRAINTS]
-    ]
-    return lines + [f"... and {len(pairs) - len(lines):,} more"] * (len(pairs) > len(lines))
+    for text, value in pairs[:_MOST_CONSTRAINTS]:
+        multiplier = _multiplier(value) if fit.converged else ""
+        yield f"Subject to: {_cut(text, _LONGEST_CONSTRAINT)}{multiplier}"
+    if len(pairs) > _MOST_CONSTRAINTS:
+        yield f"... and {len(pairs) - _MOST_CONSTRAINTS:,} more"
 
 
 def _multiplier(value: Any) -> str:
@@ -85,10 +91,9 @@ def _rows(fit: Fit, columns: dict[str, Any]) -> list[list[str]]:
         [names[k], *(_cell(title, c[k], errors[k]) for title, c in columns.items())]
         for k in range(min(len(names), _MOST_ROWS))
     ]
-    more = [[f"... {len(names) - _MOST_ROWS:,} more", *[""] * len(columns)]] * (
-        len(names) > _MOST_ROWS
-    )
-    return [["parameter", *columns], *rows, *more]
+    if len(names) > _MOST_ROWS:
+        rows.append([f"... {len(names) - _MOST_ROWS:,} more", *[""] * len(columns)])
+    return [["parameter", *columns], *rows]
 
 
 def columns_of(fit: Fit, kind: str | None) -> tuple[dict[str, Any], str]:
@@ -106,9 +111,8 @@ def columns_of(fit: Fit, kind: str | None) -> tuple[dict[str, Any], str]:
     elif about["sigma"] and words != "sandwich":
         words += ", from the given sigma"
     caveat = "" if fit.converged else " They are unreliable, as the fit has not converged."
-    return columns | {
-        "note": covariance.notes
-    }, f"Standard errors: {words}; intervals: 95%.{caveat}"
+    footnote = f"Standard errors: {words}; intervals: 95%.{caveat}"
+    return columns | {"note": covariance.notes}, footnote
 
 
 def _statistics(fit: Fit) -> list[str]:
@@ -144,7 +148,7 @@ def _parts(fit: Fit, kind: str | None) -> tuple[list[str], list[list[str]], list
         columns |= {"pvalue": fit._pvalues(kind)} if is_of_data else {}
         columns["note"] = notes
         below[-1:-1] = _correlations(fit, kind)
-    return _heading(fit), _rows(fit, columns), below
+    return list(_heading(fit)), _rows(fit, columns), below
 
 
 def as_text(fit: Fit, kind: str | None) -> str:

@@ -31,6 +31,12 @@ _OPERANDS = {
     **dict.fromkeys(("trace", "Trace", "logdet"), (2,)),
     **{"eye": (0,), "ones": (0,), "cross": (1, 1), "solve": (2, 1), "interp": (0, 1, 1)},
 }
+_IN_WORDS = {
+    (0,): "one length",
+    (1, 1): "two vectors",
+    (2, 1): "two arrays",
+    (0, 1, 1): "(x, xs, ys)",
+}
 
 
 def array_functions() -> dict[str, tuple[int, ...]]:
@@ -49,9 +55,10 @@ def of_arrays(
 ) -> Tensor:
     """Call a function of arrays. A reduction runs along the `axis`, or else over all entries."""
     if len(operands) != len(ranks := array_functions()[name]):
-        wanted = {(0,): "one length", (1, 1): "two vectors", (2, 1): "two arrays"}
-        wanted[0, 1, 1] = "(x, xs, ys)"
-        raise SymgdError(f"{name} takes {wanted.get(ranks, 'one array')}.")
+        hint = (
+            " Any axis is given by name, as in axis=0." if name in (*REDUCTIONS, "softmax") else ""
+        )
+        raise SymgdError(f"{name} takes {_IN_WORDS.get(ranks, 'one array')}.{hint}")
     array = operands[0]
     if name in REDUCTIONS:
         return _reduced(arrays, name, array, _axes_at(array, axis))

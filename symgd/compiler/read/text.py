@@ -58,7 +58,10 @@ def _number(text: str) -> Node:
 
 
 class TextReader:
-    """Lowers one parsed text, given the number of axes of each name that is an array."""
+    """Lowers one parsed text, given the number of axes of each name that is an array.
+
+    A piece of each `kind` is lowered by the method of that name, such as `_call` for "call".
+    """
 
     def __init__(self, program: Program, scope: Scope, ranks: Mapping[str, int]) -> None:
         self.program, self.scope, self.ranks = program, scope, ranks
