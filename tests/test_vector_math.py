@@ -99,6 +99,19 @@ def test_special_values(name, reference):
         np.testing.assert_allclose(kernel(f"{name}(x)", points), reference(points), rtol=5e-16)
 
 
+def test_exp_is_zero_or_infinite_at_every_magnitude_past_its_range():
+    far = np.append(np.geomspace(746, 1e308, 20_000), np.inf)
+    evaluator, x = sg.compile("exp(x)", "x[n]")._prepare(np.concatenate([far, -far]), None)
+    above, below = evaluator.run_rows("value", x, 0, 1).reshape(2, -1)  # with nothing recomputed
+    assert (above == np.inf).all()
+    assert not below.view(np.int64).any()
+
+
+def test_exp_of_one_number_has_the_bits_of_a_vector_of_them():
+    points, alone = spread(1e-3, 700, (1, -1))[::20], sg.compile("exp(x)", "x")
+    assert [alone([x]) for x in points] == list(kernel("exp(x)", points))
+
+
 @pytest.mark.parametrize("name", ["expm1", "log1p", "tanh", "sin", "erf"])
 def test_the_sign_of_zero_is_kept(name):
     assert list(kernel(f"1/{name}(x)", [0.0, -0.0])) == [np.inf, -np.inf]

@@ -8,6 +8,7 @@ from symgd.compiler.graph.node import TWO, Array, Node, as_float, const
 from symgd.compiler.graph.operations import OPERATIONS
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.expand import expand
+from symgd.compiler.targets.llvm import avx512
 from symgd.compiler.targets.llvm.externals import Externals
 from symgd.compiler.targets.llvm.ir import Module, Value, Writer, integer, real, suffix
 from symgd.compiler.targets.llvm.processor import has_fma
@@ -26,7 +27,8 @@ _BINARY = {
 }
 _FMA = "fma" if has_fma() else "fmuladd"  # which rounds twice, and never calls the C library
 _INTRINSICS = {"abs": "fabs", "floor": "floor", "fma": _FMA, "copysign": "copysign"}
-_ON_BITS = {"add_bits": "add", "subtract_bits": "sub", "shift_left": "shl", "shift_right": "lshr"}
+_ON_BITS = {"add_bits": "add", "subtract_bits": "sub", "and_bits": "and"}
+_ON_BITS |= {"shift_left": "shl", "shift_right": "lshr"}
 _ROUTINES = ("polygamma", "erfcx", "erfc_hazard_excess")  # called whole, to skip their rare side
 NATIVE = frozenset({*VECTOR_MATH, *_ROUTINES, "clip", "seldom", "rarely"})
 
@@ -59,6 +61,10 @@ class Elementwise:
         match op, operands:
             case "neg", [a]:
                 return code.emit(f"fneg {a}", "double", a.width)
+            case "look_up", [key]:
+                return avx512.look_up(code, node.attr, key)
+            case "scale", [a, exponent]:
+                return avx512.scaled(code, a, exponent)
             case "rarely", [a]:
                 return a
             case "not", [a]:

@@ -132,6 +132,14 @@ class Writer:
         mask = lane_numbers(lanes, "i32")
         return self.emit(f"shufflevector {a}, {b}, {mask}", a.element, len(lanes))
 
+    def joined(self, pieces: list[Value]) -> Value:
+        """Registers laid end to end as one vector."""
+        joined = pieces[0]
+        for piece in pieces[1:]:
+            padded = self.shuffle(piece, piece, [k % piece.width for k in range(joined.width)])
+            joined = self.shuffle(joined, padded, range(joined.width + piece.width))
+        return joined
+
     def call(self, name: str, args: Sequence[Value], element: str, width: int = 1) -> Value:
         """Call an intrinsic or an outside function, declaring it. "void" is an element too."""
         kind = type_of(element, width)

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from symgd.compiler.graph import walk
 from symgd.compiler.graph.build import FALSE, ROW
 from symgd.compiler.graph.families.reductions import SUM, Reduction
-from symgd.compiler.graph.node import Node
+from symgd.compiler.graph.node import TWO, Node
 from symgd.compiler.graph.walk import topological
 from symgd.compiler.loops.form import Nest, Write, capacity
 from symgd.compiler.targets.llvm.ir import Value, integer, lane_numbers, real
@@ -185,10 +185,12 @@ class NestWriter:
         """The value to fold in, or the two factors of it, with the unused lanes made neutral."""
         values, vector = self.values, self.nest.vector
         mask = point.lanes.mask if vector not in write.place.axes else None
-        fused = write.fold is SUM and node.op == "mul"
-        zeroed = fused and all(arg.op == "load" and vector in arg.axes for arg in node.args)
+        is_square = node.op == "pow" and node.args[1] is TWO
+        fused = write.fold is SUM and (node.op == "mul" or is_square)
+        factors = node.args[:1] * 2 if is_square else node.args
+        zeroed = fused and all(arg.op == "load" and vector in arg.axes for arg in factors)
         if fused and (mask is None or zeroed):
-            return [values.real(arg, point) for arg in node.args]
+            return [values.real(arg, point) for arg in factors]
         value = values.real(node, point)
         return [
             value if mask is None else self.code.select(mask, value, real(_fold(write).neutral))
@@ -215,7 +217,7 @@ class NestWriter:
         points = [accumulator.point for accumulator in accumulators]
         if self.nest.vector in write.place.axes:
             for point, registers in zip(points, totals, strict=True):
-                self._put(write, self._joined(registers), point)
+                self._put(write, self.code.joined(registers), point)
             return
         sums = [reduce(fold, registers) for registers in totals]
         tiled = self.nest.order[self.levels[write] - 1] if self.levels[write] else None
@@ -264,14 +266,6 @@ class NestWriter:
         return self.values.combine(
             fold, *(code.emit(f"extractelement {value}, i32 {k}", "double") for k in (0, 1))
         )
-
-    def _joined(self, pieces: list[Value]) -> Value:
-        """Registers laid end to end as one vector."""
-        joined = pieces[0]
-        for piece in pieces[1:]:
-            padded = self.code.shuffle(piece, piece, [k % piece.width for k in range(joined.width)])
-            joined = self.code.shuffle(joined, padded, range(joined.width + piece.width))
-        return joined
 
 
 def _fold(write: Write) -> Reduction:

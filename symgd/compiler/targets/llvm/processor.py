@@ -17,7 +17,12 @@ def processor() -> tuple[str, str]:
 
 def lanes() -> int:
     """How many doubles a vector register holds."""
-    return 8 if "+avx512f" in processor()[1] else 4
+    return 8 if has_avx512() else 4
+
+
+def has_avx512() -> bool:
+    """Whether it has the foundation of AVX-512."""
+    return "+avx512f" in processor()[1]
 
 
 def has_fma() -> bool:

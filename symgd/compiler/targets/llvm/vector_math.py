@@ -1,4 +1,4 @@
-"""Elementary functions without branches or tables, so that they run in every lane at once.
+"""Elementary functions without branches or gathers, so that they run in every lane at once.
 
 One call of the C library would stop a loop from vectorising. Each function here is a graph in
 arithmetic, fused multiply-adds and shifts of the bits. Its polynomial is a Chebyshev fit made with
@@ -16,7 +16,7 @@ from typing import Any
 from symgd.compiler.graph.build import both, call, either, eq, le, lt, negate, select
 from symgd.compiler.graph.node import HALF, Node, Operand, make, wrap
 from symgd.compiler.graph.special import ERFCX, seldom
-from symgd.compiler.targets.llvm.processor import has_fma
+from symgd.compiler.targets.llvm.processor import has_avx512, has_fma
 
 # fmt: off
 # (e^r - 1 - r)/r^2 and (e^r - 1 - r - r^2/2)/r^3, for |r| <= log(2)/2
@@ -29,6 +29,22 @@ _EXPM1 = (
     0.16666666666666666, 0.04166666666666667, 0.008333333333333333, 0.0013888888888883737,
     0.00019841269841266407, 2.480158732558584e-05, 2.755731923998249e-06, 2.7557273594799413e-07,
     2.505207797012878e-08, 2.0914707069612355e-09, 1.6084341282207346e-10,
+)
+# (e^r - 1 - r)/r^2, for |r| <= log(2)/32
+_EXP_SHORT = (
+    0.5, 0.1666666666530169, 0.04166666666496045, 0.008333449701253456, 0.0013889034348599464,
+)
+# 2^(j/16) as rounded, and the logarithm of the true value over that
+_SIXTEENTHS = (
+    1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916,
+    1.189207115002721, 1.241857812073484, 1.2968395546510096, 1.3542555469368927,
+    1.4142135623730951, 1.4768261459394993, 1.5422108254079407, 1.6104903319492543,
+    1.681792830507429, 1.7562521603732995, 1.8340080864093424, 1.9152065613971474,
+)
+_SIXTEENTHS_LOW = (
+    0.0, 8.1893e-17, -2.7939e-17, 7.8266e-17, 3.3485e-17, 3.7509e-17,
+    1.9573e-17, 5.6865e-17, -6.8358e-17, -2.3591e-17, 5.1548e-17, 1.5341e-17,
+    4.8752e-17, 1.6855e-17, 1.7901e-17, -5.5451e-17,
 )
 # (2 atanh(s) - 2s)/s^3 and (2 atanh(s) - 2s - 2s^3/3)/s^5, in s^2, for |s| <= 0.1716
 _LOG = (
@@ -76,7 +92,9 @@ _LOG_TWO, _LOG_TWO_LOW = math.log(2), 2.3190468138462996e-17
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 # Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
 _ROUNDER = 1.5 * 2**52 + 1023
+_SIXTEENTHS_ROUNDER = 1.5 * 2**48  # likewise to sixteenths, whose count ends in the low bits
 _LEAST_NORMAL = 2.0**-1022
+_ALL_BUT_TOP_EXPONENT_BIT = -(2 - 2.0**-52)
 _SPLITTER = 2.0**27 + 1
 
 
@@ -138,6 +156,8 @@ def _power_of_two(rounded: Node) -> Node:
 
 def exp(x: Node, low: Node | None = None) -> Node:
     """e^(x + low), as 2^k e^r. The scaling is in two steps, to reach subnormals and infinity."""
+    if has_avx512():
+        return _exp_by_table(x, low)
     x = _clamp(x, -746, 710)
     rounded = _fma(x, 1 / _LOG_TWO, _ROUNDER)
     k = rounded - _ROUNDER
@@ -146,6 +166,17 @@ def exp(x: Node, low: Node | None = None) -> Node:
     near_one = 1 + _fma(r**2, _polynomial(r, _EXP), r)
     half = _fma(k, 0.5, _ROUNDER)
     return near_one * _power_of_two(half) * _power_of_two(rounded - (half - _ROUNDER))
+
+
+def _exp_by_table(x: Node, low: Node | None) -> Node:
+    """With k in sixteenths, r is small enough for half the polynomial (Tang, 1989)."""
+    rounded = _fma(x, 1 / _LOG_TWO, _SIXTEENTHS_ROUNDER)
+    k = rounded - _SIXTEENTHS_ROUNDER
+    entry, lost = (make("look_up", (rounded,), table) for table in (_SIXTEENTHS, _SIXTEENTHS_LOW))
+    rest = _fma(k, -_LOG_TWO_LOW, lost if low is None else lost + low)
+    # For a huge x, r is meaningless and k decides. Without its top exponent bit, |r| < 2.
+    r = call("and_bits", _less_multiple(x, k, _LOG_TWO) + rest, _ALL_BUT_TOP_EXPONENT_BIT)
+    return call("scale", _fma(entry * r, _horner(r, (1, *_EXP_SHORT)), entry), k)
 
 
 def expm1(x: Node) -> Node:
