@@ -51,6 +51,7 @@ from symgd.compiler.loops.products import delegated, guard_on_factor
 from symgd.compiler.loops.schedule import Group, Job, lowers_itself, schedule
 
 _MOST_REPEATED = 3  # products and sums that scalar code computes again, to spare an array
+_BRANCH_COST = 8  # instructions, for a choice that scalar code makes by a branch on the data
 _ROOM_FOR_RARE = 4  # times the longest nest
 
 Rewrite = Callable[[Sequence[Node]], list[Node]]
@@ -365,6 +366,8 @@ class _Lowering:
         roots = [*(item.value for item in items), *(i for place in places for i in place.args)]
         entries = [*(node for node in topological(roots) if node.op == "load"), *places]
         cost = instructions(roots) if self.target.vectors else math.inf
+        if len(axes) > 1:  # among arrays of two layouts, the choice is to gather or to branch
+            cost += _BRANCH_COST * sum(n.op in ("select", "when") for n in topological(roots))
         return contiguous_axis(axes, list(map(offset, entries)), items[0].kept, cost)
 
     def _place(self, item: _Item, vector: Node | None) -> Node:

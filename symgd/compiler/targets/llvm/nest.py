@@ -9,9 +9,10 @@ from functools import partial, reduce
 from symgd.compiler.graph import walk
 from symgd.compiler.graph.build import FALSE, ROW
 from symgd.compiler.graph.families.reductions import SUM, Reduction
-from symgd.compiler.graph.node import TWO, Node
+from symgd.compiler.graph.node import ONE, TWO, Node
 from symgd.compiler.graph.walk import topological
-from symgd.compiler.loops.form import Nest, Write, capacity
+from symgd.compiler.loops.form import Nest, Write, capacity, offset
+from symgd.compiler.loops.order import stride
 from symgd.compiler.targets.llvm.ir import Value, integer, lane_numbers, real
 from symgd.compiler.targets.llvm.prefetch import Cursor, requests_per_point
 from symgd.compiler.targets.llvm.tiles import Tiles
@@ -220,13 +221,23 @@ class NestWriter:
                 self._put(write, self.code.joined(registers), point)
             return
         sums = [reduce(fold, registers) for registers in totals]
-        tiled = self.nest.order[self.levels[write] - 1] if self.levels[write] else None
-        if tiled and self.lanes > 1 and [point.in_tile[tiled] for point in points] == [0, 1, 2, 3]:
-            first = replace(points[0], lanes=Lanes(tiled, 4))
-            self._put(write, self._across_four(_fold(write), sums), first)
+        if self.lanes > 1 and (tiled := self._tiled_by_four(write, points)):
+            apart = len(points) // 4  # as the outer axes of a tile vary the slowest
+            for k in range(apart):
+                first = replace(points[k], lanes=Lanes(tiled, 4))
+                self._put(write, self._across_four(_fold(write), sums[k::apart]), first)
             return
         for point, total in zip(points, sums, strict=True):
             self._put(write, self._across(_fold(write), total), point)
+
+    def _tiled_by_four(self, write: Write, points: list[Point]) -> Node | None:
+        """An axis along which a tile's sums can be finished, and stored, four at a time."""
+        for axis in self.nest.order[: self.levels[write]]:
+            places = [point.in_tile[axis] for point in points]
+            is_run = len(points) == 4 or stride(offset(write.place), axis) is ONE
+            if is_run and places == sorted([0, 1, 2, 3] * (len(points) // 4)):
+                return axis
+        return None
 
     def _totals(self, write: Write, accumulator: _Accumulator) -> list[Value]:
         """One value for each register of the vector, with the parts of a split sum folded."""
