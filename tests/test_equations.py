@@ -164,6 +164,17 @@ def test_a_vector_state_with_a_fitted_matrix():
     np.testing.assert_allclose([value, *gradient], wanted, atol=1e-7)
 
 
+def test_an_array_in_the_equations_may_be_as_long_as_the_array_of_times():
+    grid = {"s": [0, 1, 2]}
+    area = sg.compile("dx/dt = interp(t, s, u); x(0) = 0; x(s + 1/2) - x(s)", "u")
+    shares = [[3 / 8, 1 / 8, 0], [0, 3 / 8, 1 / 8], [0, 0, 1 / 2]]
+    value, jacobian = area.value_and_jacobian([1, 3, 4], grid)
+    np.testing.assert_allclose(value, np.dot(shares, [1, 3, 4]), rtol=1e-7)
+    np.testing.assert_allclose(jacobian, shares, atol=1e-7)
+    troughs = sg.compile("dx/dt = -k*x; x(0) = 0; x(s) += 1; x(s)", "k")
+    np.testing.assert_allclose(troughs([np.log(2)], grid), [0, 1 / 2, 3 / 4], rtol=1e-7)
+
+
 def test_too_many_sensitivities_are_refused():
     f = sg.compile("dx/dt = A @ x; x(0) = x0; sum(x(2))", "A[n, n] x0[n]")
     with pytest.raises(sg.SymgdError, match="states and their sensitivities; the limit"):

@@ -198,7 +198,11 @@ class _Solve:
     def _at(self, point: dict[Node, Node]) -> None:
         """Solve for each time at one point, from the start if the inputs have changed."""
         code, trajectory, forgotten = self.code, self.trajectory, self.trajectory.forgotten
-        given = [(own, substitute(value, point)) for own, value in self.given]
+        # An array's own axis may have the name of the times' axis, and is not fixed by the point.
+        given = [
+            (own, substitute(value, {index: point[index] for index in point.keys() - own.axes}))
+            for own, value in self.given
+        ]
         changes = (
             _differences(*pair) for pair, may in zip(given, self.plan.varying, strict=True) if may
         )
