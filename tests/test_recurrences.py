@@ -152,6 +152,13 @@ def test_a_function_has_a_value_for_each_row():
     close(module.jacobian([0.5], Y), f.jacobian([0.5], {"x": Y}))
 
 
+def test_a_counter_of_rows_is_an_index_that_is_checked():
+    counter, data = "c = prev(c + 1, 0); ", {"y": [1, 2, 3, 4]}
+    close(sg.LeastSquares(counter + "y - v[c % 2]", "v[2]").fit(data).x, [2, 3])
+    with pytest.raises(sg.SymgdError, match="is 2 in row 2"):
+        sg.LeastSquares(counter + "y - v[c]", "v[2]").fit(data)
+
+
 def test_a_link_inside_an_integral_and_a_root_inside_a_recurrence():
     formula = "h = prev(find_root(u**3 - h - a*z, u, 0, 9), 1); integral(exp(-h*u), u, 0, a)"
 

@@ -12,8 +12,8 @@ from symgd.errors import SymgdError
 
 
 def reads_data(node: Node) -> bool:
-    """Whether the node depends on any symbol but sizes."""
-    return any(part.op == "load" for part in topological([node]))
+    """Whether the node depends on any symbol but sizes, or on the rows, as a count does."""
+    return any(part.op in ("load", "groups") for part in topological([node]))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -149,11 +149,13 @@ def blocks(dataset: Dataset, needed: Any) -> Iterator[tuple[int, dict[str, Any]]
     """The named symbols' values for the interpreter, a few rows at a time, with the first row."""
     columns = {name: value for name, value in dataset.columns.items() if name in needed}
     problems = max((len(columns[name]) for name in dataset.stacked & columns.keys()), default=1)
-    step = dataset.rows if sees_rows(dataset.formula) else _ROWS_AT_ONCE
+    is_whole = sees_rows(dataset.formula)
+    step = dataset.rows if is_whole else _ROWS_AT_ONCE
+    count = {"#rows": dataset.rows} if is_whole else {}  # a counter of rows may read no column
     for problem in range(problems):
         own = replace(dataset, columns=columns).unstacked(problem)
         for first in range(0, dataset.rows if columns else 1, step):
-            yield dataset.first_row + first, own.values_at(slice(first, first + step))
+            yield dataset.first_row + first, own.values_at(slice(first, first + step)) | count
 
 
 def _outside(
