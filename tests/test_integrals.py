@@ -241,3 +241,9 @@ def test_the_new_words_are_still_names():
     assert sg.compile("a*inf + integral + u + integral(2*u, u, 0, 1)", "a")([1.0], data) == (
         pytest.approx(11)
     )
+
+
+def test_an_explained_derivative_can_be_typed_back_in():
+    f = sg.compile("find_root(u**3 + u - a, u, 0, 5) + integral(exp(-a*u**2), u, 0, 1)", "a")
+    slope = f.explain().partition("df/da = ")[2].splitlines()[0]
+    assert sg.compile(slope, "a")([2.0]) == pytest.approx(f.gradient([2.0])[0])

@@ -143,15 +143,6 @@ class _Writer(TextPrinter):
         body = str(self._print(matrix.function(inner)))
         return f"({body.replace(quoted(inner.name), f'({self._print(matrix.expr)})')})"
 
-    def _print_Integral(self, integral: Any) -> str:
-        text = str(self._print(integral.function))
-        for limits in integral.limits:
-            text = f"integral({text}, {self.stringify(limits, ', ')})"
-        return text
-
-    def _print_FindRoot(self, root: Any) -> str:
-        return f"find_root({self.stringify(root.args, ', ')})"
-
     def _print_Previous(self, call: Any) -> str:
         by = f", by=[{self.stringify(call.args[2:], ', ')}]" if call.args[2:] else ""
         return f"prev({self.stringify(call.args[:2], ', ')}{by})"

@@ -39,6 +39,15 @@ class TextPrinter(StrPrinter):
 
     _print_MatrixSymbol = _print_Symbol
 
+    def _print_Integral(self, integral: Any) -> str:
+        text = str(self._print(integral.function))
+        for limits in integral.limits:
+            text = f"integral({text}, {self.stringify(limits, ', ')})"
+        return text
+
+    def _print_FindRoot(self, root: Any) -> str:
+        return f"find_root({self.stringify(root.args, ', ')})"
+
     def _print_Operand(self, operand: Any) -> str:
         return str(self._print(operand.args[0]))
 
