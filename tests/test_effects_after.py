@@ -68,6 +68,21 @@ def test_estimates_carry_the_errors_of_effects_and_parameters(fit):
     )
 
 
+def test_a_level_of_another_type_is_not_taken_for_a_new_one():
+    for known, retyped in ((G, ["0", "1"]), (G.astype(str), [0.0, 1.0])):
+        fit = MODEL.fit(DATA.assign(farm=known))
+        with pytest.raises(sg.SymgdError, match="Convert the column"):
+            fit.predict("u[farm]", {"farm": retyped})
+        assert fit.predict("u[farm]", {"farm": "new"}) == 0
+
+
+def test_levels_are_compared_by_naming_them_in_the_data(fit):
+    contrast = fit.estimate("u[farm] - u[other]", {"farm": "farm a", "other": "farm b"})
+    assert contrast.value == pytest.approx(fit.effects["u"][0] - fit.effects["u"][1])
+    with pytest.raises(sg.SymgdError, match="Pick a level there"):
+        fit.estimate("u[north]")
+
+
 def test_statistics_comparisons_and_profiles_are_marginal(fit):
     total, plain = losses(fit.x).sum(), sg.Likelihood("y ~ normal(a + b*x, s)", "a b s").fit(DATA)
     assert fit.statistics["aic"] == pytest.approx(2 * total + 8)

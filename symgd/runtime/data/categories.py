@@ -77,6 +77,7 @@ def encode(name: str, value: Any, levels: Sequence[Any], other: int | None = Non
         if (known := next((s for s in _spellings(entry) if s in spelt), None)) is not None:
             numbers[entry] = spelt[known]
     if other is not None:
+        _refuse_retyped(name, unseen.difference(numbers), levels)
         numbers = dict.fromkeys(unseen, float(other)) | numbers
     if unseen := unseen.difference(numbers):
         raise SymgdError(
@@ -84,6 +85,20 @@ def encode(name: str, value: Any, levels: Sequence[Any], other: int | None = Non
             f"saw, so there is no effect for it. Its levels are {listing(map(_shown, levels))}."
         )
     return np.array([numbers.get(entry, np.nan) for entry in entries]).reshape(array.shape)
+
+
+def _refuse_retyped(name: str, unseen: set[Any], levels: Sequence[Any]) -> None:
+    """The text "7" for the level 7, or the reverse, is a column misread and not a new level."""
+    by_text = {_as_text(level): level for level in levels} if unseen else {}
+    if retyped := sorted((entry for entry in unseen if _as_text(entry) in by_text), key=str):
+        raise SymgdError(
+            f"{name!r} holds {retyped[0]!r}, where the fit has the level "
+            f"{by_text[_as_text(retyped[0])]!r}. Convert the column to the type that the fit had."
+        )
+
+
+def _as_text(label: Any) -> str:
+    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
 
 
 def as_key(name: str, value: Any) -> Any:

@@ -86,9 +86,10 @@ def check_order(every: Sequence[Effects], given: Mapping[str, Any], by_row: Any)
 def _require_columns(effects: Effects, given: Mapping[str, Any], is_fitted: bool) -> None:
     names = list(dict.fromkeys(name for columns in effects.groupings for name in columns))
     for name in (name for name in names if name not in given):
+        advice = f" Pick a level there, as in {{{name!r}: label}}. A new label stands for its mean."
         raise SymgdError(
             f"The random effect {effects.title} needs the column {name!r}, which the data lacks."
-            f"{suggestion(name, given)}{' A new label stands for its mean.' * is_fitted}"
+            f"{suggestion(name, given)}{advice * is_fitted}"
         )
     shapes = {_plain(name, given).shape for name in names}
     if len(shapes - {()}) > 1 or any(len(shape) > 1 or 0 in shape for shape in shapes):
