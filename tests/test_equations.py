@@ -311,7 +311,8 @@ def test_a_solve_for_every_row_is_warned_of(subjects):
         ("dy/dt = [k, y]; y(0) = 1; y(1)", "more axes than the state y"),
         ("dy/dt = 1j*y; y(0) = 1; k*y(1)", "are real"),
         ("dy/dt = mean(y, by=g); y(0) = 1; y(k)", "cannot see other rows"),
-        ("d2y/dt2 = -k*y; y(1)", "first-order equations"),
+        ("d2y/dt2 = -k*y; y(0) = 1; y(1)", "first-order equations"),
+        ("y' = -k*y; y(0) = 1; y(1)", "a rate as dx/dt"),
         ("dy/dt = -y; y(0) = 1; y(k) += 2; integral(y(u), u, 0, 3)", "add a state"),
     ],
 )

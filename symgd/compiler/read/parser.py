@@ -78,6 +78,8 @@ class _Parser(ExpressionParser):
         """Parse `dS/dt = rate`, `S(time) = value` or `S(time) += amount`, if that comes next."""
         start, first = self.next.start, len(self.result.pieces)
         if state := self._state_at(self.position):
+            if state[0].isdigit():  # as in d2x/dt2
+                raise self._error("write first-order equations, as dx/dt = v; dv/dt = ...", start)
             time = Syntax("omitted", unquoted(self.tokens[self.position + 2].text)[1:], [], 0, 0)
             self.position += 4
             piece = self._piece("rate", state, [self._run(), time], start)

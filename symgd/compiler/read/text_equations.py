@@ -77,9 +77,6 @@ class _Arranger:
         return SymgdError(f"In {self.program.quote(piece)}: {problem}")
 
     def _check_names(self) -> None:
-        for name, rate in self.rates.items():
-            if name[0].isdigit():
-                raise self._error(rate, "write it as first-order equations: dx/dt = v; dv/dt = ...")
         if absent := [name for name in self.rates if name not in self.initial]:
             raise SymgdError(
                 f"There is no initial value of {listing(absent)}. Give each state one, as in "

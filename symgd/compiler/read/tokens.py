@@ -31,7 +31,7 @@ _HINTS = {
     "|": "; write abs(x) for |x|",
     ":": "; a slice takes no step, so write [v[i] for i in range(0, n, 2)]",
     ".": "; call a function by its plain name, as in exp(x) or sum(A)",
-    "'": "; write a transpose as A.T, and a label without quotes, as in a[north]",
+    "'": "; write a transpose as A.T, a rate as dx/dt, and a label without quotes, as in a[north]",
 }
 
 

@@ -94,7 +94,8 @@ def _refuse_whole_columns(
             raise SymgdError(
                 f"{name!r} has a value for each of the {rows} rows, but the formula uses it as one "
                 f"vector, as mean({name}) or {name}[0] would. A formula sees one row at a time: "
-                "compute that number first, and pass it as a constant."
+                f"write mean({name}, by=all), or compute that number first and pass it as a "
+                "constant."
             )
         if only_numbers and value.shape == (rows,) and rows > 4:
             warnings.warn(
