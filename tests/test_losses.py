@@ -244,12 +244,12 @@ def test_an_index_is_checked_only_where_its_branch_is_taken():
     assert sg.Loss("a[g - 1] if g > 0 else 0", "a").bind({"g": [0, 2, 1]})([3, 6]) == 3
 
 
-def test_an_index_changed_after_binding_stays_inside():
+def test_an_index_changed_after_its_check_stays_inside():
+    """A bound loss refuses it at its next call, but another thread could change it meanwhile."""
     g = np.array([0, 1])
-    objective = sg.Loss("a[g]", "a[2]").bind({"g": g})
-    assert objective([1, 3]) == 2
+    evaluator = sg.Loss("a[g]", "a[2]").bind({"g": g})._bound.evaluator()
     g[:] = 10**12, -(10**12)
-    assert objective([1, 3]) == 2
+    assert evaluator.run("value", np.array([1.0, 3.0])) == 2
 
 
 def test_explain_shows_derivatives_rewrites_and_loops():
