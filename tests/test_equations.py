@@ -218,6 +218,18 @@ def test_fits_of_interleaved_subjects_match_the_closed_form(subjects):
     np.testing.assert_allclose(ours.x, theirs.x, rtol=1e-6)
 
 
+def test_a_step_before_the_equations_can_be_predicted_at_a_time(subjects):
+    fit = sg.LeastSquares("out = k*C; dC/dt = -out; C(0) = dose; y ~ C(time)", "k").fit(subjects)
+    (k,) = fit.x
+    assert fit.predict("out(2)", {"dose": 3.0}) == pytest.approx(3 * k * np.exp(-2 * k))
+
+
+def test_doses_in_the_rows_of_the_observations_are_warned_of():
+    events = {"time": np.tile([1.0, 2], 4), "amount": np.tile([5.0, 0], 4), "y": np.ones(8)}
+    with pytest.warns(UserWarning, match="The jump at time has no effect"):
+        sg.LeastSquares("dC/dt = -k*C; C(0) = 1; C(time) += amount; y ~ C(time)", "k").bind(events)
+
+
 def test_a_row_s_state_does_not_depend_on_the_other_rows():
     f, times = sg.compile(DECAY + "C(s)", "k"), np.array([3, 0.2, 7, 1.0])
     alone = [f([0.3], {"dose": 2, "s": times[k : k + 1]})[0] for k in range(len(times))]

@@ -98,12 +98,13 @@ def with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
     program = parse(formula)
     needed = set(names_in(program.pieces)).difference(step.name for step in program.steps)
     chosen: dict[str, str] = {}
+    has_equations = any(EQUATION in names for _, names in steps.values())
     while True:  # `prev` and differential equations may name a later step
         count = len(chosen)
         for name, (text, names) in reversed(list(steps.items())):
             if name.rstrip("`") in needed:
                 needed.update(names)
                 chosen[name] = text
-        if len(chosen) == count or needed.isdisjoint(("prev", EQUATION)):
+        if len(chosen) == count or not (has_equations or "prev" in needed):
             break
     return "\n".join([*(chosen[name] for name in steps if name in chosen), formula])
