@@ -41,9 +41,10 @@ def bind_loss(
     dataset = read_dataset(statement, data, weights=weights, labels=labels)
     check_support(dataset)
     if dataset.formula.has_equations:
-        from symgd.runtime.data.solves import warn_of_a_solve_per_row
+        from symgd.runtime.data.solves import warn_of_a_solve_per_row, warn_of_doses_by_row
 
         warn_of_a_solve_per_row(dataset)
+        warn_of_doses_by_row(dataset)
     if missing is not None:
         dataset = without_missing(dataset, missing)
     return Problem(statement, kind, reduction, dataset, threads, unscanned=missing is None)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from symgd.compiler.graph.build import load
+from symgd.compiler.graph.describe import describe
 from symgd.compiler.graph.equations import operands_of
 from symgd.compiler.graph.node import Node
 from symgd.compiler.graph.walk import arrays_in, topological
@@ -40,6 +42,25 @@ def order_by_solve(roots: Sequence[Node], dataset: Dataset) -> np.ndarray | None
     numbers = _solve_numbers(keys, dataset, slice(None))
     is_together = np.count_nonzero(np.diff(numbers)) == numbers.max()
     return None if is_together else np.argsort(numbers, kind="stable")
+
+
+def _jumps_when_read(state: Node) -> bool:
+    """Whether a jump has the very time at which the state is read, and so comes too late."""
+    (time, inputs, _), system = operands_of(state), state.attr.system
+    same = [array for array, value in zip(system.inputs, inputs, strict=True) if value is time]
+    return any(jump.time is load(array) for array in same for jump in system.jumps)
+
+
+def warn_of_doses_by_row(dataset: Dataset) -> None:
+    """In a table with a row for each event, the doses of other rows would silently be left out."""
+    states = [node for node in dataset.formula.nodes if node.op == "state"]
+    if dataset.rows > 1 and states and all(map(_jumps_when_read, states)):
+        warnings.warn(
+            f"The jump at {describe(states[0].args[0])} has no effect: a row sees only its own, "
+            "which comes after its observation. List the doses apart from the rows, as in "
+            "'when[m], amount[m]; G(when) += amount'.",
+            stacklevel=5,
+        )
 
 
 def warn_of_a_solve_per_row(dataset: Dataset) -> None:
