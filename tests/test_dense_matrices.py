@@ -89,3 +89,14 @@ def test_the_bits_do_not_depend_on_the_threads_of_blas():
             results.append(f.value_and_jacobian([0.1], data_for(MATRICES["definite"]))[1])
             assert threadpool_info() == before
     assert np.array_equal(*results)
+
+
+@pytest.mark.parametrize("first_scale", [1e-10, 1e10])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_determinant_in_range_survives_partial_products_that_are_not(first_scale, sign):
+    diagonal = np.repeat([first_scale, 1 / first_scale], 40)
+    diagonal[-1] *= 3 * sign
+    value, gradient = sg.compile("det(t*A)", "t").value_and_gradient([1], {"A": np.diag(diagonal)})
+
+    assert value == pytest.approx(3 * sign, rel=1e-12)
+    assert gradient[0] == pytest.approx(80 * 3 * sign, rel=1e-12)

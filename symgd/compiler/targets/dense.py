@@ -62,7 +62,7 @@ def factor(totals: np.ndarray, square: np.ndarray, work: np.ndarray, inverts: bo
     pivots = _by_cholesky(square, work, inverts)
     if pivots is None:
         pivots = _by_lu(square, work, inverts)
-    totals[:] = np.prod(pivots), np.sum(np.log(abs(pivots)))
+    totals[:] = _product(pivots), np.sum(np.log(abs(pivots)))
     return math.isfinite(totals[1])
 
 
@@ -77,6 +77,15 @@ def adjugate(totals: np.ndarray, square: np.ndarray, inverse: np.ndarray, out: n
         return False
     np.multiply(inverse, totals[0], out=out)
     return True
+
+
+def _product(pivots: np.ndarray) -> float:
+    """The exponent is kept apart, since a partial product may leave the floats and return."""
+    mantissa, exponent = 1.0, 0
+    for pivot in pivots.tolist():
+        mantissa, shift = math.frexp(mantissa * pivot)
+        exponent += shift
+    return float(np.ldexp(mantissa, exponent))
 
 
 def _by_cholesky(square: np.ndarray, work: np.ndarray, inverts: bool) -> np.ndarray | None:
