@@ -23,7 +23,7 @@ from symgd.runtime.evaluator import Evaluator
 
 OPTIONS = ("--std=c++17", "--fmad=false")  # the user's arithmetic is rounded as typed
 # These four settle the order of the sums, so none may depend on the card.
-BLOCK = 128
+_BLOCK_THREADS = 128
 _MOST_THREADS = 2**17
 _MOST_SCRATCH = 2**27  # numbers, or 1 GiB, in all threads' own arrays
 _FAN_IN = 64  # partial sums that one thread adds
@@ -97,7 +97,7 @@ class GpuEvaluator(Evaluator):
             return GpuKernel(_printed(self.program.modes, mode, tuple(sizes.items()), types)), sizes
 
     def _chunks(self, cost: float, fixed_cost: float, length: int) -> list[int]:
-        return []
+        return []  # the GPU shares out the rows itself
 
     def _in_chunks(self, mode: str, x: np.ndarray, v: np.ndarray | None) -> np.ndarray:
         return self.run_rows(mode, x, 0, self.rows, v)
@@ -150,6 +150,7 @@ class GpuKernel:
         return np.asarray(memory[source.result :].get())
 
     def _fold(self, totals: Any, partials: Any, threads: int) -> None:
+        """Add the threads' sums into the totals, in rounds of a fixed tree."""
         entries, count, width = self.source.entries, threads, 0
         while width != 1:
             width = -(-count // _FAN_IN)
@@ -158,4 +159,6 @@ class GpuKernel:
             count = width
 
     def _launch(self, name: str, threads: int, arguments: tuple[Any, ...]) -> None:
-        self.functions[name]((-(-threads // BLOCK),), (min(threads, BLOCK),), arguments)
+        self.functions[name](
+            (-(-threads // _BLOCK_THREADS),), (min(threads, _BLOCK_THREADS),), arguments
+        )

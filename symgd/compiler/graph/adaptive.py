@@ -43,8 +43,9 @@ _SHARES = (1 / 8, 1 / 128, 1 / 4096)  # in each walk, of the tolerance for one p
 _EASY = 1e-4  # of its share: a panel with a smaller error is followed by a wider one
 _CANCELLED = 1e-4  # a sum below this part of its terms' size is held to that size
 _ROUNDING = 2.0**-46  # of that size, which no sum can beat
-_USUAL_TURNS = 8
+_USUAL_TURNS = 8  # for estimates of cost
 _MOST_INTERPRETED = 100_000  # points at once
+_FIRST_PANELS, _REFINEMENT = 8, 4  # the interpreter's panels in a half, and their growth
 
 
 class Sums(NamedTuple):
@@ -85,13 +86,14 @@ def _rule() -> dict[str, Any]:
 
 def _panel(term: Node, in_tail: Node, point: Node, rule: Sequence[Node], width: Node) -> Sums:
     """The rule's sums. A tail that is not finite is left out, at the cost of the last value."""
+    _, weight, weight_in_error = rule
     is_lost = both(in_tail, negate(is_finite(term)))
     term = select(is_lost, ZERO, term)
-    follows = substitute(is_lost, {point: call("min", point + 1, _ORDER)})
-    edge = sum_over(select(follows, call("abs", term), ZERO), point)
+    is_next_lost = substitute(is_lost, {point: call("min", point + 1, _ORDER)})
+    edge = sum_over(select(is_next_lost, call("abs", term), ZERO), point)
     value, error, size = (
         width * sum_over(each, point)
-        for each in (rule[1] * term, rule[2] * term, rule[1] * call("abs", term))
+        for each in (weight * term, weight_in_error * term, weight * call("abs", term))
     )
     return Sums(value, call("abs", error) + edge, size)
 
@@ -123,7 +125,7 @@ class Integrals:
     def _half(self) -> Node:
         return _axis(self.index, 2 * len(self.ends) - 2, "half")
 
-    def first_gap(self, run: Interpreter) -> str:
+    def where_not_finite(self, run: Interpreter) -> str:
         """The middle of a piece at which the integrand is not finite, in words; or nothing."""
         half = half_of(self.ends, self._half())
         place = half.end + half.reach
@@ -189,12 +191,12 @@ class Integrals:
 
 def interpreted(node: Node, run: Interpreter) -> Any:
     """An integral in NumPy, on ever more panels of equal width."""
-    run, count = run.given(_rule()), 8
+    run, count = run.given(_rule()), _FIRST_PANELS
     while True:
         term, is_rough, value = _on_equal_panels(node, count)
-        if not np.any(run(is_rough)) or 4 * np.size(run(term)) > _MOST_INTERPRETED:
+        if not np.any(run(is_rough)) or _REFINEMENT * np.size(run(term)) > _MOST_INTERPRETED:
             return run.in_place_of(node, value)
-        count *= 4
+        count *= _REFINEMENT
 
 
 @lru_cache(maxsize=256)

@@ -28,6 +28,7 @@ class _Point(NamedTuple):
     value: Node
 
     def unless(self, condition: Node, other: "_Point") -> "_Point":
+        """This point, or the other where the condition holds."""
         return _Point(*(select(condition, b, a) for a, b in zip(self, other, strict=True)))
 
 
@@ -36,6 +37,7 @@ def _size(node: Node) -> Node:
 
 
 def _nearer(a: _Point, b: _Point) -> _Point:
+    """The point whose value is nearer to 0."""
     return a.unless(lt(_size(b.value), _size(a.value)), b)
 
 
@@ -71,6 +73,7 @@ class Root:
         lo, f_lo, hi, f_hi = code.compute([part for end in self.ends for part in end])
         turns = select(_straddle(f_lo, f_hi), _MOST_TURNS, ZERO)
         state = [code.keep(first, *self.node.axes) for first in (lo, f_lo, hi, f_hi, HALF, turns)]
+        # `a` is the newest point and `b` the bracket's other end. `step` is a share of b - a.
         a, b, step, turns = _Point(*state[:2]), _Point(*state[2:4]), state[4], state[5]
         with code.while_any(lt(0, turns), _USUAL_TURNS):
             (x,) = code.compute([a.x + step * (b.x - a.x)])
@@ -78,10 +81,11 @@ class Root:
             crosses = _straddle(new.value, a.value)
             far, dropped = b.unless(crosses, a), a.unless(crosses, b)
             best = _nearer(new, far)
-            least = (_RESOLUTION * _size(best.x) + _TINY) / _size(far.x - x)
-            goes_on = both(lt(least, HALF), lt(0, _size(best.value)))
-            ahead = call("min", call("max", _interpolated(new, far, dropped), least), ONE - least)
-            moved = (*new, *far, ahead, select(goes_on, turns - 1, ZERO))
+            least_step = (_RESOLUTION * _size(best.x) + _TINY) / _size(far.x - x)
+            goes_on = both(lt(least_step, HALF), lt(0, _size(best.value)))
+            wanted = _interpolated(new, far, dropped)
+            next_step = call("min", call("max", wanted, least_step), ONE - least_step)
+            moved = (*new, *far, next_step, select(goes_on, turns - 1, ZERO))
             kept = [select(lt(0, turns), *pair) for pair in zip(moved, state, strict=True)]
             code.assign(dict(zip(state, code.compute(kept), strict=True)))
         return code.compute([self._checked(_nearer(a, b), f_lo, f_hi)])
@@ -94,7 +98,7 @@ class Root:
         )
         side = np.sign(run.spread(self.ends[0].value, axes))
         for _ in range(64):
-            middle = (a >> 1) + (b >> 1) + (a & b & 1)
+            middle = (a >> 1) + (b >> 1) + (a & b & 1)  # their mean, without overflow
             stays = np.sign(self._at(run, _ranked(middle).view(float))) * side > 0
             a, b = np.where(stays, middle, a), np.where(stays, b, middle)
         x = _ranked(np.where(side == 0, a, b)).view(float)

@@ -52,6 +52,7 @@ def linearised(node: Node, inner: Any) -> dict[Node, Node]:
     if of_hi:
         add(when(is_finite(hi), beside(hi, lt(hi, lo))), of_hi)
     for place, moves in zip(places, of_places, strict=True):
+        # 1 if the jump lies between the limits, and -1 if those are reversed.
         passed = indicator(both(lt(lo, place), lt(place, hi)))
         passed -= indicator(both(lt(hi, place), lt(place, lo)))
         add(when(ne(passed, 0), passed * (beside(place, FALSE) - beside(place, TRUE))), moves)
@@ -73,7 +74,7 @@ def _is_singular(body: Node, index: Node, limit: Node) -> bool:
         exponent = part.args[-1]
         is_polynomial = is_integer(exponent) and exponent.attr > 0
         if part.op in ("div", "log", "log_abs") or (part.op == "pow" and not is_polynomial):
-            operand = part.args[part.op == "div"]
+            operand = part.args[1 if part.op == "div" else 0]
             if index in operand.axes and at(operand, index, limit) is ZERO:
                 return True
     return False

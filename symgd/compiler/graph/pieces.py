@@ -15,11 +15,12 @@ from symgd.compiler.graph.build import TRUE, both, call, either, eq, le, lt, sel
 from symgd.compiler.graph.node import HALF, ONE, ZERO, Node, const
 from symgd.compiler.graph.variables import at, gap, picked, slopes_of_lines, varying_parts, zeros
 
-MOST_CUTS = 8
+_MOST_CUTS = 8
 _DEPTH = 690  # a half runs from its whole length to exp(-_DEPTH) of it
 _STRETCH = 0.5  # the depth grows from 0 as _STRETCH*expm1(_RATE*x)
 _RATE = math.log1p(_DEPTH / _STRETCH)
 _TAIL = 3  # the depth past which an integrand may overflow, or be 0/0, without harm
+# A zero in an operand of these is no feature of the integrand.
 _LINEAR = ("add", "neg", "mul", "select", "when", "sum", "frozen", "variable")
 
 
@@ -36,10 +37,10 @@ def ends_of_pieces(bodies: Sequence[Node], index: Node, lo: Node, hi: Node) -> l
         places = places or [ZERO]  # a piece needs one finite end
     lower, upper = _in_order(lo, hi)
     cuts: list[Node] = []
-    for place in places[:MOST_CUTS]:
+    for place in places[:_MOST_CUTS]:
         place = select(is_finite(place), place, ZERO)
         cut = select(both(lt(lower, place), lt(place, upper)), place, upper)
-        for position, earlier in enumerate(cuts):
+        for position, earlier in enumerate(cuts):  # an insertion sort, done by the kernel
             cuts[position], cut = _in_order(earlier, cut)
         cuts.append(cut)
     return [lower, *cuts, upper]
@@ -67,14 +68,18 @@ class Half(NamedTuple):
 
 
 def half_of(ends: list[Node], number: Node) -> Half:
-    """Of the pieces' halves, the one of this number."""
+    """Of the pieces' halves, the one of this number.
+
+    Both halves of an infinite piece are measured from its finite end: one covers the distances up
+    to 1, and the far one those beyond.
+    """
     piece = call("floor", number / 2)
     left, right, is_first = picked(ends[:-1], piece), picked(ends[1:], piece), eq(number, 2 * piece)
-    falls, rises = eq(left, -math.inf), eq(right, math.inf)
-    from_right = select(falls, ONE, select(either(rises, is_first), ZERO, ONE))
-    length = select(either(falls, rises), ONE, HALF * right - HALF * left)
+    is_from_minus_inf, is_to_inf = eq(left, -math.inf), eq(right, math.inf)
+    from_right = select(is_from_minus_inf, ONE, select(either(is_to_inf, is_first), ZERO, ONE))
+    length = select(either(is_from_minus_inf, is_to_inf), ONE, HALF * right - HALF * left)
     length = select(eq(left, right), ZERO, length)
-    is_far = either(both(falls, is_first), both(rises, lt(2 * piece, number)))
+    is_far = either(both(is_from_minus_inf, is_first), both(is_to_inf, lt(2 * piece, number)))
     end = select(eq(from_right, 1), right, left)
     return Half(end, (1 - 2 * from_right) * length, select(is_far, ONE, -ONE))
 
@@ -101,6 +106,7 @@ def _near(
     parts, lines = varying_parts(bodies, index), slopes_of_lines(bodies, index)
     sums = [node for node in parts if node.op == "add" and node not in lines]
     cancels = any(at(node, index, limit) is ZERO for node in sums for limit in limits)
+    # Each part at the end, at end + offset, and the difference of those without cancellation.
     starts, values, changes = dict[Node, Node](), dict[Node, Node](), dict[Node, Node]()
     for node in parts:
         if node.op in ("variable", "frozen") or offset.axes & {*node.operation.bound_axes(node)}:

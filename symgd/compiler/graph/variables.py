@@ -6,7 +6,6 @@ and `substitute` gives the variable a value.
 
 import math
 from collections.abc import Iterable
-from functools import reduce
 from typing import Any, NamedTuple
 
 from symgd.compiler.graph.build import axis, call, extent, le, select
@@ -153,7 +152,7 @@ def _solved(op: str, value: Node, other: Node, is_first: bool) -> list[Node] | N
     """The operands at which an operation has a value, given its other operand."""
     if op in _INVERSES:
         return [] if op == "exp" and value is ZERO else [call(_INVERSES[op], value)]
-    size = select(le(0, value), value, math.nan)
+    magnitude = select(le(0, value), value, math.nan)
     match op:
         case "neg":
             return [-value]
@@ -164,7 +163,7 @@ def _solved(op: str, value: Node, other: Node, is_first: bool) -> list[Node] | N
         case "div":
             return [value * other if is_first else other / value]
         case "abs":
-            return [size, -size]
+            return [magnitude, -magnitude]
         case "pow" if not is_first:
             return [] if value is ZERO else [call("log", value) / call("log", other)]
         case "pow" if value is ZERO:
@@ -172,11 +171,14 @@ def _solved(op: str, value: Node, other: Node, is_first: bool) -> list[Node] | N
         case "pow" if is_integer(other) and other.attr % 2:
             return [call("sign", value) * call("abs", value) ** (1 / other)]
         case "pow":
-            return [size ** (1 / other), -(size ** (1 / other))][: 1 + is_integer(other)]
+            root = magnitude ** (1 / other)
+            return [root, -root] if is_integer(other) else [root]
     return None
 
 
 def picked(options: list[Node], position: Node) -> Node:
     """The option at a position, or the last."""
-    numbered = reversed(list(enumerate(options[:-1])))
-    return reduce(lambda rest, at: select(le(position, at[0]), at[1], rest), numbered, options[-1])
+    chosen = options[-1]
+    for k in reversed(range(len(options) - 1)):
+        chosen = select(le(position, k), options[k], chosen)
+    return chosen

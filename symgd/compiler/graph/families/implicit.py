@@ -65,8 +65,8 @@ class _Integral(Implicit):
 
     def failure(self, node: Node, run: Interpreter) -> str:
         lo, hi = _where_it_fails(node, run, *node.args[1:])
-        if gap := Integrals([node]).first_gap(run):
-            return f"the integrand of {describe(node)} is not finite at {gap}"
+        if place := Integrals([node]).where_not_finite(run):
+            return f"the integrand of {describe(node)} is not finite at {place}"
         return (
             f"{describe(node)} does not converge between {lo:g} and {hi:g}. It may be infinite, "
             "oscillate without end, or be too rough for the accuracy; split it, change its "

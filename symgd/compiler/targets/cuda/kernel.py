@@ -56,7 +56,7 @@ extern "C" __global__ void fold(
 
 
 def _is_safe(name: str) -> bool:
-    """No word of C++ or CUDA ends in an underscore."""
+    """Whether a name can stay. No word of C++ or CUDA ends in an underscore, so ours all do."""
     return is_safe_in_c(name) and name.endswith("_") and "__" not in name
 
 
@@ -102,7 +102,7 @@ class CudaSource(CModule):
     """
 
     language = "CUDA"
-    target = Target(CModule.lowered, longest_function=2**62)
+    target = Target(CModule.lowered, longest_function=2**62)  # a kernel is never cut up
 
     def __init__(
         self,
@@ -117,6 +117,7 @@ class CudaSource(CModule):
         self.names.alias(FIRST_ROW.attr, "first")
         self.names.alias(ALL_ROWS.attr, "all_rows")
         self.signature, self.measure, self.phases = signature, measure, phases_of(loops)
+        # `memory` holds the shared buffers, then the sums over rows, and then the result.
         self._starts, self.result = dict[Buffer, int](), 0
         for buffer in (*self.phases.shared, *self.phases.totals):
             self._starts[buffer] = self.result
@@ -165,8 +166,10 @@ class CudaSource(CModule):
             if array.by_row:
                 found.append(f"const {_c_type(types[array.name])} *__restrict__ {name}")
                 found += [f"ptrdiff_t {name}step{k}" for k in range(1 + len(array.shape))]
+            elif array.shape:
+                found.append(f"const double *__restrict__ {name}")
             else:
-                found.append(f"const double {'*__restrict__ ' * bool(array.shape)}{name}")
+                found.append(f"const double {name}")
         if len(found) > _MOST_ARGUMENTS:
             raise not_covered(f"{len(self.signature.data)} separate symbols of data")
         return found
@@ -217,8 +220,8 @@ class CudaSource(CModule):
             elif 0 < length <= free:
                 free -= length
                 opening.append(f"double {name}[{length}] = {{}};")
-                saving = f"for (int k = 0; k < {length}; k++) {place}[k] = {name}[k];"
-                closing += [saving] * (name in sums)
+                if name in sums:
+                    closing.append(f"for (int k = 0; k < {length}; k++) {place}[k] = {name}[k];")
             else:
                 opening.append(f"const auto {name} = {place};")
                 self.room = max(self.room, start + length)

@@ -52,8 +52,8 @@ def not_covered(what: str) -> SymgdError:
 def phases_of(loops: Loops) -> Phases:
     """Refuse any form but one pass over rows that need nothing of each other."""
     body = loops.body
-    passes = [k for k, statement in enumerate(body) if type(statement) is Pass] or [len(body)]
-    before, after = body[: passes[0]], body[passes[0] + 1 :]
+    place = next((k for k, statement in enumerate(body) if type(statement) is Pass), len(body))
+    before, after = body[:place], body[place + 1 :]
     rows = next((statement for statement in body if type(statement) is Pass), Pass([]))
     outside, inside = dict.fromkeys(_written([*before, *after])), set(_written(rows.body))
     buffers = [array for array in outside if isinstance(array, Buffer)]
@@ -72,6 +72,7 @@ def phases_of(loops: Loops) -> Phases:
 
 
 def _written(body: Sequence[Statement]) -> Iterator[Array]:
+    """The arrays that statements write. A second pass or a scan among them is refused."""
     for statement in body:
         if isinstance(statement, Nest):
             yield from (write.place.attr for write in statement.writes)
