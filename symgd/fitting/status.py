@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from symgd.errors import ConvergenceWarning, listing
+from symgd.fitting.cancelled import cancelled
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import MAXIMUM, PLATEAU, RUNAWAY, SADDLE, UNJUDGED, Runs
 from symgd.fitting.verdict import falls_outward
@@ -85,6 +86,12 @@ def message(objective: Objective, run: Runs) -> str:
         return (
             f"The loss changes with {listing(objective.immovable)} only in jumps, which have no "
             "slope. Smooth the step, with a sigmoid say, or try values one by one with fixed=."
+        )
+    if status in ("no minimum", "plateau", "stalled") and (names := cancelled(objective, run)):
+        return (
+            f"The fit failed, as the loss does not change with {listing(names)}. An intercept, or "
+            "a column that is constant within each group, cancels out of sums across rows. Remove "
+            f"it, or hold it with fixed={{{names[0]!r}: 0}}."
         )
     names, count = [objective.space.names[k] for k in run.named[0].nonzero()[0]], run.iterations[0]
     is_descent = isinstance(run.plan[0].task.method, GD | SGD | Adam)
