@@ -20,6 +20,12 @@ def test_no_planted_problem_is_falsely_converged():
     assert min(tally["found"], tally["declined"]) > 60
 
 
+def test_the_parameter_that_runs_away_is_named():
+    fit = POISSON.fit({"y": [2, 3, 0, 0, 4], "g": [0, 0, 1, 1, 2]})
+    assert fit.status == "no minimum"
+    assert "gone furthest is 'a[1]'" in fit.message
+
+
 def test_parameters_that_run_away_together_are_brought_back():
     x = np.linspace(1, 10, 30)
     y = 500 - 40 * x**-1.5 + np.random.default_rng(0).normal(0, 0.3, 30)

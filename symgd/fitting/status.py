@@ -41,8 +41,8 @@ MESSAGES = {
     "seen. Lower the learning rate lr, scale the data, or use a line search or 'auto'.",
     "steps done": "Ran the {steps} asked for; with tol=0 convergence is not tested.",
     "no minimum": "The loss has no minimum: it goes on falling as the parameters grow without "
-    "bound. In a classifier this means that the classes are separable. Add a penalty or bounds, or "
-    "check the formula's sign and the start.",
+    "bound. The best model may be a limit of this one, or a classifier's classes may be separable. "
+    "Add a penalty or bounds, or check the formula's sign and the start.",
     "plateau": "Stopped on a plateau: {names} has no effect on the loss here. Give a start nearer "
     "the answer, or try starts=20.",
     "saddle": _NOT_LEAST,
@@ -98,6 +98,10 @@ def message(objective: Objective, run: Runs) -> str:
     words = (_DESCENT_MESSAGES if is_descent else MESSAGES)[status]
     if status == "converged" and names:
         words += " The data does not determine {names}: not identifiable."
+    if status == "no minimum":
+        growth = abs(run.x[0] - run.start[0]) / np.maximum(abs(run.start[0]), 1)
+        names = [objective.space.names[int(np.argmax(growth))]]
+        words += " The parameter that has gone furthest is {names}."
     steps, patience = f"{count} iteration{'s' * int(count != 1)}", objective.options.patience
     return words.format(status=status, steps=steps, patience=patience, names=listing(names))
 
