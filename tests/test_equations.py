@@ -219,8 +219,10 @@ def test_fits_of_interleaved_subjects_match_the_closed_form(subjects):
 
 
 def test_a_step_before_the_equations_can_be_predicted_at_a_time(subjects):
-    fit = sg.LeastSquares("out = k*C; dC/dt = -out; C(0) = dose; y ~ C(time)", "k").fit(subjects)
+    text = "twice = 2*y; y = y + 0*g; out = k*C; dC/dt = -out; C(0) = dose; y - C(time)"
+    fit = sg.LeastSquares(text, "k").fit(subjects)
     (k,) = fit.x
+    assert fit.predict("twice", {"y": 1.0}) == 2  # a step without states sees no later step
     assert fit.predict("out(2)", {"dose": 3.0}) == pytest.approx(3 * k * np.exp(-2 * k))
 
 

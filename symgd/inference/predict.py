@@ -98,13 +98,13 @@ def with_steps(formula: Any, steps: Mapping[str, Any]) -> Any:
     program = parse(formula)
     needed = set(names_in(program.pieces)).difference(step.name for step in program.steps)
     chosen: dict[str, str] = {}
-    has_equations = any(EQUATION in names for _, names in steps.values())
+    states = [name.rstrip("`") for name, (_, names) in steps.items() if EQUATION in names]
     while True:  # `prev` and differential equations may name a later step
         count = len(chosen)
         for name, (text, names) in reversed(list(steps.items())):
             if name.rstrip("`") in needed:
                 needed.update(names)
                 chosen[name] = text
-        if len(chosen) == count or not (has_equations or "prev" in needed):
+        if len(chosen) == count or needed.isdisjoint(("prev", *states)):
             break
     return "\n".join([*(chosen[name] for name in steps if name in chosen), formula])
