@@ -182,15 +182,16 @@ def test_cutting_changes_no_result(monkeypatch):
     assert_agree(loss, at, data, kernel_results(loss.bind(data), at), ["c", "numba"])
 
 
+# These take conditions, indices or lists. They, and those with more than three operands, are
+# tested through the formulas that use them.
+NOT_OF_NUMBERS = ("seldom", "clip", "pick", "polynomial")
+
+
 def _calls_of_the_table():
     """Each operation that a language without SciPy must have, at operands in its domain."""
     for name, operation in OPERATIONS.items():
-        if (operation.formula or operation.libm) and name not in (
-            "seldom",
-            "clip",
-            "pick",
-            "polynomial",
-        ):
+        is_plain = operation.arity <= 3 and name not in NOT_OF_NUMBERS
+        if is_plain and (operation.formula or operation.libm):
             operands = [load(Array(symbol)) for symbol in "abc"[: operation.arity]]
             if operation.formula and "order" in inspect.signature(operation.formula).parameters:
                 operands[0] = 2

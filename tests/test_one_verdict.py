@@ -65,9 +65,9 @@ def test_predictions_use_the_back_end_of_the_loss(monkeypatch):
     fit = sg.LeastSquares("y - a*x", "a", backend="numba").fit(ROWS)
     seen, each_row = [], predict.each_row
 
-    def noting(graphs, dataset, *rest):
+    def noting(graphs, dataset, *rest, **options):
         seen.append(dataset.backend)
-        return each_row(graphs, dataset, *rest)
+        return each_row(graphs, dataset, *rest, **options)
 
     monkeypatch.setattr(predict, "each_row", noting)
     np.testing.assert_allclose(fit.predict("a*x", {"x": [1.0, 2]}), [0.3, 0.6])
