@@ -5,6 +5,7 @@ If it rises on one side only, the parameters have run off, or began on a plateau
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from symgd.fitting.probes import (
     scan,
 )
 from symgd.fitting.runs import DEGENERATE, MAXIMUM, MINIMUM, PLATEAU, RUNAWAY, SADDLE, SLOPING
+from symgd.fitting.sharpening import Weak
 from symgd.fitting.site import Site
 from symgd.fitting.valleys import profile
 
@@ -171,16 +173,27 @@ class _Survey:
             pace = np.sqrt(share) / part.curvature.scales / part.size * (share > _INVOLVED**2)
             growth = np.where(abs(part.runs.x) > abs(part.runs.start), 1, _INVOLVED)
             order = np.where(pace > 0, -pace * growth, np.inf)
-            level, runaway = np.zeros((2, len(part)), bool)
+            level, runaway = np.zeros(part.runs.x.shape, bool), np.zeros(len(part), bool)
             for place, lead in enumerate(_least_few(order)):
                 lead &= ((count > place) & ~runaway)[:, None]
                 if lead.any():
                     away, toward = profile(self.objective, part, lead)
                     runaway |= np.isin(away, (LEVEL, SINKS)) & (toward == RISES)
-                    level |= (away != RISES) & (toward != RISES) & lead.any(axis=1)
-            part.curvature.flat |= weak & level[:, None]
-            self.level[curved] |= level
+                    level |= ((away != RISES) & (toward != RISES))[:, None] & lead
+            self._mark_flat(part, weak, level)
+            self.level[curved] |= level.any(axis=1)
             self.runaway[curved] |= runaway
+
+    def _mark_flat(self, site: Site, weak: np.ndarray, level: np.ndarray) -> None:
+        """Beside the valleys of `level` entries, a weak direction is flat unless proved curved."""
+        curvature, runs = site.curvature, site.runs
+        along = ((abs(curvature.vectors) > _INVOLVED) & level[..., None]).any(axis=1)
+        apart = weak & ~along & ~curvature.flat & level.any(axis=1, keepdims=True)
+        points = Weak(curvature, runs.x, runs.problem, site.loss)
+        product, count = partial(self.objective.run, "hvp"), weak.shape[1]
+        for k in np.flatnonzero(apart.any(axis=0))[:_MOST_SUSPECTS].tolist():
+            apart[:, k] &= ~points.is_curved(product, np.eye(1, count, k))
+        curvature.flat |= (weak & along) | apart
 
     def _look_for_plateau(self) -> None:
         """Find the entries that the data lets into the formula, but whose slope has underflowed."""
