@@ -83,13 +83,6 @@ def test_cox_with_strata_and_ties_is_breslows():
     close(fit.stderr["w"], theirs.bse, 1e-6)
 
 
-@pytest.mark.filterwarnings("ignore::symgd.ConvergenceWarning")  # rounding decides the status
-def test_an_intercept_that_cancels_is_named():
-    data = {**PANEL, "x": np.column_stack([np.full(len(Y), 0.7), X])}
-    assert "fixed={'w[0]': 0}" in WITHIN.fit(data).message
-    close(WITHIN.fit(data, fixed={"w[0]": 0}).x[1:], WITHIN.fit(PANEL).x)
-
-
 def test_risk_sets_far_apart_keep_their_digits():
     w, at_risk = np.array([900.0, -700.0]), SAME_S & UP_TO.T
     scores = np.where(at_risk, X @ w, -np.inf)

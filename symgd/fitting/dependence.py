@@ -7,6 +7,7 @@ from dataclasses import replace
 from symgd.compiler.differentiate.forward import directional
 from symgd.compiler.graph import walk
 from symgd.compiler.graph.build import add_all, in_order, indicator, load, ne, sum_over, with_args
+from symgd.compiler.graph.links.equations import STEPS, links_in
 from symgd.compiler.graph.node import ONE, ZERO, Array, Node, is_integer
 from symgd.compiler.graph.walk import arrays_in, dependents, topological
 from symgd.compiler.graphs import Graphs
@@ -91,6 +92,22 @@ def is_polynomial(graphs: Graphs) -> bool:
         return exact or node.op in ("load", "mul") or _is_linear(node, varying)
 
     return all(map(keeps_degree_finite, varying))
+
+
+@functools.lru_cache(maxsize=64)
+def may_cancel(graphs: Graphs) -> bool:
+    """Whether a row compares scores with each other: across rows, or along one of its arrays."""
+    root = graphs.outputs[0].node
+    if any(link.kind not in STEPS for link in links_in([root])):
+        return True
+    varying, scores = dependents([root], {param.name for param in graphs.params}), set[Node]()
+    for node in (node for node in topological([root]) if node in varying):
+        holds_score = not scores.isdisjoint(node.args)
+        if node.op == "sum" and holds_score:
+            return True
+        if holds_score or node.op == "sum" or not (node.op == "load" or _is_linear(node, varying)):
+            scores.add(node)
+    return False
 
 
 @functools.lru_cache(maxsize=64)

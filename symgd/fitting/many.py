@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symgd.errors import SymgdError
+from symgd.fitting.cancelled import without_cancelled
 from symgd.fitting.driver import first_plan, solve
 from symgd.fitting.finite_start import finite_start
 from symgd.fitting.grouping import one_problem, with_problems
@@ -109,4 +110,7 @@ def solve_many(objective: SharedObjective, start: Start) -> Runs:
     for name, value in stacked.items():
         x[:, space.spans.get(name, slice(None))] = value.reshape(count, -1)[numbers]
     # A start that is not finite fails its own problem; one out of bounds is moved inside.
-    return solve(objective, numbers, space.clip(x) if stacked else x)
+    x = space.clip(x) if stacked else x
+    return without_cancelled(
+        objective, x, numbers, lambda: solve(objective, numbers, objective.space.clip(x))
+    )

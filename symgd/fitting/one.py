@@ -1,8 +1,11 @@
 """One problem, from one start or several."""
 
+from functools import partial
+
 import numpy as np
 
 from symgd.errors import listing
+from symgd.fitting.cancelled import without_cancelled
 from symgd.fitting.curvature import ROUNDING
 from symgd.fitting.dependence import absent
 from symgd.fitting.driver import solve
@@ -43,6 +46,11 @@ def solve_one(objective: Objective, start: Start) -> tuple[Runs, list[Minimum]]:
 
 
 def _from_each_start(objective: Objective, first: np.ndarray) -> Runs:
+    search = partial(_search, objective, first)
+    return without_cancelled(objective, first[np.newaxis], np.zeros(1, int), search)
+
+
+def _search(objective: Objective, first: np.ndarray) -> Runs:
     options, starts = objective.options, [first]
     if options.starts is not None:
         rng = np.random.default_rng([options.seed, 1])

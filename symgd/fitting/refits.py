@@ -79,6 +79,7 @@ def reweighted(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Runs
     each = SharedObjective(
         replace(problem, dataset=dataset), objective.sizes, _plain(objective.options), problems
     )
+    each.space = objective.space
     runs = _solved(each, numbers, np.tile(x, (len(numbers), 1)))
     if each.has_switches:  # no Hessian has judged an end on a kink
         runs.named |= ~each.reached(numbers) & ~each.space.fixed & (each.l1 == 0)
@@ -90,7 +91,9 @@ def _one_by_one(objective: Objective, weights: np.ndarray, x: np.ndarray) -> Run
     for number, own in enumerate(weights):
         sample = _sample(objective.problem, own)
         sizes = with_own_levels(objective.sizes, sample.dataset)
-        runs[[number]] = _solved_alone(Objective(sample, sizes, _plain(objective.options)), x)
+        each = Objective(sample, sizes, _plain(objective.options))
+        each.space = objective.space
+        runs[[number]] = _solved_alone(each, x)
     return runs
 
 
@@ -113,7 +116,5 @@ def holding(objective: Objective, entry: int, start: np.ndarray) -> Runs:
     held = copy.copy(objective)
     held.options, held.interruptions = _plain(objective.options), []
     held.watcher, held.progress = Watcher(None, held.sizes, held.options), Progress(False, None, "")
-    held.space = space = copy.copy(objective.space)
-    space.lower, space.upper = space.lower.copy(), space.upper.copy()
-    space.lower[entry] = space.upper[entry] = start[entry]
+    held.space = objective.space.holding(entry, start)
     return _solved_alone(held, start)

@@ -1,5 +1,6 @@
 """Where the parameters may go, and where they start."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -75,7 +76,7 @@ class Start:
 
 
 class Space:
-    """Bounds on the flat parameters. A fixed one has equal bounds."""
+    """Bounds on the flat parameters. A fixed one has equal bounds, and so has one `cancelled`."""
 
     def __init__(self, dataset: Dataset, sizes: Sizes, options: Options) -> None:
         self.params = params = dataset.formula.params
@@ -83,6 +84,7 @@ class Space:
         self.dataset, self.spans = dataset, points.spans(shapes)
         self.size = sum(math.prod(shape) for shape in shapes.values())
         self.lower, self.upper = np.full(self.size, -np.inf), np.full(self.size, np.inf)
+        self.cancelled = np.zeros(self.size, bool)
         self._bound(*apart(options.bounds, params))
         for span in (self.spans[param.name] for param in params if param.sign):
             self.lower[span] = np.maximum(self.lower[span], 0)
@@ -133,6 +135,13 @@ class Space:
                     self.put(side, {name: values}, "bounds")
                 else:
                     points.fill(side, {name: values}, self.shapes)
+
+    def holding(self, entries: np.ndarray | int, x: np.ndarray) -> "Space":
+        """This space, with some entries fixed where x has them."""
+        held = copy.copy(self)
+        held.lower, held.upper = self.lower.copy(), self.upper.copy()
+        held.lower[entries] = held.upper[entries] = x[entries]
+        return held
 
     def put(self, x: np.ndarray, entries: Mapping[str, Any], what: str) -> None:
         """Write values into a flat point, by the names that a summary prints."""

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from symgd.errors import ConvergenceWarning, listing
-from symgd.fitting.cancelled import cancelled
 from symgd.fitting.objective import Objective
 from symgd.fitting.runs import MAXIMUM, PLATEAU, RUNAWAY, SADDLE, UNJUDGED, Runs
 from symgd.fitting.verdict import falls_outward
@@ -31,6 +30,10 @@ _BY_POINT = {RUNAWAY: "no minimum", PLATEAU: "plateau", SADDLE: "saddle", MAXIMU
 _NOT_LEAST = (
     "Stopped at a {status}, where the gradient vanishes but the loss is not least. "
     "Start from another point, or use start='random'."
+)
+_CANCELLED = (
+    " The fit did not move {names}, which cancels out of the loss, as an intercept does in a "
+    "choice model. Remove it, or hold it with fixed={{{first!r}: 0}}."
 )
 MESSAGES = {
     "converged": "Converged in {steps}.",
@@ -87,12 +90,6 @@ def message(objective: Objective, run: Runs) -> str:
             f"The loss changes with {listing(objective.immovable)} only in jumps, which have no "
             "slope. Smooth the step, with a sigmoid say, or try values one by one with fixed=."
         )
-    if status in ("no minimum", "plateau", "stalled") and (names := cancelled(objective, run)):
-        return (
-            f"The fit failed, as the loss does not change with {listing(names)}. An intercept, or "
-            "a column that is constant within each group, cancels out of sums across rows. Remove "
-            f"it, or hold it with fixed={{{names[0]!r}: 0}}."
-        )
     names, count = [objective.space.names[k] for k in run.named[0].nonzero()[0]], run.iterations[0]
     is_descent = isinstance(run.plan[0].task.method, GD | SGD | Adam)
     words = (_DESCENT_MESSAGES if is_descent else MESSAGES)[status]
@@ -103,7 +100,9 @@ def message(objective: Objective, run: Runs) -> str:
         names = [objective.space.names[int(np.argmax(growth))]]
         words += " The parameter that has gone furthest is {names}."
     steps, patience = f"{count} iteration{'s' * int(count != 1)}", objective.options.patience
-    return words.format(status=status, steps=steps, patience=patience, names=listing(names))
+    words = words.format(status=status, steps=steps, patience=patience, names=listing(names))
+    held = [objective.space.names[k] for k in np.flatnonzero(objective.space.cancelled)]
+    return words + _CANCELLED.format(names=listing(held), first=held[0]) if held else words
 
 
 def warn(words: str) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from symgd.fitting.many import SharedObjective
     from symgd.fitting.objective import Objective
     from symgd.fitting.runs import Runs
+    from symgd.fitting.space import Space
 
 KINDS = ("information", "least squares", "sandwich", "cluster")
 DEFAULT_KIND = {
@@ -153,9 +154,9 @@ def covariance_of(
     found = _covariances(objective, run, kind, spectrum)[0]
     if found.on_kink:
         raise SymgdError(ON_KINK)
-    fixed, free, undetermined = objective.space.fixed, found.free, found.undetermined
-    notes = notes_on(fixed, free, undetermined)
-    known = fixed | (free & ~undetermined & usable)
+    space, free, undetermined = objective.space, found.free, found.undetermined
+    notes = notes_on(space, free, undetermined)
+    known = (space.fixed & ~space.cancelled) | (free & ~undetermined & usable)
     matrix = np.where(outer(known), found.root @ found.root.T, np.nan)
     freedom = None if found.freedom < 0 else int(found.freedom)
     root, flat = found.root * (1 if usable else np.nan), found.flat[:, found.flat.any(axis=0)]
@@ -163,10 +164,10 @@ def covariance_of(
     return Covariance(kind, matrix, notes, freedom, root, flat_or_none, int(found.rank))
 
 
-def notes_on(fixed: np.ndarray, free: np.ndarray, undetermined: np.ndarray) -> list[str]:
+def notes_on(space: "Space", free: np.ndarray, undetermined: np.ndarray) -> list[str]:
     """Why each entry has no error, if it has none."""
     notes = np.array(["", "fixed", "on a bound", "not identifiable"], object)
-    return list(notes[np.select([fixed, ~free, undetermined], [1, 2, 3])])
+    return list(notes[np.select([space.cancelled, space.fixed, ~free, undetermined], [3, 1, 2, 3])])
 
 
 def uncertainty_of_many(

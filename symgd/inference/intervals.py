@@ -34,13 +34,14 @@ def by_refits(
             f"There is no method {method!r} for intervals.{suggestion(str(method), METHODS)} "
             f"Use {listing(METHODS)}."
         )
+    computed, kind = _checked(evidence, method, kind)
+    space = computed.objective.space
     if method == "bootstrap":
-        computed, kind = _checked(evidence, method, kind)
-        return bootstrap(computed, level, kind, samples, seed, progress)
-    profile = profile_of(evidence, kind)
-    ends, (free,) = np.array([profile.origin.x] * 2), (~profile.space.fixed).nonzero()
-    ends[:, free] = profile.ends(free, level, progress)
-    return ends
+        ends = bootstrap(computed, level, kind, samples, seed, progress)
+    else:
+        ends, (free,) = np.array([computed.run.x[0]] * 2), (~space.fixed).nonzero()
+        ends[:, free] = Profile(computed, kind).ends(free, level, progress)
+    return np.where(space.cancelled, np.nan, ends)
 
 
 def profile_of(evidence: Evidence, kind: str | None = None) -> Profile:

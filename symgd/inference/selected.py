@@ -35,7 +35,7 @@ def selected_errors(objective: Objective, run: Runs, kind: str, usable: bool) ->
     if not split.resolve(matrix, free, model.product(name, x)):
         if usable:
             return None
-        notes = notes_on(objective.space.fixed, free, np.zeros_like(free))
+        notes = notes_on(objective.space, free, np.zeros_like(free))
         return Errors(kind, np.where(objective.space.fixed, 0.0, np.nan), notes, None, 0)
     if name == "hessian" and len(split.values):
         split.flat |= ~_are_curved(objective, run, split, free)
@@ -49,7 +49,7 @@ def selected_errors(objective: Objective, run: Runs, kind: str, usable: bool) ->
         variances = factor * split.inverse_diagonal()
     errors = np.where(free & ~undetermined & usable, np.sqrt(np.maximum(variances, 0)), np.nan)
     errors[objective.space.fixed] = 0
-    notes = notes_on(objective.space.fixed, free, undetermined)
+    notes = notes_on(objective.space, free, undetermined)
     return Errors(kind, errors, notes, None if freedom[0] < 0 else int(freedom[0]), rank)
 
 
