@@ -94,7 +94,7 @@ class Computed(Evidence):
         if run.point[0] == UNJUDGED and self.status != "no minimum":
             if objective.kink_scale(run.x[0]):
                 return None
-            require_same_data(objective, run, objective.value(run.x, run.problem))
+            require_same_data(objective, run)
             judge(objective, run, second_order=False)
         return CRITICAL_POINTS.get(run.point[0])
 
@@ -134,8 +134,7 @@ class Computed(Evidence):
         return self
 
     def _require_same_data(self) -> None:
-        objective, run = self.objective, self.run
-        require_same_data(objective, run, objective.value(run.x, run.problem))
+        require_same_data(self.objective, self.run)
 
     def _covariance(self, kind: str) -> Covariance:
         return covariance_of(self.objective, self.run, kind, self.status not in _NO_ESTIMATE)

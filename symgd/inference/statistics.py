@@ -61,7 +61,7 @@ def _table(objective: Objective, runs: Runs, fitted: np.ndarray) -> Table:
     table, kind = {"rows": rows.astype(float)}, objective.problem.kind
     if kind == "loss":
         return table
-    require_same_data(objective, runs, objective.value(runs.x, runs.problem))
+    require_same_data(objective, runs)
     total, is_penalised = runs.loss / scales, objective.problem.graphs.penalty is not ZERO
     if is_penalised:
         total = objective.run("gradient", runs.x, runs.problem, bare=True)[:, 0]
