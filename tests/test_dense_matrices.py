@@ -100,3 +100,26 @@ def test_a_determinant_in_range_survives_partial_products_that_are_not(first_sca
 
     assert value == pytest.approx(3 * sign, rel=1e-12)
     assert gradient[0] == pytest.approx(80 * 3 * sign, rel=1e-12)
+
+
+@pytest.mark.parametrize("size", [3, 80])
+@pytest.mark.parametrize(
+    ("text", "of_eigenvalues"),
+    [
+        ("logdet(M)", lambda values: np.sum(np.log(values))),
+        ("log(det(M))", lambda values: np.sum(np.log(values))),
+        ("trace(inv(M))", lambda values: np.sum(1 / values)),
+        ("trace(solve(M, M@M))", np.sum),
+    ],
+)
+def test_a_matrix_function_beside_a_division_by_a_parameter(text, of_eigenvalues, size):
+    """The search for removable singularities must not take a factor for a scalar function."""
+    matrix = MATRICES["definite"][:size, :size]
+    data = {"A": matrix, "C": np.eye(size)}
+    stepped = of_eigenvalues(np.linalg.eigvalsh(matrix) + 0.7 + 1e-30j) + 40 / (0.7 + 1e-30j)
+
+    f = sg.compile(f"M = A + s*C; {text} + 40/s", "s")
+    value, gradient = f.value_and_gradient([0.7], data)
+
+    close(value, stepped.real)
+    close(gradient, [stepped.imag * 1e30])

@@ -108,7 +108,7 @@ def formula_of(node: Node) -> Node | None:
 def function_of(node: Node) -> Callable[..., Any] | None:
     """What computes a smooth node from the values of its operands."""
     operation = node.operation
-    if operation.binds or operation.piecewise:
+    if operation.rank or operation.binds or operation.piecewise:
         return None
     if node.op in _STANDARD:
         return np.vectorize(functools.partial(_or_nan, _STANDARD[node.op]), otypes=[float])
