@@ -12,6 +12,7 @@ import pytest
 from processes import run
 
 import symgd as sg
+from symgd.solvers import launch, state
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 
@@ -69,6 +70,22 @@ def test_a_fit_stops_and_resumes(rows, method):
     resumed = DECAY.fit(data, fit.x)
     assert resumed.converged
     np.testing.assert_allclose(resumed.x, DECAY.fit(data, START).x, rtol=1e-6)
+
+
+def test_ctrl_c_on_a_full_buffer_keeps_the_history(monkeypatch):
+    answer = launch._Launch._answer
+
+    def pressed_first(self, request, *addresses):
+        if request == state.FLUSH_HISTORY:
+            self.interrupts.keep(KeyboardInterrupt())
+        answer(self, request, *addresses)
+
+    options = {"data": decays(30), "start": START, "method": sg.GD(lr=1e-7), "tol": 0}
+    expected = DECAY.fit(max_iter=state.HISTORY_LENGTH - 1, **options)
+    monkeypatch.setattr(launch._Launch, "_answer", pressed_first)
+    with pytest.raises(sg.Interrupted) as caught:
+        DECAY.fit(max_iter=10**6, **options)
+    np.testing.assert_array_equal(caught.value.fit.history.loss, expected.history.loss)
 
 
 def test_many_fits_stop_and_resume():

@@ -122,12 +122,12 @@ class _Launch:
     def _answer(self, request: int, x: int, v: int, out: int) -> None:
         """The solver stops unless this gets to its last line."""
         try:
+            if request == state.FLUSH_HISTORY:  # even after Ctrl-C, as the solver clears the buffer
+                self._flush()
             self.interrupts.may_raise = True
             self.interrupts.check()
             go_on = request != state.WATCH or not self.watch or self.watch(_view(x, len(self.x)))
-            if request == state.FLUSH_HISTORY:
-                self._flush()
-            elif request == state.PAUSE:
+            if request == state.PAUSE:
                 self._pause()
             elif request < len(state.MODES):
                 self._evaluate(request, x, v, out)
