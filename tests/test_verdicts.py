@@ -20,6 +20,17 @@ def test_no_planted_problem_is_falsely_converged():
     assert min(tally["found"], tally["declined"]) > 60
 
 
+@pytest.mark.parametrize("origin", [-1000, 0, 300])
+@pytest.mark.parametrize("gap", [-15, 12, 20])
+@pytest.mark.parametrize("pull", [1700, -5000, 30000])
+def test_a_narrow_well_beside_the_start_is_found_from_afar(origin, gap, pull):
+    """The first step takes a and b far away together, to where the well has underflowed."""
+    f = sg.compile(f"(a + b - {origin} - {pull})^2 - exp(-(a - {origin} - {gap})^2)", "a b")
+    fit = f.minimize([origin, 0])
+    assert fit.converged
+    np.testing.assert_allclose(fit.x, [origin + gap, pull - gap], rtol=1e-6)
+
+
 def test_the_parameter_that_runs_away_is_named():
     fit = POISSON.fit({"y": [2, 3, 0, 0, 4], "g": [0, 0, 1, 1, 2]})
     assert fit.status == "no minimum"

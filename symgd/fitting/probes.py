@@ -19,6 +19,7 @@ _HOMEWARD = (0.5, 0.9, 1 - 1e-3, 1 - 1e-5, 1)  # of the way back to the start
 # Each is half as long again as the last; or a tenth, where the loss has few terms.
 _SCAN, _FINE_SCAN = (np.outer(np.geomspace(1e-3, 100, n), (1, -1)).ravel() for n in (29, 121))
 _FEW_TERMS = 10_000  # rows times parameters
+_MOST_HOMES, _FAR = 2, 0.01  # entries whose starts are scanned too; and their travel, of their size
 _SPOT_CHECKS = (0.37, -0.83, 7.1, -7.1)  # a loss that is level at these is level all along
 _FIRM_RISE, _AS_PREDICTED = 30, 1.5  # times the margin; and the factor by which it may be off
 _BENT = 1e-3  # of a move: a bound that takes off more has bent the line
@@ -93,10 +94,32 @@ def both_sides(objective: Objective, site: Site, direction: np.ndarray) -> np.nd
 def scan(objective: Objective, site: Site, move: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Whether a line that seemed level meets a well, which is then noted as the escape."""
     move = move / (abs(move) / site.size).max(axis=1, keepdims=True)
+    if objective.problem.dataset.rows * objective.space.size > _FEW_TERMS:
+        return _meets_well(objective, site, site.runs.x, move, _SCAN, wanted)
+    found = _meets_well(objective, site, site.runs.x, move, _FINE_SCAN, wanted)
+    # The trials thin out with distance, so they are made again where each entry set out.
+    share, start = abs(move) * site.curvature.scales, site.runs.start
+    travel = abs(site.way) / site.size * (share > _BENT * share.max(axis=1, keepdims=True))
+    for k in np.argsort(-travel, axis=1)[:, :_MOST_HOMES].T:
+        own = np.arange(len(site)), k
+        home = site.runs.x - (site.way / move)[own][:, None] * move
+        step = (np.where(start == 0, 1, start) / move)[own][:, None] * move
+        is_far = wanted & ~found & (travel[own] > _FAR)
+        found |= _meets_well(objective, site, home, step, _FINE_SCAN, is_far)
+    return found
+
+
+def _meets_well(
+    objective: Objective,
+    site: Site,
+    centre: np.ndarray,
+    move: np.ndarray,
+    lengths: np.ndarray,
+    wanted: np.ndarray,
+) -> np.ndarray:
     found = np.zeros(len(site), bool)
-    is_cheap = objective.problem.dataset.rows * objective.space.size <= _FEW_TERMS
-    for length in (_FINE_SCAN if is_cheap else _SCAN) if wanted.any() else ():
-        x = objective.space.clip(site.runs.x + length * move)
+    for length in lengths if wanted.any() else ():
+        x = objective.space.clip(np.where(wanted[:, None], centre + length * move, site.runs.x))
         change = sure_change(objective, site, x, wanted)
         note_escape(site, x, change)
         found |= change < 0
