@@ -31,6 +31,23 @@ def test_a_narrow_well_beside_the_start_is_found_from_afar(origin, gap, pull):
     np.testing.assert_allclose(fit.x, [origin + gap, pull - gap], rtol=1e-6)
 
 
+@pytest.mark.parametrize("seed", [2801, 3090, 5481, 6798])
+def test_a_runaway_that_has_crossed_zero_is_not_taken_for_a_free_scale(seed):
+    assert outcome(seed) == "declined"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_free_scale_converges_however_much_it_shrinks(seed):
+    rng = np.random.default_rng(seed)
+    x, direction = rng.normal(size=(40, 3)), np.array([0.6, 0, -0.8])
+    model = sg.Loss("(y - dot(w, x)/norm(w))^2", "w")
+    data = {"x": x, "y": x @ direction + rng.normal(0, 0.05, 40)}
+    fit = model.fit(data, rng.normal(size=3) / 10)
+    assert fit.converged
+    assert "not identifiable" in fit.message
+    np.testing.assert_allclose(fit.x / np.linalg.norm(fit.x), direction, atol=0.03)
+
+
 def test_the_parameter_that_runs_away_is_named():
     fit = POISSON.fit({"y": [2, 3, 0, 0, 4], "g": [0, 0, 1, 1, 2]})
     assert fit.status == "no minimum"

@@ -14,7 +14,7 @@ from symgd.fitting.site import Site
 UNTRIED, FIRM, RISES, BLOCKED, LEVEL, FALLS, SINKS = range(7)
 GRADUAL = 1e-4  # of the loss: a first rise this small is a slope, and a greater one may be a wall
 # Of the leading entry's size. They are close where that entry nears 0, as e⁻ˣ is felt only there.
-_RUNGS = (1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1.5, 3, 10, 100)
+_RUNGS = (1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1.01, 1.5, 3, 10, 100)
 _HOMEWARD = (0.5, 0.9, 1 - 1e-3, 1 - 1e-5, 1)  # of the way back to the start
 # Each is half as long again as the last; or a tenth, where the loss has few terms.
 _SCAN, _FINE_SCAN = (np.outer(np.geomspace(1e-3, 100, n), (1, -1)).ravel() for n in (29, 121))
@@ -23,6 +23,7 @@ _MOST_HOMES, _FAR = 2, 0.01  # entries whose starts are scanned too; and their t
 _SPOT_CHECKS = (0.37, -0.83, 7.1, -7.1)  # a loss that is level at these is level all along
 _FIRM_RISE, _AS_PREDICTED = 30, 1.5  # times the margin; and the factor by which it may be off
 _BENT = 1e-3  # of a move: a bound that takes off more has bent the line
+_RUN_OFF = 1e6  # times its start: more than an entry drifts along a level line
 _JITTERS = (1e-15, -3e-13, 1e-11, -1e-9)  # of each entry, to meet roundings of every coarseness
 _SMOOTH_JITTER, _LAST_BITS = 1e-10, 1e-15  # of the loss, that one may change; and of the entry
 _SURE = 10  # times the noise that a few trials show
@@ -161,19 +162,34 @@ def _lengths(objective: Objective, site: Site, move: np.ndarray) -> np.ndarray:
     return lengths[:, np.diff(lengths, prepend=0).any(axis=0)]
 
 
+def _may_be_scale(site: Site, move: np.ndarray) -> np.ndarray:
+    """Whether a move may only rescale some parameters, so that the loss can jump where they are 0.
+
+    Close to 0, or from very far out, any rise there looks like a jump. Close to 0, several entries
+    must therefore be on one ray.
+    """
+    x, start, lead = site.runs.x, site.runs.start, _lead(site, move)
+    moved, rates = abs(move) > _BENT * site.size, move / x
+    along = abs(rates / np.take_along_axis(rates, lead, 1) - 1) < _BENT
+    is_ray = (along | ~moved).all(axis=1) & (moved.sum(axis=1) > 1)
+    is_near = abs(x) < _RUN_OFF * np.where(start == 0, 1, abs(start))
+    return np.take_along_axis(is_near & ((site.size == abs(x)) | is_ray[:, None]), lead, 1)[:, 0]
+
+
 def _walk(objective: Objective, site: Site, move: np.ndarray, going: np.ndarray) -> np.ndarray:
     """Take ever longer steps until the loss rises."""
     x, size, going = site.runs.x, site.size, going.copy()
     side, least = np.full(len(site), LEVEL), np.zeros(len(site))
-    lead = _lead(site, move)
+    point, lead, may_be_scale = x, _lead(site, move), _may_be_scale(site, move)
     for length in _lengths(objective, site, move).T:
         straight = x + length[:, None] * move
-        point = objective.space.clip(straight)
+        before, point = point, objective.space.clip(straight)
         change = sure_change(objective, site, point, going)
         note_escape(site, point, change)
         bent = (abs(point - straight) > _BENT * length[:, None] * size).any(axis=1)
         # A loss that ignores the scale of its parameters is level until they change sign.
-        flipped = np.take_along_axis((point * x <= 0) & (size == abs(x)), lead, 1)[:, 0]
+        flipped = may_be_scale & np.take_along_axis(point * x <= 0, lead, 1)[:, 0]
+        flipped &= ((before * point <= 0) & (abs(move) > _BENT * size)).any(axis=1)
         wall = bent | (flipped & (change > GRADUAL * site.scale))
         ended = going & ~(change <= least + site.margin)
         # Far out, a loss that is not finite has overflowed; near by, it has left its domain.
