@@ -3,6 +3,8 @@
 Each probe is made of all the doubtful points at once, so thousands cost as few calls as one.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from symgd.fitting.curvature import WEAK
@@ -23,6 +25,7 @@ _MOST_HOMES, _FAR = 2, 0.01  # entries whose starts are scanned too; and their t
 _SPOT_CHECKS = (0.37, -0.83, 7.1, -7.1)  # a loss that is level at these is level all along
 _FIRM_RISE, _AS_PREDICTED = 30, 1.5  # times the margin; and the factor by which it may be off
 _BENT = 1e-3  # of a move: a bound that takes off more has bent the line
+_SLIGHT = 1e-3  # of a move: an entry's part in it, or a departure from a ray, that does not count
 _RUN_OFF = 1e6  # times its start: more than an entry drifts along a level line
 _JITTERS = (1e-15, -3e-13, 1e-11, -1e-9)  # of each entry, to meet roundings of every coarseness
 _SMOOTH_JITTER, _LAST_BITS = 1e-10, 1e-15  # of the loss, that one may change; and of the entry
@@ -94,20 +97,26 @@ def both_sides(objective: Objective, site: Site, direction: np.ndarray) -> np.nd
 
 def scan(objective: Objective, site: Site, move: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Whether a line that seemed level meets a well, which is then noted as the escape."""
+    if not wanted.any():
+        return np.zeros(len(site), bool)
     move = move / (abs(move) / site.size).max(axis=1, keepdims=True)
     if objective.problem.dataset.rows * objective.space.size > _FEW_TERMS:
         return _meets_well(objective, site, site.runs.x, move, _SCAN, wanted)
     found = _meets_well(objective, site, site.runs.x, move, _FINE_SCAN, wanted)
     # The trials thin out with distance, so they are made again where each entry set out.
-    share, start = abs(move) * site.curvature.scales, site.runs.start
-    travel = abs(site.way) / site.size * (share > _BENT * share.max(axis=1, keepdims=True))
-    for k in np.argsort(-travel, axis=1)[:, :_MOST_HOMES].T:
-        own = np.arange(len(site)), k
-        home = site.runs.x - (site.way / move)[own][:, None] * move
-        step = (np.where(start == 0, 1, start) / move)[own][:, None] * move
-        is_far = wanted & ~found & (travel[own] > _FAR)
-        found |= _meets_well(objective, site, home, step, _FINE_SCAN, is_far)
+    for home, step, is_far in _homes(site, move):
+        found |= _meets_well(objective, site, home, step, _FINE_SCAN, wanted & ~found & is_far)
     return found
+
+
+def _homes(site: Site, move: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Where a line meets the starts of the entries that travelled most, and a long move there."""
+    share = abs(move) * site.curvature.scales
+    travel = abs(site.way) / site.size * (share > _SLIGHT * share.max(axis=1, keepdims=True))
+    for entry in np.argsort(-travel, axis=1)[:, :_MOST_HOMES].T:
+        home = site.runs.x - _at(site.way / move, entry)[:, None] * move
+        step = _at(_start_or_one(site) / move, entry)[:, None] * move
+        yield home, step, _at(travel, entry) > _FAR
 
 
 def _meets_well(
@@ -139,13 +148,23 @@ def _is_as_predicted(
 
 
 def _lead(site: Site, move: np.ndarray) -> np.ndarray:
-    """The entry that moves most against its size, as a column."""
-    return np.asarray(np.nan_to_num(abs(move) / site.size).argmax(axis=1)[:, None])
+    """The entry that moves most against its size."""
+    return np.asarray(np.nan_to_num(abs(move) / site.size).argmax(axis=1))
+
+
+def _at(values: np.ndarray, entry: np.ndarray) -> np.ndarray:
+    """Each run's value at its own entry."""
+    return np.asarray(values[np.arange(len(values)), entry])
+
+
+def _start_or_one(site: Site) -> np.ndarray:
+    """A start of 0 tells nothing of an entry's units."""
+    return np.where(site.runs.start == 0, 1, site.runs.start)
 
 
 def _way_back(site: Site, move: np.ndarray) -> np.ndarray:
     """The multiple of a move that takes its leading entry back to the start."""
-    return np.nan_to_num(np.take_along_axis(-site.way / move, _lead(site, move), 1)[:, 0])
+    return np.nan_to_num(_at(-site.way / move, _lead(site, move)))
 
 
 def _lengths(objective: Objective, site: Site, move: np.ndarray) -> np.ndarray:
@@ -162,25 +181,25 @@ def _lengths(objective: Objective, site: Site, move: np.ndarray) -> np.ndarray:
     return lengths[:, np.diff(lengths, prepend=0).any(axis=0)]
 
 
-def _may_be_scale(site: Site, move: np.ndarray) -> np.ndarray:
+def _may_be_scale(site: Site, move: np.ndarray, lead: np.ndarray, moved: np.ndarray) -> np.ndarray:
     """Whether a move may only rescale some parameters, so that the loss can jump where they are 0.
 
     Close to 0, or from very far out, any rise there looks like a jump. Close to 0, several entries
     must therefore be on one ray.
     """
-    x, start, lead = site.runs.x, site.runs.start, _lead(site, move)
-    moved, rates = abs(move) > _BENT * site.size, move / x
-    along = abs(rates / np.take_along_axis(rates, lead, 1) - 1) < _BENT
+    x, rates = site.runs.x, move / site.runs.x
+    along = abs(rates / _at(rates, lead)[:, None] - 1) < _SLIGHT
     is_ray = (along | ~moved).all(axis=1) & (moved.sum(axis=1) > 1)
-    is_near = abs(x) < _RUN_OFF * np.where(start == 0, 1, abs(start))
-    return np.take_along_axis(is_near & ((site.size == abs(x)) | is_ray[:, None]), lead, 1)[:, 0]
+    is_near = abs(x) < _RUN_OFF * abs(_start_or_one(site))
+    return np.asarray(_at(is_near, lead) & (_at(site.size == abs(x), lead) | is_ray))
 
 
 def _walk(objective: Objective, site: Site, move: np.ndarray, going: np.ndarray) -> np.ndarray:
     """Take ever longer steps until the loss rises."""
     x, size, going = site.runs.x, site.size, going.copy()
     side, least = np.full(len(site), LEVEL), np.zeros(len(site))
-    point, lead, may_be_scale = x, _lead(site, move), _may_be_scale(site, move)
+    lead, moved = _lead(site, move), abs(move) > _SLIGHT * size
+    point, may_be_scale = x, _may_be_scale(site, move, lead, moved)
     for length in _lengths(objective, site, move).T:
         straight = x + length[:, None] * move
         before, point = point, objective.space.clip(straight)
@@ -188,8 +207,8 @@ def _walk(objective: Objective, site: Site, move: np.ndarray, going: np.ndarray)
         note_escape(site, point, change)
         bent = (abs(point - straight) > _BENT * length[:, None] * size).any(axis=1)
         # A loss that ignores the scale of its parameters is level until they change sign.
-        flipped = may_be_scale & np.take_along_axis(point * x <= 0, lead, 1)[:, 0]
-        flipped &= ((before * point <= 0) & (abs(move) > _BENT * size)).any(axis=1)
+        crossed = ((before * point <= 0) & moved).any(axis=1)
+        flipped = may_be_scale & crossed & _at(point * x <= 0, lead)
         wall = bent | (flipped & (change > GRADUAL * site.scale))
         ended = going & ~(change <= least + site.margin)
         # Far out, a loss that is not finite has overflowed; near by, it has left its domain.
