@@ -33,12 +33,16 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """With `--backend numba`, every test in this process runs on that back end."""
+    """With `--backend numba`, every test in this process that names no back end runs on that."""
     if (chosen := config.getoption("backend")) != "auto":
         from symgd.compiler.read.formula import Statement
 
         original = Statement.__init__
-        Statement.__init__ = lambda *args, **kw: original(*args, **kw | {"backend": chosen})
+
+        def with_chosen(*args, backend="auto", **options):
+            original(*args, backend=chosen if backend == "auto" else backend, **options)
+
+        Statement.__init__ = with_chosen
 
 
 @pytest.fixture(scope="session")
